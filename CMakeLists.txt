@@ -1,0 +1,25 @@
+cmake_minimum_required(VERSION 3.25)
+project(pumice VERSION 0.1.0 LANGUAGES C CXX)
+
+option(PUMICE_BUILD_TESTS "Build the C++ tests" ${PROJECT_IS_TOP_LEVEL})
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT MSVC)
+  add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+endif()
+
+include(cmake/dependencies.cmake)
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
+add_library(pumice STATIC ${library_sources})
+target_include_directories(pumice PUBLIC include PRIVATE src)
+target_link_libraries(pumice PRIVATE fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
+
+if(PUMICE_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

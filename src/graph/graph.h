@@ -1,0 +1,110 @@
+// The intermediate representation: a list of primitives in which operands come before their users.
+#pragma once
+
+#include <deque>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "graph/primitives.h"
+
+namespace pumice {
+
+using NodeId = int32_t;
+
+struct Node {
+  Op op;
+  std::vector<NodeId> inputs;
+  DType dtype;
+  Shape shape;
+  std::string origin;  ///< The PyTorch module, or else the call, that it came from.
+
+  int rank() const { return static_cast<int>(shape.size()); }
+  template <class T>
+  const T* as() const {
+    return std::get_if<T>(&op);
+  }
+  template <class... T>
+  bool is() const {
+    return (std::holds_alternative<T>(op) || ...);
+  }
+  bool is(Function function) const { return is<op::Elementwise>() && as<op::Elementwise>()->function == function; }
+};
+
+/// A size that is not known at load. Symbol i of an `Expr` is `Graph::symbols[i]`.
+struct Symbol {
+  std::string name;
+  Range range;
+  int64_t hint = 1;  ///< A typical value.
+  /// For a size that depends on data, the 0-d integer node that holds it. Otherwise the inputs determine it.
+  std::optional<NodeId> source;
+};
+
+/// An input or output, as callers see it.
+struct Port {
+  std::string name;
+  NodeId node;
+  DType dtype;             ///< The node's, except that float64 here is float32 there.
+  bool is_scalar = false;  ///< A Python number rather than a tensor; its node is 0-d.
+  /// For an integer scalar input: what its value must equal, which may determine a symbol.
+  std::optional<Expr> value;
+};
+
+/// A mutable buffer, which lives on from run to run.
+struct StateSlot {
+  std::string name;
+  NodeId node;     ///< The `op::State` that reads it.
+  NodeId updated;  ///< What it holds after a run.
+  Tensor initial;
+};
+
+/// A run fails with `message` unless the 0-d bool `holds` is true.
+struct Check {
+  NodeId holds;
+  std::string message;
+};
+
+/// Inputs are refused unless `holds`, an expression of the symbols, is non-zero.
+struct Guard {
+  Expr holds;
+  std::string text;
+};
+
+class Graph {
+ public:
+  /// Appends a node, or finds an equal one. Throws if it breaks the primitive's contract.
+  NodeId add(Op op, std::vector<NodeId> inputs, DType dtype, Shape shape);
+  /// References stay valid as the graph grows.
+  const Node& operator[](NodeId id) const { return nodes_[id]; }
+  NodeId size() const { return static_cast<NodeId>(nodes_.size()); }
+  Expr add_symbol(Symbol symbol);
+  SymbolValues hints() const;
+
+  /// The nodes that a run must produce: outputs, new states, checks and the sources of symbols.
+  std::vector<NodeId> roots() const;
+  /// For each node, the nodes that read it, once for each operand.
+  std::vector<std::vector<NodeId>> users() const;
+  /// For each node, whether it is known at load: no input, state or symbol reaches it.
+  std::vector<bool> known_at_load() const;
+
+  std::vector<Port> inputs, outputs;
+  std::vector<StateSlot> states;
+  std::vector<Check> checks;
+  std::vector<Symbol> symbols;
+  std::vector<Guard> guards;
+  /// How Python nests the inputs and outputs, as PyTorch's pytree JSON; empty if unknown.
+  std::string input_structure, output_structure;
+  /// Given to the nodes that are added next.
+  std::string current_origin;
+
+ private:
+  std::deque<Node> nodes_;
+  std::unordered_multimap<uint64_t, NodeId> by_hash_;
+};
+
+/// Throws unless `node` keeps its primitive's contract. Sizes are refused only where they are known to differ.
+void verify(const Graph& graph, const Node& node);
+/// One line for each node.
+std::string to_string(const Graph& graph);
+
+}  // namespace pumice

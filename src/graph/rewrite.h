@@ -1,0 +1,17 @@
+#pragma once
+
+#include <functional>
+
+#include "graph/build.h"
+
+namespace pumice {
+
+/// Given a node of the old graph and its operands in the new one: its replacement, or nothing to copy it.
+using Rewriter = std::function<std::optional<Value>(Graph& graph, NodeId old_id, const std::vector<Value>& operands)>;
+
+/// A copy of `graph` with each live node passed through `rewriter`, and without the nodes that nothing needs.
+Graph rewrite(const Graph& graph, const Rewriter& rewriter);
+/// A copy of `graph` without the nodes that nothing needs. Inputs and states stay.
+Graph without_dead_nodes(const Graph& graph);
+
+}  // namespace pumice

@@ -1,0 +1,44 @@
+// The compiler's entry: a graph and a device's capabilities in, plans out.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+#include "plan/plan.h"
+#include "target/capabilities.h"
+
+namespace pumice::plan {
+
+struct Options {
+  /// Store float32 activations and weights as halves. Sums stay in float32, and inputs and outputs keep their dtypes.
+  bool half_precision = false;
+  /// Let tensors that are never alive together share memory.
+  bool reuse_memory = true;
+};
+
+/// Picks one of a problem's variants, which come best first by the default rules. It is called from one thread.
+using Chooser = std::function<size_t(const std::string& problem, const std::vector<std::string>& variants)>;
+
+/// A graph, optimised and fused for one device. No symbol of the graph may depend on data.
+class Program {
+ public:
+  Program(const Graph& graph, const Capabilities& capabilities, const Options& options);
+  Program(const Program&) = delete;
+  Program& operator=(const Program&) = delete;
+  ~Program();
+
+  /// Its uploads must not outlive the program.
+  const Residents& residents() const;
+  /// Kernels read symbols from push constants, so plans for other sizes share most of their modules. Not thread-safe.
+  /// Throws `ErrorKind::device` if the device's limits cannot be met.
+  Plan plan(const SymbolValues& symbols, const Chooser& choose = {});
+
+ private:
+  struct Stages;
+  std::unique_ptr<Stages> stages_;
+};
+
+}  // namespace pumice::plan

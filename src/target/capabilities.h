@@ -1,0 +1,41 @@
+// What a device can do, as plain data. The defaults are the least that Vulkan 1.1 promises.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+
+namespace pumice {
+
+/// The sizes of a subgroup's cooperative multiply of float16 M x K by K x N into float32.
+struct MatrixShape {
+  int m, n, k;
+};
+
+struct Capabilities {
+  uint64_t max_binding_bytes = uint64_t{128} << 20U;
+  uint64_t max_buffer_bytes = uint64_t{1} << 30U;
+  uint32_t max_storage_buffers = 4;
+  uint32_t max_shared_bytes = 16384;
+  uint32_t max_threads = 128;  ///< In a one-dimensional workgroup.
+  std::array<uint32_t, 3> max_groups{65535, 65535, 65535};
+
+  /// The size that pipelines can demand, with full subgroups; 0 where it cannot be relied on.
+  uint32_t subgroup_size = 0;
+  /// Arithmetic and shuffles across a subgroup, in compute shaders.
+  bool subgroup_arithmetic = false;
+  bool storage_16bit = false;  ///< `storageBuffer16BitAccess` with `shaderInt16`.
+  bool storage_8bit = false;   ///< `storageBuffer8BitAccess` with `shaderInt8`.
+  bool preserves_nan = false;  ///< `shaderSignedZeroInfNanPreserveFloat32`.
+  /// `VK_KHR_cooperative_matrix` with `shaderFloat16`, `vulkanMemoryModel`, SPIR-V 1.5 and a known subgroup size.
+  std::optional<MatrixShape> matrix;
+  /// `VK_NV_cooperative_matrix2` with workgroup scope, flexible dimensions, reductions, conversions, per-element
+  /// operations, tensor addressing and block loads.
+  bool matrix2 = false;
+
+  /// Multiprocessors or compute units; 0 if the driver does not tell.
+  uint32_t compute_units = 0;
+  bool is_software = false;
+};
+
+}  // namespace pumice
