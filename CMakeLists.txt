@@ -16,6 +16,11 @@ include(cmake/dependencies.cmake)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
 add_library(pumice STATIC ${library_sources})
+if(NOT MSVC)
+  # The reference prepares weights at load, so its loops must vectorise; its results must not depend on the processor.
+  file(GLOB reference_sources src/reference/*.cpp)
+  set_source_files_properties(${reference_sources} PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=off")
+endif()
 target_include_directories(pumice PUBLIC include PRIVATE src)
 target_link_libraries(pumice PRIVATE fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
 
