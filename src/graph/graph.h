@@ -73,7 +73,7 @@ struct Guard {
 class Graph {
  public:
   /// Appends a node, or finds an equal one. Throws if it breaks the primitive's contract.
-  NodeId add(Op op, std::vector<NodeId> inputs, DType dtype, Shape shape);
+  NodeId add(Op op, std::vector<NodeId> operands, DType dtype, Shape shape);
   /// References stay valid as the graph grows.
   const Node& operator[](NodeId id) const { return nodes_[id]; }
   NodeId size() const { return static_cast<NodeId>(nodes_.size()); }
