@@ -1,0 +1,69 @@
+#include "shader/matrix.h"
+
+#include "shader/emitter.h"
+#include "shader/newer_spirv.h"
+
+namespace pumice::shader {
+namespace {
+
+Id type_id(Emitter& emitter, MatrixType type) {
+  emitter.require(newer::capability_cooperative_matrix);
+  emitter.require(spv::CapabilityFloat16);
+  emitter.require_extension("SPV_KHR_cooperative_matrix");
+  const Id component = emitter.type(spv::OpTypeFloat, {type.use == MatrixUse::sum ? 32U : 16U});
+  return emitter.type(newer::op_type_cooperative_matrix,
+                      {component, emitter.word(spv::ScopeSubgroup), emitter.word(type.rows), emitter.word(type.columns),
+                       emitter.word(static_cast<uint32_t>(type.use))});
+}
+
+Words with_place(Words operands, const Shared& memory, const MatrixPlace& place, bool store) {
+  Emitter& emitter = memory.shader().emitter();
+  operands.push_back(emitter.word(place.column_major ? 1 : 0));
+  operands.push_back(emitter.word(static_cast<uint32_t>(place.pitch)));
+  for (const uint32_t word : memory.access(store)) operands.push_back(word);
+  return operands;
+}
+
+}  // namespace
+
+Matrix zero_matrix(Shader& shader, MatrixType type) {
+  Emitter& emitter = shader.emitter();
+  const Id id = type_id(emitter, type);
+  return {&shader, id, emitter.constant(spv::OpConstantComposite, id, {shader.f32(0).id})};
+}
+
+Matrix load_matrix(const Shared& memory, const MatrixPlace& place, MatrixType type) {
+  Emitter& emitter = memory.shader().emitter();
+  const Id id = type_id(emitter, type);
+  const Words operands = with_place({memory.pointer(place.position)}, memory, place, false);
+  return {&memory.shader(), id, emitter.effect(newer::op_cooperative_matrix_load, id, operands)};
+}
+
+void store_matrix(const Shared& memory, const MatrixPlace& place, Matrix matrix) {
+  const Words operands = with_place({memory.pointer(place.position), matrix.id}, memory, place, true);
+  memory.shader().emitter().statement(newer::op_cooperative_matrix_store, operands);
+}
+
+Matrix multiply_add(Matrix a, Matrix b, Matrix sum) {
+  return {sum.shader, sum.type,
+          sum.shader->emitter().effect(newer::op_cooperative_matrix_multiply_add, sum.type, {a.id, b.id, sum.id})};
+}
+
+Matrix operator*(Matrix a, Matrix b) {
+  return {a.shader, a.type, a.shader->emitter().effect(spv::OpFMul, a.type, {a.id, b.id})};
+}
+
+MatrixVariable::MatrixVariable(Matrix initial)
+    : pointer_{initial.shader, initial.type, initial.shader->emitter().local(initial.type)} {
+  set(initial);
+}
+
+Matrix MatrixVariable::get() const {
+  return {pointer_.shader, pointer_.type, pointer_.shader->emitter().effect(spv::OpLoad, pointer_.type, {pointer_.id})};
+}
+
+void MatrixVariable::set(Matrix value) const {
+  pointer_.shader->emitter().statement(spv::OpStore, {pointer_.id, value.id});
+}
+
+}  // namespace pumice::shader

@@ -1,0 +1,46 @@
+// Subgroup-wide cooperative matrices (SPV_KHR_cooperative_matrix): float16 factors and float32 sums.
+#pragma once
+
+#include "shader/memory.h"
+
+namespace pumice::shader {
+
+enum class MatrixUse : uint8_t { a, b, sum };
+
+struct MatrixType {
+  MatrixUse use;
+  int rows, columns;
+};
+
+struct Matrix {
+  Shader* shader = nullptr;
+  Id type = 0;
+  Id id = 0;
+};
+
+/// Where a matrix lies in shared memory. `position` and `pitch` count the array's vectors.
+struct MatrixPlace {
+  U32 position;
+  int64_t pitch;
+  bool column_major = false;
+};
+
+Matrix zero_matrix(Shader& shader, MatrixType type);
+Matrix load_matrix(const Shared& memory, const MatrixPlace& place, MatrixType type);
+void store_matrix(const Shared& memory, const MatrixPlace& place, Matrix matrix);
+/// `a * b + sum`.
+Matrix multiply_add(Matrix a, Matrix b, Matrix sum);
+/// Element by element.
+Matrix operator*(Matrix a, Matrix b);
+
+class MatrixVariable {
+ public:
+  explicit MatrixVariable(Matrix initial);
+  Matrix get() const;
+  void set(Matrix value) const;
+
+ private:
+  Matrix pointer_;
+};
+
+}  // namespace pumice::shader

@@ -1,0 +1,110 @@
+// A builder of SPIR-V compute shaders, with one-dimensional workgroups and structured control flow.
+//
+// Pure instructions are numbered by value, so asking twice emits once, and they are placed outside the loops that
+// they do not depend on. The builder tracks which values are the same across a workgroup, and refuses a barrier under
+// a condition that is not.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/expr.h"
+#include "shader/value.h"
+
+namespace pumice::shader {
+
+using Words = std::vector<uint32_t>;
+class Emitter;
+
+/// A variable private to a thread. A value made inside a block must leave it through one.
+template <class T>
+class Variable {
+ public:
+  explicit Variable(Scalar<T> initial);
+  Scalar<T> get() const;
+  void set(Like<T> value) const;
+
+ private:
+  Shader* shader_;
+  Id pointer_;
+};
+
+struct Settings {
+  std::string name;
+  uint32_t threads = 64;
+  bool preserves_nan = false;
+  /// Use the Vulkan memory model and SPIR-V 1.5, as cooperative matrices need. Otherwise SPIR-V 1.3.
+  bool memory_model = false;
+};
+
+class Shader {
+ public:
+  explicit Shader(Settings settings);
+  Shader(const Shader&) = delete;
+  Shader& operator=(const Shader&) = delete;
+  ~Shader();
+
+  Bool boolean(bool value);
+  U32 u32(uint32_t value);
+  I32 i32(int32_t value);
+  F32 f32(float value);
+
+  uint32_t threads() const;
+  /// The thread's position in its workgroup.
+  U32 thread();
+  U32 group(int axis);
+  U32 group_count(int axis);
+  U32 subgroup();
+  U32 thread_in_subgroup();
+  /// A word of the push constants. Symbol i of an `Expr` is parameter i; other users take negative keys.
+  U32 parameter(int key);
+  /// The keys in the order of their words.
+  const std::vector<int>& parameters() const;
+
+  /// Lets `value`, which must lie in [0, extent), take part in index arithmetic.
+  Expr index(U32 value, const Expr& extent);
+  /// Computes an expression of symbols and such indices in 32 bits.
+  U32 value(const Expr& e);
+  Bool non_negative(const Expr& e);
+  Bool less(const Expr& a, const Expr& b) { return non_negative(b - a - 1); }
+
+  using Block = std::function<void()>;
+  void when(Bool condition, const Block& body, const Block& otherwise = nullptr);
+  /// `for (i = begin; i < end; i += step)`.
+  void loop(Operand<uint32_t> begin, Operand<uint32_t> end, Operand<uint32_t> step,
+            const std::function<void(U32)>& body);
+  /// A loop over [0, count), as an index.
+  void repeat(const Expr& count, const std::function<void(const Expr&)>& body);
+  void loop_while(const std::function<Bool()>& condition, const Block& body);
+  /// Float arithmetic made in `body` is neither fused nor reordered by the driver.
+  void exactly(const Block& body);
+
+  /// Waits for the workgroup, and makes its writes to shared memory visible to it.
+  void barrier();
+  /// The same within a subgroup.
+  void subgroup_barrier();
+  /// Orders this thread's accesses to coherent buffers, as other threads of the device see them.
+  void fence();
+  /// Vouches that all threads of the workgroup hold the same `value`.
+  Bool assume_uniform(Bool value);
+  /// The `value` of the thread whose position in the subgroup differs by the bits of `mask`.
+  U32 shuffle_xor(U32 value, uint32_t mask);
+
+  uint32_t shared_bytes() const;
+  Words finish();
+  /// The instruction level, for the other files of this folder.
+  Emitter& emitter() { return *emitter_; }
+
+ private:
+  struct State;
+  U32 builtin(uint32_t which, int component);
+  U32 atom_value(const Atom& atom);
+
+  std::unique_ptr<Emitter> emitter_;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace pumice::shader
