@@ -166,6 +166,8 @@ class HazardFinder {
 
 }  // namespace
 
+std::vector<std::string> find_hazards(const Plan& plan) { return HazardFinder(plan).find(); }
+
 bool share_a_byte(const Footprint& a, const Footprint& b) {
   if (is_empty(a) || is_empty(b) || !ranges_meet(a.region, b.region)) return false;
   const uint64_t low = std::max(a.region.offset, b.region.offset);
