@@ -1,0 +1,34 @@
+// The command line, as plain data.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace pumice::cli {
+
+/// The exit statuses.
+enum Status : int { done = 0, check_failed = 1, bad_call = 2, device_cannot = 3, own_fault = 4 };
+
+struct Arguments {
+  std::string model;
+  std::string device, emulate, method, memory_limit, cache_dir;
+  std::string precision = "fp32";
+  std::vector<std::string> inputs, shapes;
+  double timeout_seconds = 0;
+  bool no_cache = false, tune = false, validate = false, verbose = false, json = false;
+
+  std::string output;       ///< run
+  bool dispatches = false;  ///< inspect
+  double seconds = 1;       ///< bench
+  double warmup_seconds = 1;
+  int repeat = 20;    ///< profile and check
+  std::string trace;  ///< profile
+};
+
+Status run(const Arguments& arguments);
+Status inspect(const Arguments& arguments);
+Status bench(const Arguments& arguments);
+Status profile(const Arguments& arguments);
+Status devices(const Arguments& arguments);
+
+}  // namespace pumice::cli

@@ -1,0 +1,263 @@
+// What each command does and prints.
+#include <algorithm>
+#include <chrono>
+#include <fstream>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "session.h"
+
+namespace pumice::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using Clock = std::chrono::steady_clock;
+
+double milliseconds_since(Clock::time_point start) {
+  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+}
+
+/// Names come from the model's file, and need not be valid UTF-8.
+std::string dump(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"; }
+
+Status print_json(const Json& json) {
+  fmt::print("{}", dump(json));
+  return done;
+}
+
+double mebibytes(uint64_t bytes) { return static_cast<double>(bytes) / (1U << 20U); }
+double per_second(double amount, double milliseconds) { return milliseconds > 0 ? amount / milliseconds * 1e3 : 0; }
+
+Json to_json(const std::vector<TensorSpec>& specs) {
+  Json list = Json::array();
+  for (const TensorSpec& spec : specs) {
+    list.push_back({{"name", spec.name},
+                    {"dtype", name_of(spec.dtype)},
+                    {"shape", spec.shape},
+                    {"shape_text", spec.shape_text},
+                    {"scalar", spec.is_scalar}});
+  }
+  return list;
+}
+
+Json to_json(const DispatchInfo& dispatch, bool is_timed) {
+  Json json{{"kernel", dispatch.kernel},
+            {"problem", dispatch.problem},
+            {"variant", dispatch.variant},
+            {"origin", dispatch.origin},
+            {"barrier_before", dispatch.barrier_before},
+            {"workgroups", dispatch.workgroups},
+            {"flops", dispatch.flops},
+            {"bytes", dispatch.bytes}};
+  if (is_timed) {
+    json["gpu_ms"] = dispatch.gpu_ms;
+    json["flops_per_second"] = per_second(dispatch.flops, dispatch.gpu_ms);
+    json["bytes_per_second"] = per_second(dispatch.bytes, dispatch.gpu_ms);
+  }
+  return json;
+}
+
+Json to_json(const std::vector<DispatchInfo>& dispatches, bool are_timed) {
+  Json list = Json::array();
+  for (const DispatchInfo& dispatch : dispatches) list.push_back(to_json(dispatch, are_timed));
+  return list;
+}
+
+void print_specs(const char* title, const std::vector<TensorSpec>& specs) {
+  fmt::print("{}:\n", title);
+  for (size_t i = 0; i < specs.size(); ++i) {
+    const TensorSpec& spec = specs[i];
+    fmt::print("  {} {}: {}{}{}\n", i, spec.name, name_of(spec.dtype), spec.is_scalar ? " scalar" : spec.shape_text,
+               spec.dtype == DType::f64 ? ", computed in float32" : "");
+  }
+}
+
+void print_dispatches(const std::vector<DispatchInfo>& dispatches, bool are_timed) {
+  fmt::print("{:>5} {}{:>7}  kernel | problem | variant | origin   (+ shares a wave with the one before)\n", "#",
+             are_timed ? "       us  GFLOP/s     GB/s " : "", "groups");
+  for (size_t i = 0; i < dispatches.size(); ++i) {
+    const DispatchInfo& item = dispatches[i];
+    const std::string timing =
+        fmt::format("{:9.1f} {:8.0f} {:8.1f} ", item.gpu_ms * 1e3, per_second(item.flops, item.gpu_ms) * 1e-9,
+                    per_second(item.bytes, item.gpu_ms) * 1e-9);
+    fmt::print("{:4}{} {}{:7}  {} | {} | {} | {}\n", i, item.barrier_before || i == 0 ? ' ' : '+',
+               are_timed ? timing : "", item.workgroups, item.kernel, item.problem, item.variant, item.origin);
+  }
+}
+
+void print_kernel_totals(const Profile& profile) {
+  std::map<std::string, std::pair<int, double>> totals;
+  double sum = 0;
+  for (const DispatchInfo& dispatch : profile.dispatches) {
+    ++totals[dispatch.kernel].first;
+    totals[dispatch.kernel].second += dispatch.gpu_ms;
+    sum += dispatch.gpu_ms;
+  }
+  fmt::print("\n");
+  for (const auto& [kernel, total] : totals) fmt::print("{:9.3f} ms in {:4} {}\n", total.second, total.first, kernel);
+  fmt::print("{:9.3f} ms in {:4} dispatches, each timed alone\n", sum, profile.dispatches.size());
+  fmt::print("{:9.3f} ms for the whole plan, as it runs\n", profile.gpu_ms);
+}
+
+/// In Chrome's trace event format, with the dispatches end to end.
+void write_trace(const std::string& path, const Profile& profile) {
+  Json events = Json::array();
+  double start = 0;
+  for (const DispatchInfo& dispatch : profile.dispatches) {
+    events.push_back({{"name", dispatch.kernel + " " + dispatch.origin},
+                      {"cat", dispatch.kernel},
+                      {"ph", "X"},
+                      {"ts", start},
+                      {"dur", dispatch.gpu_ms * 1e3},
+                      {"pid", 1},
+                      {"tid", 1},
+                      {"args", to_json(dispatch, true)}});
+    start += dispatch.gpu_ms * 1e3;
+  }
+  std::ofstream file(path);
+  if (!(file << dump({{"traceEvents", events}}) << std::flush)) refuse("cannot write {}", path);
+}
+
+/// The sorted times of runs that together last `seconds`, and number at least `fewest`.
+std::vector<double> time_runs(Model& model, const std::vector<Tensor>& inputs, double seconds, size_t fewest) {
+  std::vector<double> times;
+  for (const auto start = Clock::now(); times.size() < fewest || milliseconds_since(start) < seconds * 1e3;) {
+    const auto before = Clock::now();
+    model.run(inputs);
+    times.push_back(milliseconds_since(before));
+  }
+  std::sort(times.begin(), times.end());
+  return times;
+}
+
+InputShapes shapes_of(const std::vector<Tensor>& inputs) {
+  InputShapes shapes;
+  for (const Tensor& input : inputs) shapes.emplace_back(input.shape());
+  return shapes;
+}
+
+}  // namespace
+
+Status run(const Arguments& arguments) {
+  Model model = load(arguments);
+  const std::vector<Tensor> inputs = read_inputs(arguments, model);
+  if (arguments.tune) model.tune(inputs);
+  const std::vector<Tensor> outputs = model.run(inputs);
+  write_outputs(arguments, outputs);
+  std::vector<TensorSpec> specs = model.outputs();
+  for (size_t i = 0; i < specs.size(); ++i) {
+    specs[i].shape = outputs[i].shape();
+    specs[i].shape_text = describe_shape(outputs[i].shape());
+  }
+  if (arguments.json) return print_json({{"device", model.device().name}, {"outputs", to_json(specs)}});
+  print_specs("outputs", specs);
+  if (arguments.output.empty()) fmt::print(stderr, "pumice: the outputs were not saved; give --output DIR for that\n");
+  return done;
+}
+
+Status inspect(const Arguments& arguments) {
+  Model model = load(arguments);
+  const InputShapes shapes = parse_shapes(arguments, model);
+  if (arguments.tune) model.tune(model.sample_inputs(shapes));
+  const Summary summary = model.summary(shapes);
+  const std::string hash = fmt::format("{:016x}", summary.plan_hash);
+  if (arguments.json) {
+    Json json{{"device", model.device().name},
+              {"precision", arguments.precision},
+              {"inputs", to_json(model.inputs())},
+              {"outputs", to_json(model.outputs())},
+              {"dispatches", summary.dispatches.size()},
+              {"pipelines", summary.pipelines},
+              {"segments", summary.segments},
+              {"weight_bytes", summary.weight_bytes},
+              {"state_bytes", summary.state_bytes},
+              {"activation_bytes", summary.activation_bytes},
+              {"staging_bytes", summary.staging_bytes},
+              {"plan_hash", hash}};
+    if (arguments.dispatches) json["plan"] = to_json(summary.dispatches, false);
+    return print_json(json);
+  }
+  print_specs("inputs", model.inputs());
+  print_specs("outputs", model.outputs());
+  fmt::print("plan: {} dispatches of {} pipelines in {} segment{}, {}, hash {}\n", summary.dispatches.size(),
+             summary.pipelines, summary.segments, summary.segments == 1 ? "" : "s", arguments.precision, hash);
+  fmt::print("memory: weights {:.1f} MiB, state {:.1f} MiB, activations {:.1f} MiB, host staging {:.1f} MiB\n",
+             mebibytes(summary.weight_bytes), mebibytes(summary.state_bytes), mebibytes(summary.activation_bytes),
+             mebibytes(summary.staging_bytes));
+  if (arguments.dispatches) print_dispatches(summary.dispatches, false);
+  return done;
+}
+
+Status bench(const Arguments& arguments) {
+  const auto start = Clock::now();
+  Model model = load(arguments);
+  double load_ms = milliseconds_since(start);
+  const std::vector<Tensor> inputs = read_or_sample_inputs(arguments, model);
+  const auto resumed = Clock::now();
+  if (arguments.tune) model.tune(inputs);
+  const std::vector<Tensor> outputs = model.run(inputs);
+  load_ms += milliseconds_since(resumed);
+  write_outputs(arguments, outputs);
+
+  time_runs(model, inputs, arguments.warmup_seconds, 0);
+  const std::vector<double> times = time_runs(model, inputs, arguments.seconds, 3);
+  const double median = times[times.size() / 2];
+  const double slow = times[times.size() * 9 / 10];
+  const Summary summary = model.summary(shapes_of(inputs));
+  double flops = 0;
+  for (const DispatchInfo& dispatch : summary.dispatches) flops += dispatch.flops;
+  if (arguments.json) {
+    return print_json({{"device", model.device().name},
+                       {"precision", arguments.precision},
+                       {"median_ms", median},
+                       {"min_ms", times.front()},
+                       {"p90_ms", slow},
+                       {"runs", times.size()},
+                       {"load_ms", load_ms},
+                       {"dispatches", summary.dispatches.size()},
+                       {"flops", flops}});
+  }
+  fmt::print(
+      "run: median {:.3f} ms, fastest {:.3f}, 90th percentile {:.3f}, over {} runs; {} dispatches, {:.1f} GFLOP/s\n",
+      median, times.front(), slow, times.size(), summary.dispatches.size(), per_second(flops, median) * 1e-9);
+  fmt::print("load to first result: {:.0f} ms\n", load_ms);
+  return done;
+}
+
+Status profile(const Arguments& arguments) {
+  Model model = load(arguments);
+  const std::vector<Tensor> inputs = read_or_sample_inputs(arguments, model);
+  if (arguments.tune) model.tune(inputs);
+  const Profile profile = model.profile(inputs, arguments.repeat);
+  if (!arguments.trace.empty()) write_trace(arguments.trace, profile);
+  if (arguments.json) {
+    return print_json({{"device", model.device().name},
+                       {"precision", arguments.precision},
+                       {"gpu_ms", profile.gpu_ms},
+                       {"dispatches", to_json(profile.dispatches, true)}});
+  }
+  print_dispatches(profile.dispatches, true);
+  print_kernel_totals(profile);
+  return done;
+}
+
+Status devices(const Arguments& arguments) {
+  Json list = Json::array();
+  for (const DeviceInfo& device : list_devices()) {
+    list.push_back({{"index", device.index},
+                    {"name", device.name},
+                    {"kind", name_of(device.kind)},
+                    {"driver", device.driver},
+                    {"vulkan_version", device.vulkan_version},
+                    {"memory_bytes", device.memory_bytes},
+                    {"tiers", device.tiers}});
+    if (arguments.json) continue;
+    std::string tiers;
+    for (const std::string& tier : device.tiers) tiers += (tiers.empty() ? "" : ", ") + tier;
+    fmt::print("{}: {}\n   {}, {:.0f} MiB, Vulkan {}, {}\n   tiers: {}\n", device.index, device.name,
+               name_of(device.kind), mebibytes(device.memory_bytes), device.vulkan_version, device.driver, tiers);
+  }
+  return arguments.json ? print_json(list) : done;
+}
+
+}  // namespace pumice::cli

@@ -1,0 +1,123 @@
+// The `pumice` command: its flags, and how errors become exit statuses.
+#include <CLI/CLI.hpp>
+#include <cstdio>
+
+#include "arguments.h"
+#include "pumice/device.h"
+#include "pumice/error.h"
+
+namespace pumice::cli {
+namespace {
+
+constexpr const char* footer =
+    "Examples:\n"
+    "  pumice run model.pt2 --input image.npy --output results\n"
+    "  pumice bench model.pt2 --precision fp16\n"
+    "  pumice inspect model.pt2 --shape 8x3x224x224\n\n"
+    "Exit status: 0 done, 1 a check failed, 2 a bad call, file or input, 3 the device cannot do it, 4 a fault in "
+    "Pumice.";
+
+CLI::App& add_model_command(CLI::App& app, const char* name, const char* description, Arguments& arguments) {
+  CLI::App& command = *app.add_subcommand(name, description);
+  const auto text = [&](const char* flag, std::string& value, const char* type, const char* help) {
+    command.add_option(flag, value, help)->type_name(type);
+  };
+  command.add_option("model", arguments.model, "A file written by torch.export.save")->required()->type_name("FILE");
+  text("--device", arguments.device, "INDEX|NAME|reference",
+       "See `pumice devices`; the default is the most capable GPU");
+  text("--precision", arguments.precision, "fp32|fp16", "fp16 stores halves and sums in fp32; the default is fp32");
+  command.add_option("--shape", arguments.shapes, "The shape of a dynamic input, as 1x3x224x224; once for each input")
+      ->type_name("[NAME=]SIZES")
+      ->allow_extra_args(false);
+  text("--method", arguments.method, "NAME", "Which of the file's methods to load; the default is the first");
+  text("--memory-limit", arguments.memory_limit, "SIZE", "The most device memory to use, as 512M or 2G");
+  text("--emulate", arguments.emulate, "android-baseline", "Keep to the limits of the weakest Android devices");
+  text("--cache-dir", arguments.cache_dir, "DIR", "For pipelines and tuning; the default is ~/.cache/pumice");
+  command.add_flag("--no-cache", arguments.no_cache, "Neither read nor write the cache folder")
+      ->excludes("--cache-dir");
+  command.add_flag("--tune", arguments.tune, "First time each kernel's variants, and save the fastest for later runs");
+  command.add_option("--timeout", arguments.timeout_seconds, "The longest wait for the device")->type_name("SECONDS");
+  command.add_flag("--validate", arguments.validate, "Turn on Vulkan's validation layer");
+  command.add_flag("-v,--verbose", arguments.verbose, "Say where the time of loading goes");
+  return command;
+}
+
+void add_inputs(CLI::App& command, Arguments& arguments, bool are_optional) {
+  std::string help = "A .npy file, a file of raw elements, or a number, true or false; once for each input, in order";
+  if (are_optional) help += ". The default is seeded random data";
+  command.add_option("-i,--input", arguments.inputs, help)->type_name("FILE|VALUE")->allow_extra_args(false);
+}
+
+Status status_of(ErrorKind kind) {
+  if (kind == ErrorKind::invalid_argument || kind == ErrorKind::invalid_file || kind == ErrorKind::unsupported) {
+    return bad_call;
+  }
+  return kind == ErrorKind::internal ? own_fault : device_cannot;
+}
+
+int dispatch(int count, char** words) {
+  Arguments arguments;
+  Status status = done;
+  CLI::App app("Runs PyTorch models on any Vulkan GPU.", "pumice");
+  app.set_version_flag("--version", "pumice " + std::string(version()));
+  app.require_subcommand(1);
+  const auto finish = [&](CLI::App& command, Status (*action)(const Arguments&)) {
+    command.add_flag("--json", arguments.json, "Print JSON");
+    command.callback([&, action] { status = action(arguments); });
+  };
+
+  CLI::App& runs = add_model_command(app, "run", "Run a model once", arguments);
+  add_inputs(runs, arguments, false);
+  runs.add_option("-o,--output", arguments.output, "The folder for 0.npy, 1.npy, ...")->type_name("DIR");
+  finish(runs, run);
+
+  CLI::App& inspects =
+      add_model_command(app, "inspect", "Describe a model's inputs, outputs, plan and memory", arguments);
+  inspects.add_flag("--dispatches", arguments.dispatches, "List every dispatch");
+  finish(inspects, inspect);
+
+  CLI::App& benches = add_model_command(app, "bench", "Time a model from host inputs to host outputs", arguments);
+  add_inputs(benches, arguments, true);
+  benches.add_option("--seconds", arguments.seconds, "How long to measure; the default is 1")->type_name("SECONDS");
+  benches.add_option("--warmup", arguments.warmup_seconds, "How long to run first; the default is 1")
+      ->type_name("SECONDS");
+  benches.add_option("-o,--output", arguments.output, "A folder for the first run's outputs")->type_name("DIR");
+  finish(benches, bench);
+
+  CLI::App& profiles = add_model_command(app, "profile", "Time each dispatch on the device", arguments);
+  add_inputs(profiles, arguments, true);
+  profiles.add_option("--repeat", arguments.repeat, "Runs to take the median of; the default is 20")->type_name("N");
+  profiles.add_option("--trace", arguments.trace, "Write a trace that ui.perfetto.dev opens")->type_name("FILE");
+  finish(profiles, profile);
+
+  finish(*app.add_subcommand("devices", "List the Vulkan devices"), devices);
+  app.footer(footer);
+
+  try {
+    app.parse(count, words);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? done : bad_call;
+  }
+  return status;
+}
+
+int report(const char* message, Status status) {
+  static_cast<void>(std::fprintf(stderr, "pumice: error: %s\n", message));
+  return status;
+}
+
+}  // namespace
+}  // namespace pumice::cli
+
+int main(int count, char** words) {
+  namespace cli = pumice::cli;
+  try {
+    return cli::dispatch(count, words);
+  } catch (const pumice::Error& error) {
+    return cli::report(error.what(), cli::status_of(error.kind()));
+  } catch (const std::bad_alloc&) {
+    return cli::report("the host is out of memory", cli::device_cannot);
+  } catch (const std::exception& error) {
+    return cli::report(error.what(), cli::own_fault);
+  }
+}

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace pumice {
+
+namespace engine {
+class Context;
+}
+
+/// The library's version, as in "0.1.0".
+std::string_view version();
+
+enum class LogLevel : uint8_t { debug, info, warning, error };
+/// It may be called from any thread, but for one device never from two at once.
+using LogCallback = std::function<void(LogLevel level, std::string_view message)>;
+
+enum class DeviceKind : uint8_t { discrete, integrated, other, software, reference };
+std::string_view name_of(DeviceKind kind);
+
+struct DeviceInfo {
+  int index = -1;  ///< In Vulkan's order; -1 for the reference.
+  std::string name;
+  DeviceKind kind = DeviceKind::reference;
+  std::string driver;
+  std::string vulkan_version;
+  uint64_t memory_bytes = 0;
+  /// The kernel tiers that it can run: "portable", "subgroup", "matrix", "matrix2".
+  std::vector<std::string> tiers;
+};
+
+/// The devices that support Vulkan 1.1. Throws `ErrorKind::device` if Vulkan or a driver is missing.
+std::vector<DeviceInfo> list_devices();
+
+struct DeviceOptions {
+  /// An index, a part of a name, or "reference" for the CPU interpreter. Empty picks the most capable GPU.
+  std::string device;
+  /// "android-baseline" keeps to the limits of the weakest Android devices.
+  std::string emulate;
+  /// Holds compiled pipelines and tuning. Unset means the user's cache folder, and empty keeps nothing on disk.
+  std::optional<std::string> cache_dir;
+  /// Turns on Khronos's validation layer, which must be installed. Its messages go to `log`.
+  bool validate = false;
+  LogCallback log;
+};
+
+/// An open device. Models may share one, and it lives as long as they do. Copies refer to the same device.
+class Device {
+ public:
+  explicit Device(const DeviceOptions& options = {});
+
+  const DeviceInfo& info() const;
+  /// Whether the driver reported the device lost. Open a new one to go on.
+  bool is_lost() const;
+
+ private:
+  friend class Model;
+  std::shared_ptr<engine::Context> context_;
+};
+
+}  // namespace pumice

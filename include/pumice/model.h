@@ -1,0 +1,96 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "pumice/device.h"
+#include "pumice/error.h"
+#include "pumice/report.h"
+#include "pumice/tensor.h"
+
+namespace pumice {
+
+namespace engine {
+class Engine;
+}
+
+enum class Precision : uint8_t {
+  fp32,
+  fp16,  ///< Weights and activations are stored as halves. Sums stay in fp32; inputs and outputs keep their dtypes.
+};
+
+struct ModelOptions {
+  Precision precision = Precision::fp32;
+  /// Which of the file's methods to load; empty means the first.
+  std::string method;
+  /// The most bytes of device memory for weights, state and activations; 0 means no limit.
+  uint64_t memory_limit = 0;
+  /// Leaves uploading weights and building pipelines to the first run.
+  bool lazy = false;
+  /// The longest wait for one submission. Unset means a minute on a GPU, and no limit on a software driver.
+  std::optional<std::chrono::milliseconds> timeout;
+  /// Told how many of a load's steps are done. It may be called from any thread, but never from two at once.
+  std::function<void(size_t done, size_t total)> progress;
+  /// Asked, from any thread, between the steps of a load or a run. True ends it with `ErrorKind::cancelled`.
+  std::function<bool()> cancelled;
+};
+
+/// An input or output of a model.
+struct TensorSpec {
+  std::string name;
+  DType dtype;
+  std::vector<int64_t> shape;  ///< -1 where the size is dynamic.
+  std::string shape_text;      ///< With dynamic sizes by name, as in "[batch, 3, 224, 224]".
+  bool is_scalar = false;      ///< A Python number in PyTorch, and a 0-d tensor here.
+};
+
+/// A shape for each input. A missing one stands for the export's example.
+using InputShapes = std::vector<std::optional<std::vector<int64_t>>>;
+
+/// A model, compiled for one device. It may be called from several threads; the calls take turns.
+class Model {
+ public:
+  /// Loads a file written by `torch.export.save`.
+  static Model load(const std::string& path, const ModelOptions& options = {}, const DeviceOptions& device = {});
+  static Model load(const std::string& path, const ModelOptions& options, const Device& device);
+
+  Model(Model&& other) noexcept;
+  Model& operator=(Model&& other) noexcept;
+  ~Model();
+
+  /// Inputs and outputs are in the order of PyTorch's flattening. A bfloat16 input may be given as float32.
+  std::vector<Tensor> run(std::span<const Tensor> inputs);
+  std::vector<Tensor> run(std::initializer_list<Tensor> inputs) { return run({inputs.begin(), inputs.size()}); }
+  /// Sets mutable buffers back to their first values.
+  void reset();
+
+  const std::vector<TensorSpec>& inputs() const;
+  const std::vector<TensorSpec>& outputs() const;
+  /// How Python nests the inputs and the outputs, as PyTorch's pytree JSON; empty if the file does not say.
+  const std::string& input_structure() const;
+  const std::string& output_structure() const;
+  const DeviceInfo& device() const;
+  /// Inputs for timing: seeded random floats, and zeros for integer tensors.
+  std::vector<Tensor> sample_inputs(const InputShapes& shapes = {}) const;
+
+  /// Describes the plan for inputs of these shapes, without running it.
+  Summary summary(const InputShapes& shapes = {});
+  /// Times each dispatch on the device. It resets the model.
+  Profile profile(std::span<const Tensor> inputs, int repeats = 20);
+  /// Times the variants of each kernel, and keeps the fastest that give the same outputs. Later loads on this device
+  /// and driver find them in the cache folder. It resets the model.
+  void tune(std::span<const Tensor> inputs);
+
+ private:
+  explicit Model(std::unique_ptr<engine::Engine> engine);
+  std::unique_ptr<engine::Engine> engine_;
+};
+
+}  // namespace pumice

@@ -1,0 +1,111 @@
+#include "engine/builder.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/parallel.h"
+#include "plan/hazards.h"
+
+namespace pumice::engine {
+namespace {
+
+void verify(const plan::Plan& plan, const Capabilities& capabilities) {
+  std::string faults;
+  for (const std::string& fault : plan::find_hazards(plan)) faults += "\n  " + fault;
+  for (const std::string& fault : plan::find_exceeded_limits(plan, capabilities)) faults += "\n  " + fault;
+  if (!faults.empty()) fail(ErrorKind::internal, "internal error: the plan is unsound:{}", faults);
+}
+
+}  // namespace
+
+void Progress::expect(size_t steps) {
+  const std::lock_guard lock(mutex_);
+  total_ += steps;
+}
+
+void Progress::step() {
+  const std::lock_guard lock(mutex_);
+  if (options_.progress) options_.progress(++done_, total_);
+}
+
+Builder::Builder(const Graph& graph, Context& context, const Settings& settings)
+    : context_(context),
+      settings_(settings),
+      capabilities_(settings.capabilities.value_or(context.capabilities())),
+      program_(graph, capabilities_,
+               {.half_precision = settings.model.precision == Precision::fp16, .reuse_memory = settings.reuse_memory}) {
+}
+
+size_t Builder::choose(const std::string& problem, const std::vector<std::string>& variants,
+                       const Choices& forced) const {
+  const SavedChoices& saved = context_.saved_choices();
+  size_t wanted = variants.size();
+  if (const auto entry = forced.find(problem); entry != forced.end()) {
+    wanted = std::find(variants.begin(), variants.end(), entry->second) - variants.begin();
+  } else if (settings_.choose) {
+    wanted = settings_.choose(problem, variants);
+  }
+  if (wanted < variants.size() && !saved.is_avoided(problem, variants[wanted])) return wanted;
+  return saved.choose(problem, variants);
+}
+
+Draft Builder::draft(const SymbolValues& symbols, const Choices& forced) {
+  const Stopwatch planning;
+  Draft draft{symbols, forced};
+  draft.plan = program_.plan(symbols, [&](const std::string& problem, const std::vector<std::string>& variants) {
+    // Where every variant has failed before, trying the plainest again gives the driver's own reason.
+    const size_t chosen = std::min(choose(problem, variants, forced), variants.size() - 1);
+    draft.offers[problem] = {variants, variants.at(chosen)};
+    return chosen;
+  });
+  if (settings_.verify_plans) verify(draft.plan, capabilities_);
+  context_.log()(LogLevel::debug, "planned {} dispatches in {:.1f} ms", draft.plan.dispatches.size(),
+                 planning.milliseconds());
+  return draft;
+}
+
+Choices Builder::build(Draft& draft, const vulkan::Patience& patience, Progress& progress) {
+  const Stopwatch building;
+  std::vector<const plan::Module*> modules;
+  for (const plan::Dispatch& dispatch : draft.plan.dispatches) {
+    if (draft.pipelines.emplace(dispatch.module->hash, nullptr).second) modules.push_back(dispatch.module.get());
+  }
+  // The longest compiles start first, so that the cores finish together.
+  std::sort(modules.begin(), modules.end(), [](auto* a, auto* b) { return a->words.size() > b->words.size(); });
+  progress.expect(modules.size());
+  std::mutex mutex;
+  std::map<uint64_t, std::string> reasons;
+  parallel_for(static_cast<int64_t>(modules.size()), [&](int64_t i) {
+    patience.throw_if_cancelled();
+    try {
+      draft.pipelines.at(modules[i]->hash) = context_.pipelines().get(*modules[i]);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::device) throw;
+      const std::lock_guard lock(mutex);
+      reasons[modules[i]->hash] = error.what();
+    }
+    progress.step();
+  });
+
+  Choices refused;
+  for (const plan::Dispatch& dispatch : draft.plan.dispatches) {
+    const auto reason = reasons.find(dispatch.module->hash);
+    if (reason == reasons.end()) continue;
+    const auto offer = draft.offers.find(dispatch.problem);
+    if (offer == draft.offers.end() || context_.saved_choices().is_avoided(dispatch.problem, offer->second.chosen)) {
+      fail(ErrorKind::device, "the driver builds no variant of the {} kernel for '{}' ({}): {}", dispatch.kernel,
+           dispatch.origin, dispatch.problem, reason->second);
+    }
+    if (refused.emplace(dispatch.problem, offer->second.chosen).second) {
+      context_.log()(LogLevel::warning, "avoiding the variant '{}' of {}: {}", offer->second.chosen, dispatch.problem,
+                     reason->second);
+    }
+  }
+  const auto cached = std::count_if(draft.pipelines.begin(), draft.pipelines.end(),
+                                    [](const auto& entry) { return entry.second && entry.second->was_cached; });
+  context_.log()(LogLevel::debug, "built {} pipelines ({} from the cache) in {:.1f} ms", modules.size(), cached,
+                 building.milliseconds());
+  return refused;
+}
+
+}  // namespace pumice::engine

@@ -1,0 +1,58 @@
+// From a program to plans whose pipelines exist. A variant that the driver cannot compile gives way to the next.
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "engine/executor.h"
+#include "vulkan/commands.h"
+#include "vulkan/pipelines.h"
+
+namespace pumice::engine {
+
+/// Counts the steps of a load, on any thread.
+class Progress {
+ public:
+  explicit Progress(const ModelOptions& options) : options_(options) {}
+  void expect(size_t steps);
+  void step();
+
+ private:
+  const ModelOptions& options_;
+  std::mutex mutex_;
+  size_t done_ = 0, total_ = 0;
+};
+
+struct Offer {
+  std::vector<std::string> variants;
+  std::string chosen;
+};
+
+struct Draft {
+  SymbolValues symbols;
+  Choices forced;
+  plan::Plan plan;
+  std::map<std::string, Offer> offers;  ///< By problem.
+  vulkan::PipelineSet pipelines;        ///< Empty until built.
+};
+
+class Builder {
+ public:
+  Builder(const Graph& graph, Context& context, const Settings& settings);
+
+  const plan::Residents& residents() const { return program_.residents(); }
+  /// Plans with the `forced` variants, and the usual ones for all other problems.
+  Draft draft(const SymbolValues& symbols, const Choices& forced = {});
+  /// Builds the pipelines on all cores. Returns the variants that the driver refused, if any.
+  Choices build(Draft& draft, const vulkan::Patience& patience, Progress& progress);
+
+ private:
+  size_t choose(const std::string& problem, const std::vector<std::string>& variants, const Choices& forced) const;
+
+  Context& context_;
+  const Settings& settings_;
+  Capabilities capabilities_;
+  plan::Program program_;
+};
+
+}  // namespace pumice::engine

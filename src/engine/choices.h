@@ -1,0 +1,41 @@
+// Which variant to use for each problem: what tuning found, and what is known to fail on this device and driver.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "base/log.h"
+
+namespace pumice::engine {
+
+/// A variant for each of some problems.
+using Choices = std::map<std::string, std::string>;
+
+/// Kept in a text file: a version line, then "use" or "avoid", a problem and a variant on each line, with tabs between.
+/// Thread-safe. A file that cannot be read or written only costs the tuning.
+class SavedChoices {
+ public:
+  /// An empty `path` keeps nothing on disk.
+  SavedChoices(std::string path, Log log);
+
+  /// The tuned variant, or else the first that is not avoided; `variants.size()` if all are.
+  size_t choose(const std::string& problem, const std::vector<std::string>& variants) const;
+  bool is_avoided(const std::string& problem, const std::string& variant) const;
+  void use(const Choices& winners);
+  void avoid(const Choices& failures);
+
+ private:
+  void read();
+  void write() const;
+
+  std::string path_;
+  Log log_;
+  mutable std::mutex mutex_;
+  Choices used_;
+  std::set<std::pair<std::string, std::string>> avoided_;
+};
+
+}  // namespace pumice::engine

@@ -1,0 +1,45 @@
+#include "engine/context.h"
+
+#include "base/error.h"
+#include "base/system.h"
+#include "vulkan/pipelines.h"
+
+namespace pumice {
+
+std::vector<DeviceInfo> list_devices() {
+  const vulkan::Instance instance;
+  std::vector<DeviceInfo> devices;
+  for (const vulkan::Adapter& adapter : vulkan::find_adapters(instance)) devices.push_back(adapter.info);
+  return devices;
+}
+
+namespace engine {
+
+Context::Context(const DeviceOptions& options) : log_(options.log) {
+  if (options.device == "reference") {
+    if (!options.emulate.empty()) {
+      fail(ErrorKind::invalid_argument, "the reference has no limits, so it cannot emulate '{}'", options.emulate);
+    }
+    info_ = {.name = "reference", .driver = "CPU interpreter"};
+    return;
+  }
+  const Stopwatch opening;
+  device_ = std::make_unique<vulkan::Device>(options, log_);
+  info_ = device_->adapter().info;
+  const std::string root = options.cache_dir.value_or(default_cache_dir());
+  const auto within_cache = [&](const char* name) {
+    return root.empty() ? "" : fmt::format("{}/{}/{}", root, device_->adapter().key, name);
+  };
+  pipelines_ = std::make_unique<vulkan::PipelineStore>(*device_, within_cache("pipelines"), log_);
+  saved_choices_ = std::make_unique<SavedChoices>(within_cache("tuning.tsv"), log_);
+  log_(LogLevel::debug, "opened the device in {:.1f} ms", opening.milliseconds());
+}
+
+Context::~Context() = default;
+
+bool Context::is_lost() const { return device_ && device_->is_lost(); }
+
+const Capabilities& Context::capabilities() const { return device_->adapter().capabilities; }
+
+}  // namespace engine
+}  // namespace pumice

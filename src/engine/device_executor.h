@@ -1,0 +1,70 @@
+// Runs a graph whose sizes all follow from its inputs, by replaying a recorded plan for each set of sizes.
+#pragma once
+
+#include <list>
+#include <map>
+
+#include "engine/builder.h"
+#include "engine/host_copy.h"
+#include "vulkan/recording.h"
+
+namespace pumice::engine {
+
+/// What one way of planning gives, and how long it takes.
+struct Trial {
+  std::map<std::string, Offer> offers;
+  std::vector<Tensor> outputs;  ///< From the first state.
+  Profile profile;
+};
+
+class DeviceExecutor final : public Executor {
+ public:
+  /// `model_bytes` counts the device memory of all executors that share the memory limit; null if there is no other.
+  DeviceExecutor(const Graph& graph, Context& context, const Settings& settings, uint64_t* model_bytes = nullptr);
+
+  std::vector<Tensor> run(std::span<const Tensor> inputs, const SymbolValues& symbols) override;
+  void reset() override;
+  void prepare(const SymbolValues& symbols) override { ready(symbols); }
+  Summary summary(const SymbolValues& symbols) override;
+  Profile profile(std::span<const Tensor> inputs, const SymbolValues& symbols, int repeats) override;
+  void tune(std::span<const Tensor> inputs, const SymbolValues& symbols) override;
+
+ private:
+  struct Entry {
+    Draft draft;
+    bool is_built = false;
+    std::unique_ptr<vulkan::Recording> recording;
+  };
+
+  Entry& entry_for(const SymbolValues& symbols);
+  Entry& ready(const SymbolValues& symbols);
+  void build(Draft& draft);
+  void upload_weights(Progress& progress);
+  void require_memory(const plan::Plan& plan) const;
+  void make_room(const plan::Plan& plan);
+  std::unique_ptr<vulkan::Recording> record(const Draft& draft, vulkan::Timing timing);
+  void settle();
+  void write_inputs(const plan::Plan& plan, std::span<const Tensor> inputs);
+  std::vector<Tensor> read_outputs(const plan::Plan& plan);
+  Trial try_out(std::span<const Tensor> inputs, const SymbolValues& symbols, const Choices& forced, int repeats);
+
+  const Graph& graph_;
+  Context& context_;
+  const Settings& settings_;
+  vulkan::Patience patience_;
+  Builder builder_;
+  vulkan::Workspace workspace_;
+  bool has_weights_ = false;
+  bool has_state_ = false;
+  bool is_unsettled_ = false;  ///< A run failed, and may have left work in flight.
+  uint64_t own_bytes_ = 0;
+  uint64_t* model_bytes_;
+  Copier copier_;
+  std::vector<OutputPool> output_pools_;
+  /// Pipelines of recent trials, which the next one is likely to need.
+  vulkan::PipelineSet tried_pipelines_;
+  std::list<Entry> entries_;  ///< The most recently used first.
+  std::map<SymbolValues, std::list<Entry>::iterator> by_symbols_;
+};
+
+}  // namespace pumice::engine

@@ -1,0 +1,74 @@
+#include "engine/engine.h"
+
+#include "base/error.h"
+#include "engine/device_executor.h"
+#include "engine/inputs.h"
+#include "engine/segments.h"
+#include "reference/reference.h"
+
+namespace pumice::engine {
+namespace {
+
+std::unique_ptr<Executor> make_executor(const Graph& graph, Context& context, const Settings& settings) {
+  if (context.is_reference()) return make_reference_executor(graph);
+  if (has_data_dependent_sizes(graph)) return make_segmented_executor(graph, context, settings);
+  return std::make_unique<DeviceExecutor>(graph, context, settings);
+}
+
+std::span<const Tensor> tensors_of(const BoundInputs& bound, std::span<const Tensor> given) {
+  return bound.converted.empty() ? given : bound.converted;
+}
+
+}  // namespace
+
+Engine::Engine(Graph graph, std::shared_ptr<Context> context, Settings settings)
+    : graph_(std::move(graph)), context_(std::move(context)), settings_(std::move(settings)) {
+  for (const Port& port : graph_.inputs) inputs_.push_back(describe_port(graph_, port));
+  for (const Port& port : graph_.outputs) outputs_.push_back(describe_port(graph_, port));
+  const Stopwatch optimising;
+  executor_ = make_executor(graph_, *context_, settings_);
+  context_->log()(LogLevel::debug, "optimised {} nodes in {:.1f} ms", graph_.size(), optimising.milliseconds());
+}
+
+std::vector<Tensor> Engine::run(std::span<const Tensor> inputs) {
+  const BoundInputs bound = bind_inputs(graph_, inputs);
+  const std::lock_guard lock(mutex_);
+  std::vector<Tensor> outputs = executor_->run(tensors_of(bound, inputs), bound.symbols);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i].dtype() != outputs_[i].dtype) outputs[i] = reference::convert(outputs[i], outputs_[i].dtype);
+  }
+  return outputs;
+}
+
+void Engine::reset() {
+  const std::lock_guard lock(mutex_);
+  executor_->reset();
+}
+
+void Engine::prepare(const InputShapes& shapes) {
+  const std::lock_guard lock(mutex_);
+  executor_->prepare(solve_symbols(graph_, shapes));
+}
+
+Summary Engine::summary(const InputShapes& shapes) {
+  const std::lock_guard lock(mutex_);
+  return executor_->summary(solve_symbols(graph_, shapes));
+}
+
+Profile Engine::profile(std::span<const Tensor> inputs, int repeats) {
+  if (repeats < 1) fail(ErrorKind::invalid_argument, "a profile needs at least 1 repeat, not {}", repeats);
+  const BoundInputs bound = bind_inputs(graph_, inputs);
+  const std::lock_guard lock(mutex_);
+  Profile profile = executor_->profile(tensors_of(bound, inputs), bound.symbols, repeats);
+  executor_->reset();
+  return profile;
+}
+
+void Engine::tune(std::span<const Tensor> inputs) {
+  const BoundInputs bound = bind_inputs(graph_, inputs);
+  const std::lock_guard lock(mutex_);
+  executor_->tune(tensors_of(bound, inputs), bound.symbols);
+  executor_->reset();
+}
+
+}  // namespace pumice::engine

@@ -1,0 +1,41 @@
+// A graph on a device: what stands behind `Model`, and what tests drive directly.
+//
+//     auto context = std::make_shared<engine::Context>(DeviceOptions{.cache_dir = "", .validate = true, .log = ...});
+//     engine::Engine engine(std::move(graph), context, {.poison = true, .verify_plans = true});
+//     std::vector<Tensor> outputs = engine.run(inputs);
+#pragma once
+
+#include <mutex>
+
+#include "engine/executor.h"
+
+namespace pumice::engine {
+
+/// Thread-safe; calls take turns. The methods are documented at `Model`.
+class Engine {
+ public:
+  /// Optimises the graph. Plans, pipelines and uploads wait for `prepare` or the first run.
+  Engine(Graph graph, std::shared_ptr<Context> context, Settings settings = {});
+
+  std::vector<Tensor> run(std::span<const Tensor> inputs);
+  void reset();
+  void prepare(const InputShapes& shapes = {});
+  Summary summary(const InputShapes& shapes = {});
+  Profile profile(std::span<const Tensor> inputs, int repeats);
+  void tune(std::span<const Tensor> inputs);
+
+  const Graph& graph() const { return graph_; }
+  const Context& context() const { return *context_; }
+  const std::vector<TensorSpec>& inputs() const { return inputs_; }
+  const std::vector<TensorSpec>& outputs() const { return outputs_; }
+
+ private:
+  Graph graph_;
+  std::shared_ptr<Context> context_;
+  Settings settings_;
+  std::vector<TensorSpec> inputs_, outputs_;
+  std::mutex mutex_;
+  std::unique_ptr<Executor> executor_;
+};
+
+}  // namespace pumice::engine

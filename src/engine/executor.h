@@ -1,0 +1,62 @@
+// Something that runs a graph on inputs that were already checked.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "engine/context.h"
+#include "graph/graph.h"
+#include "plan/program.h"
+#include "pumice/model.h"
+
+namespace pumice::engine {
+
+/// What users can ask for, and what only tests and checks do.
+struct Settings {
+  ModelOptions model;
+  /// Plans for these in place of the device's own, which must be no less.
+  std::optional<Capabilities> capabilities;
+  /// Picks variants in place of the default rules and the saved tuning.
+  plan::Chooser choose;
+  bool reuse_memory = true;
+  /// Fills scratch and outputs with NaN before each run.
+  bool poison = false;
+  /// Throws unless each plan passes the hazard checker and keeps the device's limits.
+  bool verify_plans = false;
+  /// Moves inputs and outputs through copies even on unified memory.
+  bool always_stage = false;
+  /// Roughly the work in one submission; 0 chooses by the size of the device.
+  double submission_flops = 0;
+};
+
+/// Inputs are in the dtypes of their nodes. Not thread-safe.
+class Executor {
+ public:
+  Executor() = default;
+  Executor(const Executor&) = delete;
+  Executor& operator=(const Executor&) = delete;
+  virtual ~Executor() = default;
+
+  /// The graph's outputs, in memory of their own. Throws if one of the graph's checks fails.
+  virtual std::vector<Tensor> run(std::span<const Tensor> inputs, const SymbolValues& symbols) = 0;
+  virtual void reset() = 0;
+  /// Does now what the first run with these symbols would have to.
+  virtual void prepare(const SymbolValues& symbols) = 0;
+  virtual Summary summary(const SymbolValues& symbols) = 0;
+  // These two leave the state undefined.
+  virtual Profile profile(std::span<const Tensor> inputs, const SymbolValues& symbols, int repeats) = 0;
+  virtual void tune(std::span<const Tensor> inputs, const SymbolValues& symbols) = 0;
+};
+
+/// Throws `ErrorKind::invalid_argument` with the check's message unless the bool at `holds` is true.
+void enforce(const Check& check, const std::byte* holds);
+Tensor copy_of(const Tensor& tensor);
+
+// The graph, the context and the settings must outlive an executor.
+std::unique_ptr<Executor> make_reference_executor(const Graph& graph);
+/// For a graph with sizes that depend on data.
+std::unique_ptr<Executor> make_segmented_executor(const Graph& graph, Context& context, const Settings& settings);
+
+}  // namespace pumice::engine

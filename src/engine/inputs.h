@@ -1,0 +1,29 @@
+// Holds a caller's inputs against what the graph accepts, and reads the symbols off them.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "graph/graph.h"
+#include "pumice/model.h"
+
+namespace pumice::engine {
+
+struct BoundInputs {
+  /// In the dtypes of their nodes; empty if the given ones already are.
+  std::vector<Tensor> converted;
+  /// Those that no input determines have their hints.
+  SymbolValues symbols;
+};
+
+// All of these throw `ErrorKind::invalid_argument`, naming the input and what it should be.
+BoundInputs bind_inputs(const Graph& graph, std::span<const Tensor> inputs);
+SymbolValues solve_symbols(const Graph& graph, const InputShapes& shapes);
+std::vector<Tensor> sample_inputs(const Graph& graph, const InputShapes& shapes);
+void require_in_range(const Symbol& symbol, int64_t value);
+/// Checks the guards whose symbols are all `known`.
+void require_guards(const Graph& graph, const SymbolValues& symbols, const std::function<bool(size_t)>& known);
+
+TensorSpec describe_port(const Graph& graph, const Port& port);
+
+}  // namespace pumice::engine

@@ -1,0 +1,72 @@
+// The public interface, over the engine.
+#include "pumice/model.h"
+
+#include <array>
+#include <future>
+
+#include "aten/import.h"
+#include "engine/engine.h"
+#include "engine/inputs.h"
+
+namespace pumice {
+namespace {
+
+std::unique_ptr<engine::Engine> start(Graph graph, double import_ms, const ModelOptions& options,
+                                      const std::shared_ptr<engine::Context>& context) {
+  context->log()(LogLevel::debug, "read and lowered the model in {:.1f} ms", import_ms);
+  auto engine = std::make_unique<engine::Engine>(std::move(graph), context, engine::Settings{options});
+  if (!options.lazy) engine->prepare();
+  return engine;
+}
+
+}  // namespace
+
+std::string_view version() { return PUMICE_VERSION; }
+
+std::string_view name_of(DeviceKind kind) {
+  constexpr std::array<std::string_view, 5> names{"discrete", "integrated", "other", "software", "reference"};
+  return names.at(static_cast<size_t>(kind));
+}
+
+Device::Device(const DeviceOptions& options) : context_(std::make_shared<engine::Context>(options)) {}
+const DeviceInfo& Device::info() const { return context_->info(); }
+bool Device::is_lost() const { return context_->is_lost(); }
+
+Model Model::load(const std::string& path, const ModelOptions& options, const DeviceOptions& device) {
+  // Opening a device takes about as long as reading a model.
+  auto opening = std::async(std::launch::async | std::launch::deferred, [&] { return Device(device); });
+  const Stopwatch importing;
+  Graph graph = aten::import_file(path, options.method);
+  const double import_ms = importing.milliseconds();
+  return Model(start(std::move(graph), import_ms, options, opening.get().context_));
+}
+
+Model Model::load(const std::string& path, const ModelOptions& options, const Device& device) {
+  const Stopwatch importing;
+  Graph graph = aten::import_file(path, options.method);
+  return Model(start(std::move(graph), importing.milliseconds(), options, device.context_));
+}
+
+Model::Model(std::unique_ptr<engine::Engine> engine) : engine_(std::move(engine)) {}
+Model::Model(Model&& other) noexcept = default;
+Model& Model::operator=(Model&& other) noexcept = default;
+Model::~Model() = default;
+
+std::vector<Tensor> Model::run(std::span<const Tensor> inputs) { return engine_->run(inputs); }
+void Model::reset() { engine_->reset(); }
+
+const std::vector<TensorSpec>& Model::inputs() const { return engine_->inputs(); }
+const std::vector<TensorSpec>& Model::outputs() const { return engine_->outputs(); }
+const std::string& Model::input_structure() const { return engine_->graph().input_structure; }
+const std::string& Model::output_structure() const { return engine_->graph().output_structure; }
+const DeviceInfo& Model::device() const { return engine_->context().info(); }
+
+std::vector<Tensor> Model::sample_inputs(const InputShapes& shapes) const {
+  return engine::sample_inputs(engine_->graph(), shapes);
+}
+
+Summary Model::summary(const InputShapes& shapes) { return engine_->summary(shapes); }
+Profile Model::profile(std::span<const Tensor> inputs, int repeats) { return engine_->profile(inputs, repeats); }
+void Model::tune(std::span<const Tensor> inputs) { engine_->tune(inputs); }
+
+}  // namespace pumice

@@ -1,0 +1,65 @@
+// The device "reference": the CPU interpreter on the graph as it was imported.
+#include "base/error.h"
+#include "engine/executor.h"
+#include "reference/reference.h"
+
+namespace pumice::engine {
+namespace {
+
+class ReferenceExecutor final : public Executor {
+ public:
+  explicit ReferenceExecutor(const Graph& graph) : graph_(graph) {
+    for (const Check& check : graph.checks) wanted_.push_back(check.holds);
+    for (const Port& output : graph.outputs) wanted_.push_back(output.node);
+    for (const StateSlot& state : graph.states) wanted_.push_back(state.updated);
+    reset();
+  }
+
+  std::vector<Tensor> run(std::span<const Tensor> inputs, const SymbolValues& symbols) override {
+    const std::vector<Tensor> values = reference::evaluate(graph_, wanted_, {inputs, states_, symbols});
+    auto value = values.begin();
+    for (const Check& check : graph_.checks) enforce(check, (value++)->data());
+    // Results may share memory with inputs, constants and each other.
+    std::vector<Tensor> outputs(graph_.outputs.size());
+    for (Tensor& output : outputs) output = copy_of(*value++);
+    for (Tensor& state : states_) state = copy_of(*value++);
+    return outputs;
+  }
+
+  void reset() override {
+    states_.clear();
+    for (const StateSlot& state : graph_.states) states_.push_back(state.initial);
+  }
+
+  void prepare(const SymbolValues& /*symbols*/) override {}
+
+  Summary summary(const SymbolValues& /*symbols*/) override {
+    Summary summary{.segments = 1};
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (const auto* constant = graph_[id].as<op::Constant>()) summary.weight_bytes += constant->tensor.byte_count();
+    }
+    for (const Tensor& state : states_) summary.state_bytes += state.byte_count();
+    return summary;
+  }
+
+  Profile profile(std::span<const Tensor> /*inputs*/, const SymbolValues& /*symbols*/, int /*repeats*/) override {
+    fail(ErrorKind::invalid_argument, "the reference has no dispatches to profile; choose a Vulkan device");
+  }
+
+  void tune(std::span<const Tensor> /*inputs*/, const SymbolValues& /*symbols*/) override {
+    fail(ErrorKind::invalid_argument, "the reference has no kernels to tune; choose a Vulkan device");
+  }
+
+ private:
+  const Graph& graph_;
+  std::vector<NodeId> wanted_;
+  std::vector<Tensor> states_;
+};
+
+}  // namespace
+
+std::unique_ptr<Executor> make_reference_executor(const Graph& graph) {
+  return std::make_unique<ReferenceExecutor>(graph);
+}
+
+}  // namespace pumice::engine

@@ -1,0 +1,304 @@
+#include "vulkan/adapter.h"
+
+#include <algorithm>
+#include <cctype>
+#include <string_view>
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "target/profiles.h"
+
+namespace pumice::vulkan {
+namespace {
+
+constexpr uint32_t never_core = UINT32_MAX;
+
+/// What a device has, whether by its version or by an extension.
+class Offer {
+ public:
+  Offer(const InstanceApi& api, VkPhysicalDevice device, uint32_t version)
+      : version_(version), extensions_(enumerate<VkExtensionProperties>([&](auto* count, auto* items) {
+          api.vkEnumerateDeviceExtensionProperties(device, nullptr, count, items);
+        })) {}
+
+  bool has(std::string_view extension, uint32_t core_version = never_core) const {
+    return version_ >= core_version || std::any_of(extensions_.begin(), extensions_.end(),
+                                                   [&](const auto& item) { return item.extensionName == extension; });
+  }
+  /// As `has`, and notes the extension as one to enable.
+  bool take(const char* extension, uint32_t core_version = never_core) {
+    if (!has(extension, core_version)) return false;
+    if (version_ < core_version) taken_.push_back(extension);
+    return true;
+  }
+  uint32_t version() const { return version_; }
+  const std::vector<const char*>& taken() const { return taken_; }
+
+ private:
+  uint32_t version_;
+  std::vector<VkExtensionProperties> extensions_;
+  std::vector<const char*> taken_;
+};
+
+template <class Head, class Link>
+void chain(Head& head, Link& link, bool present = true) {
+  if (present) link.pNext = std::exchange(head.pNext, &link);
+}
+
+struct Features {
+  VkPhysicalDeviceFeatures2 core{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2};
+  VkPhysicalDevice16BitStorageFeatures storage16{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_16BIT_STORAGE_FEATURES};
+  VkPhysicalDevice8BitStorageFeatures storage8{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_8BIT_STORAGE_FEATURES};
+  VkPhysicalDeviceShaderFloat16Int8Features small_types{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_FLOAT16_INT8_FEATURES};
+  VkPhysicalDeviceVulkanMemoryModelFeatures memory_model{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_MEMORY_MODEL_FEATURES};
+  VkPhysicalDeviceShaderSubgroupExtendedTypesFeatures subgroup_types{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SUBGROUP_EXTENDED_TYPES_FEATURES};
+  VkPhysicalDeviceSubgroupSizeControlFeatures size_control{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES};
+  VkPhysicalDeviceBufferDeviceAddressFeatures addresses{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_BUFFER_DEVICE_ADDRESS_FEATURES};
+  VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrix{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR};
+  VkPhysicalDeviceCooperativeMatrix2FeaturesNV matrix2{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_2_FEATURES_NV};
+};
+
+struct Properties {
+  VkPhysicalDeviceProperties2 core{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
+  VkPhysicalDeviceSubgroupProperties subgroup{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES};
+  VkPhysicalDeviceMaintenance3Properties allocation{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES};
+  VkPhysicalDeviceDriverProperties driver{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_DRIVER_PROPERTIES};
+  VkPhysicalDeviceFloatControlsProperties floats{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FLOAT_CONTROLS_PROPERTIES};
+  VkPhysicalDeviceSubgroupSizeControlProperties size_control{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES};
+  VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV};
+  VkPhysicalDeviceShaderCoreProperties2AMD amd{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD};
+  VkPhysicalDeviceShaderCoreBuiltinsPropertiesARM arm{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_BUILTINS_PROPERTIES_ARM};
+};
+
+/// Leaves in `features` those to enable: all that kernels may use, and none that slow them down.
+void query_features(const InstanceApi& api, VkPhysicalDevice device, Offer& offer, Features& features) {
+  auto& core = features.core;
+  chain(core, features.storage16);
+  chain(core, features.storage8, offer.take("VK_KHR_8bit_storage", VK_API_VERSION_1_2));
+  chain(core, features.small_types, offer.take("VK_KHR_shader_float16_int8", VK_API_VERSION_1_2));
+  chain(core, features.size_control, offer.take("VK_EXT_subgroup_size_control", VK_API_VERSION_1_3));
+  if (offer.version() >= VK_API_VERSION_1_2) {
+    chain(core, features.memory_model);
+    chain(core, features.subgroup_types);
+    if (offer.take("VK_KHR_cooperative_matrix")) {
+      chain(core, features.matrix);
+      chain(core, features.addresses, offer.has("VK_NV_cooperative_matrix2"));
+      chain(core, features.matrix2, offer.take("VK_NV_cooperative_matrix2"));
+    }
+  }
+  offer.take("VK_KHR_portability_subset");
+  api.vkGetPhysicalDeviceFeatures2(device, &core);
+  core.features = {.shaderInt16 = core.features.shaderInt16};
+  features.matrix.cooperativeMatrixRobustBufferAccess = VK_FALSE;
+  features.addresses.bufferDeviceAddressCaptureReplay = VK_FALSE;
+  features.addresses.bufferDeviceAddressMultiDevice = VK_FALSE;
+}
+
+void query_properties(const InstanceApi& api, VkPhysicalDevice device, Offer& offer, Properties& properties) {
+  auto& core = properties.core;
+  chain(core, properties.subgroup);
+  chain(core, properties.allocation);
+  chain(core, properties.driver, offer.has("VK_KHR_driver_properties", VK_API_VERSION_1_2));
+  chain(core, properties.floats, offer.take("VK_KHR_shader_float_controls", VK_API_VERSION_1_2));
+  chain(core, properties.size_control, offer.has("VK_EXT_subgroup_size_control", VK_API_VERSION_1_3));
+  chain(core, properties.nvidia, offer.has("VK_NV_shader_sm_builtins"));
+  chain(core, properties.amd, offer.has("VK_AMD_shader_core_properties2"));
+  chain(core, properties.arm, offer.has("VK_ARM_shader_core_builtins"));
+  api.vkGetPhysicalDeviceProperties2(device, &core);
+}
+
+bool can_choose_subgroup_size(const Features& features, const Properties& properties) {
+  return features.size_control.subgroupSizeControl != 0 &&
+         (properties.size_control.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0;
+}
+
+uint32_t reliable_subgroup_size(const Features& features, const Properties& properties) {
+  const auto& sizes = properties.size_control;
+  if (features.size_control.computeFullSubgroups == 0) return 0;
+  if (sizes.minSubgroupSize == sizes.maxSubgroupSize) return sizes.minSubgroupSize;
+  // The kernels are tuned for 32.
+  return can_choose_subgroup_size(features, properties) ? std::clamp(32U, sizes.minSubgroupSize, sizes.maxSubgroupSize)
+                                                        : 0;
+}
+
+std::optional<MatrixShape> largest_matrix(const InstanceApi& api, VkPhysicalDevice device) {
+  const auto offered = enumerate<VkCooperativeMatrixPropertiesKHR>(
+      [&](auto* count, auto* items) { api.vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR(device, count, items); },
+      {VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR});
+  std::optional<MatrixShape> best;
+  for (const auto& item : offered) {
+    const bool fits = item.AType == VK_COMPONENT_TYPE_FLOAT16_KHR && item.BType == VK_COMPONENT_TYPE_FLOAT16_KHR &&
+                      item.CType == VK_COMPONENT_TYPE_FLOAT32_KHR && item.ResultType == VK_COMPONENT_TYPE_FLOAT32_KHR &&
+                      item.scope == VK_SCOPE_SUBGROUP_KHR && item.saturatingAccumulation == 0 &&
+                      std::max({item.MSize, item.NSize, item.KSize}) <= 16;
+    const MatrixShape shape{static_cast<int>(item.MSize), static_cast<int>(item.NSize), static_cast<int>(item.KSize)};
+    if (fits && (!best || shape.m * shape.n * shape.k > best->m * best->n * best->k)) best = shape;
+  }
+  return best;
+}
+
+bool has_all(const VkPhysicalDeviceCooperativeMatrix2FeaturesNV& matrix2) {
+  return (matrix2.cooperativeMatrixWorkgroupScope & matrix2.cooperativeMatrixFlexibleDimensions &
+          matrix2.cooperativeMatrixReductions & matrix2.cooperativeMatrixConversions &
+          matrix2.cooperativeMatrixPerElementOperations & matrix2.cooperativeMatrixTensorAddressing &
+          matrix2.cooperativeMatrixBlockLoads) != 0;
+}
+
+Capabilities capabilities_of(const InstanceApi& api, VkPhysicalDevice device, const Features& features,
+                             const Properties& properties) {
+  // Offsets must fit a signed 32-bit integer, and some drivers cannot allocate what they advertise.
+  constexpr uint64_t largest_buffer = (uint64_t{1} << 31U) - 256;
+  constexpr VkFlags subgroup_operations =
+      VK_SUBGROUP_FEATURE_BASIC_BIT | VK_SUBGROUP_FEATURE_ARITHMETIC_BIT | VK_SUBGROUP_FEATURE_SHUFFLE_BIT;
+  const VkPhysicalDeviceLimits& limits = properties.core.properties.limits;
+  Capabilities result;
+  result.max_buffer_bytes = std::min(properties.allocation.maxMemoryAllocationSize, largest_buffer);
+  result.max_binding_bytes = std::min<uint64_t>(limits.maxStorageBufferRange, result.max_buffer_bytes);
+  result.max_storage_buffers =
+      std::min({limits.maxPerStageDescriptorStorageBuffers, limits.maxDescriptorSetStorageBuffers, 64U});
+  result.max_shared_bytes = limits.maxComputeSharedMemorySize;
+  result.max_threads = std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]);
+  for (size_t axis = 0; axis < 3; ++axis) {
+    result.max_groups.at(axis) = std::min<uint32_t>(limits.maxComputeWorkGroupCount[axis], INT32_MAX);
+  }
+  result.subgroup_size = reliable_subgroup_size(features, properties);
+  if (result.subgroup_size != 0 && can_choose_subgroup_size(features, properties)) {
+    const uint64_t most = uint64_t{result.subgroup_size} * properties.size_control.maxComputeWorkgroupSubgroups;
+    result.max_threads = static_cast<uint32_t>(std::min<uint64_t>(result.max_threads, most));
+  }
+  result.subgroup_arithmetic = (properties.subgroup.supportedStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0 &&
+                               (properties.subgroup.supportedOperations & subgroup_operations) == subgroup_operations;
+  result.storage_16bit = (features.storage16.storageBuffer16BitAccess & features.core.features.shaderInt16) != 0;
+  result.storage_8bit = (features.storage8.storageBuffer8BitAccess & features.small_types.shaderInt8) != 0;
+  result.preserves_nan = properties.floats.shaderSignedZeroInfNanPreserveFloat32 != 0;
+  const VkBool32 matrices =
+      features.matrix.cooperativeMatrix & features.small_types.shaderFloat16 & features.memory_model.vulkanMemoryModel;
+  if (matrices != 0 && result.subgroup_size != 0 && result.storage_16bit) result.matrix = largest_matrix(api, device);
+  result.matrix2 = result.matrix && has_all(features.matrix2);
+  result.compute_units = std::max(
+      {properties.nvidia.shaderSMCount, properties.amd.activeComputeUnitCount, properties.arm.shaderCoreCount});
+  result.is_software = properties.core.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+  return without_quirks(result, properties.core.properties.vendorID, properties.driver.driverID);
+}
+
+DeviceKind kind_of(VkPhysicalDeviceType type) {
+  if (type == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU) return DeviceKind::discrete;
+  if (type == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU) return DeviceKind::integrated;
+  return type == VK_PHYSICAL_DEVICE_TYPE_CPU ? DeviceKind::software : DeviceKind::other;
+}
+
+DeviceInfo describe(const Adapter& adapter, const Properties& properties) {
+  const VkPhysicalDeviceProperties& core = properties.core.properties;
+  DeviceInfo info{.name = core.deviceName, .kind = kind_of(core.deviceType), .tiers = tiers_of(adapter.capabilities)};
+  info.driver = properties.driver.driverID != 0
+                    ? fmt::format("{} {}", properties.driver.driverName, properties.driver.driverInfo)
+                    : fmt::format("version {:#x}", core.driverVersion);
+  info.vulkan_version = fmt::format("{}.{}.{}", VK_API_VERSION_MAJOR(core.apiVersion),
+                                    VK_API_VERSION_MINOR(core.apiVersion), VK_API_VERSION_PATCH(core.apiVersion));
+  for (uint32_t i = 0; i < adapter.memory.memoryHeapCount; ++i) {
+    const VkMemoryHeap& heap = adapter.memory.memoryHeaps[i];
+    if ((heap.flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT) != 0) info.memory_bytes = std::max(info.memory_bytes, heap.size);
+  }
+  return info;
+}
+
+std::string key_of(const VkPhysicalDeviceProperties& properties, const DeviceInfo& info) {
+  uint64_t driver = properties.driverVersion;
+  for (const uint8_t byte : properties.pipelineCacheUUID) driver = hash_mix(driver, byte);
+  for (const char letter : info.name + info.driver) driver = hash_mix(driver, static_cast<uint8_t>(letter));
+  return fmt::format("{:04x}-{:04x}-{:016x}", properties.vendorID, properties.deviceID, driver);
+}
+
+/// Prefers a family without graphics, whose work does not hold up the display.
+bool choose_queue(const InstanceApi& api, Adapter& adapter) {
+  const auto families = enumerate<VkQueueFamilyProperties>(
+      [&](auto* count, auto* items) { api.vkGetPhysicalDeviceQueueFamilyProperties(adapter.handle, count, items); });
+  for (const VkFlags unwanted : {VkFlags{VK_QUEUE_GRAPHICS_BIT}, VkFlags{0}}) {
+    for (uint32_t i = 0; i < families.size(); ++i) {
+      if ((families[i].queueFlags & (VK_QUEUE_COMPUTE_BIT | unwanted)) != VK_QUEUE_COMPUTE_BIT) continue;
+      adapter.queue_family = i;
+      adapter.timestamp_bits = families[i].timestampValidBits;
+      return true;
+    }
+  }
+  return false;
+}
+
+std::optional<Adapter> examine(const Instance& instance, VkPhysicalDevice device) {
+  const InstanceApi& api = instance.api();
+  VkPhysicalDeviceProperties basic;
+  api.vkGetPhysicalDeviceProperties(device, &basic);
+  Adapter adapter{.handle = device};
+  if (basic.apiVersion < VK_API_VERSION_1_1 || !choose_queue(api, adapter)) return std::nullopt;
+
+  Offer offer(api, device, std::min(basic.apiVersion, instance.version()));
+  const auto features = std::make_shared<Features>();
+  Properties properties;
+  query_features(api, device, offer, *features);
+  query_properties(api, device, offer, properties);
+  api.vkGetPhysicalDeviceMemoryProperties(device, &adapter.memory);
+  adapter.capabilities = capabilities_of(api, device, *features, properties);
+  adapter.info = describe(adapter, properties);
+  adapter.key = key_of(basic, adapter.info);
+  adapter.timestamp_nanoseconds = basic.limits.timestampPeriod;
+  adapter.can_choose_subgroup_size = can_choose_subgroup_size(*features, properties);
+  adapter.extensions = offer.taken();
+  adapter.features = {features, &features->core};
+  return adapter;
+}
+
+std::string lower_case(std::string text) {
+  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return text;
+}
+
+}  // namespace
+
+std::vector<Adapter> find_adapters(const Instance& instance) {
+  const auto devices = enumerate<VkPhysicalDevice>(
+      [&](auto* count, auto* items) { instance.api().vkEnumeratePhysicalDevices(instance.handle(), count, items); });
+  std::vector<Adapter> adapters;
+  for (size_t i = 0; i < devices.size(); ++i) {
+    if (std::optional<Adapter> adapter = examine(instance, devices[i])) {
+      adapter->info.index = static_cast<int>(i);
+      adapters.push_back(std::move(*adapter));
+    }
+  }
+  if (adapters.empty()) fail_without_driver();
+  return adapters;
+}
+
+size_t choose_device(const std::vector<DeviceInfo>& devices, const std::string& wanted) {
+  // A longer number is part of a name, as in "4090".
+  const bool is_index = !wanted.empty() && wanted.size() <= 2 && wanted.find_first_not_of("0123456789") == wanted.npos;
+  std::optional<size_t> best;
+  std::string choices;
+  for (size_t i = 0; i < devices.size(); ++i) {
+    const DeviceInfo& device = devices[i];
+    const bool matches = is_index ? device.index == std::stoi(wanted)
+                                  : lower_case(device.name).find(lower_case(wanted)) != std::string::npos;
+    if (matches && (!best || device.kind < devices[*best].kind)) best = i;
+    choices += fmt::format("{} ({}), ", device.index, device.name);
+  }
+  if (!best) fail(ErrorKind::invalid_argument, "no device matches '{}'; choose from {}reference", wanted, choices);
+  return *best;
+}
+
+std::vector<std::string> tiers_of(const Capabilities& capabilities) {
+  std::vector<std::string> tiers{"portable"};
+  if (capabilities.subgroup_arithmetic && capabilities.subgroup_size != 0) tiers.emplace_back("subgroup");
+  if (capabilities.matrix) tiers.emplace_back("matrix");
+  if (capabilities.matrix2) tiers.emplace_back("matrix2");
+  return tiers;
+}
+
+}  // namespace pumice::vulkan

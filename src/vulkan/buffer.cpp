@@ -1,0 +1,74 @@
+#include "vulkan/buffer.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace pumice::vulkan {
+namespace {
+
+constexpr VkFlags local = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
+constexpr VkFlags visible = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT;
+constexpr VkFlags coherent = VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+constexpr VkFlags cached = VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
+
+/// Higher is better, and negative is unfit.
+int score(VkFlags flags, Memory memory) {
+  const auto has = [&](VkFlags wanted) { return (flags & wanted) == wanted ? 1 : 0; };
+  if ((flags & ~(local | visible | coherent | cached)) != 0) return -1;
+  switch (memory) {
+    case Memory::device:
+      return 2 * has(local) + (1 - has(visible));
+    case Memory::shared:
+      return has(visible | coherent) != 0 ? has(local) : -1;
+    case Memory::staging:
+      return has(visible | coherent) != 0 ? 2 * (1 - has(local)) + has(cached) : -1;
+    case Memory::readback:
+      return has(visible) != 0 ? 2 * has(cached) + has(coherent) : -1;
+  }
+  return -1;
+}
+
+uint32_t choose_type(const VkPhysicalDeviceMemoryProperties& types, uint32_t allowed, Memory memory) {
+  int best_score = -1;
+  uint32_t best = 0;
+  for (uint32_t i = 0; i < types.memoryTypeCount; ++i) {
+    const int points = (allowed >> i & 1U) != 0 ? score(types.memoryTypes[i].propertyFlags, memory) : -1;
+    if (points > best_score) std::tie(best_score, best) = std::pair(points, i);
+  }
+  if (best_score < 0) fail(ErrorKind::device, "the device offers no fitting type of memory for a buffer");
+  return best;
+}
+
+}  // namespace
+
+Buffer::Buffer(Device& device, uint64_t size, Memory memory) : device_(&device), size_(size) {
+  const DeviceApi& api = device.api();
+  const VkBufferCreateInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
+                                .size = (std::max<uint64_t>(size, 1) + 15) / 16 * 16,
+                                .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
+                                         VK_BUFFER_USAGE_TRANSFER_DST_BIT};
+  buffer_ = device.create(api.vkCreateBuffer, api.vkDestroyBuffer, info, "create a buffer");
+  VkMemoryRequirements needs;
+  api.vkGetBufferMemoryRequirements(device.handle(), handle(), &needs);
+  const uint32_t type = choose_type(device.adapter().memory, needs.memoryTypeBits, memory);
+  const VkMemoryAllocateInfo allocation{
+      .sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, .allocationSize = needs.size, .memoryTypeIndex = type};
+  memory_ =
+      device.create(api.vkAllocateMemory, api.vkFreeMemory, allocation, fmt::format("allocate {} bytes", size).c_str());
+  device.check(api.vkBindBufferMemory(device.handle(), handle(), memory_.get(), 0), "bind memory");
+  if (memory == Memory::device) return;
+  void* address = nullptr;
+  device.check(api.vkMapMemory(device.handle(), memory_.get(), 0, VK_WHOLE_SIZE, 0, &address), "map memory");
+  mapped_ = static_cast<std::byte*>(address);
+  coherent_ = (device.adapter().memory.memoryTypes[type].propertyFlags & coherent) != 0;
+}
+
+void Buffer::invalidate() const {
+  if (coherent_) return;
+  const VkMappedMemoryRange range{
+      .sType = VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE, .memory = memory_.get(), .size = VK_WHOLE_SIZE};
+  device_->check(device_->api().vkInvalidateMappedMemoryRanges(device_->handle(), 1, &range), "read results");
+}
+
+}  // namespace pumice::vulkan

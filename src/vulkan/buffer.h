@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+
+#include "vulkan/device.h"
+
+namespace pumice::vulkan {
+
+enum class Memory : uint8_t {
+  device,    ///< The fastest for kernels; not mapped.
+  shared,    ///< Written by the host and read by kernels.
+  staging,   ///< Written by the host and read by copies.
+  readback,  ///< Read by the host, and so cached by it.
+};
+
+/// A buffer with an allocation of its own.
+class Buffer {
+ public:
+  Buffer() = default;
+  Buffer(Device& device, uint64_t size, Memory memory);
+
+  VkBuffer handle() const { return buffer_.get(); }
+  uint64_t size() const { return size_; }
+  std::byte* mapped() const { return mapped_; }
+  /// Makes what the device wrote visible through `mapped`.
+  void invalidate() const;
+
+ private:
+  Device* device_ = nullptr;
+  Owned<VkDeviceMemory> memory_;
+  Owned<VkBuffer> buffer_;
+  uint64_t size_ = 0;
+  std::byte* mapped_ = nullptr;
+  bool coherent_ = true;
+};
+
+}  // namespace pumice::vulkan

@@ -1,0 +1,63 @@
+#include "vulkan/device.h"
+
+#include <string_view>
+
+#include "target/profiles.h"
+
+namespace pumice::vulkan {
+namespace {
+
+Adapter choose_adapter(const Instance& instance, const DeviceOptions& options) {
+  std::vector<Adapter> adapters = find_adapters(instance);
+  std::vector<DeviceInfo> devices;
+  devices.reserve(adapters.size());
+  for (const Adapter& adapter : adapters) devices.push_back(adapter.info);
+  Adapter adapter = std::move(adapters[choose_device(devices, options.device)]);
+  if (!options.emulate.empty()) {
+    adapter.capabilities = emulate(options.emulate, adapter.capabilities);
+    adapter.info.tiers = tiers_of(adapter.capabilities);
+    adapter.key += "-" + options.emulate;
+    adapter.features = nullptr;
+    std::erase_if(adapter.extensions, [](std::string_view name) { return name != "VK_KHR_portability_subset"; });
+  }
+  return adapter;
+}
+
+}  // namespace
+
+Device::Device(const DeviceOptions& options, const Log& log)
+    : instance_(options.emulate.empty() ? VK_API_VERSION_1_3 : VK_API_VERSION_1_1, options.validate, log),
+      adapter_(choose_adapter(instance_, options)) {
+  const float priority = 1;
+  const VkDeviceQueueCreateInfo queue{.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
+                                      .queueFamilyIndex = adapter_.queue_family,
+                                      .queueCount = 1,
+                                      .pQueuePriorities = &priority};
+  const VkDeviceCreateInfo info{.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
+                                .pNext = adapter_.features.get(),
+                                .queueCreateInfoCount = 1,
+                                .pQueueCreateInfos = &queue,
+                                .enabledExtensionCount = static_cast<uint32_t>(adapter_.extensions.size()),
+                                .ppEnabledExtensionNames = adapter_.extensions.data()};
+  check(instance_.api().vkCreateDevice(adapter_.handle, &info, nullptr, &handle_), "open the device");
+#define PUMICE_LOAD(name) api_.name = reinterpret_cast<PFN_##name>(instance_.api().vkGetDeviceProcAddr(handle_, #name));
+  PUMICE_DEVICE_FUNCTIONS(PUMICE_LOAD)
+#undef PUMICE_LOAD
+  api_.vkGetDeviceQueue(handle_, adapter_.queue_family, 0, &queue_);
+}
+
+Device::~Device() { api_.vkDestroyDevice(handle_, nullptr); }
+
+void Device::check(VkResult result, const char* action) {
+  if (result == VK_ERROR_DEVICE_LOST) lost_ = true;
+  vulkan::check(result, action);
+}
+
+void Device::submit(VkCommandBuffer commands, VkFence fence) {
+  const VkSubmitInfo info{
+      .sType = VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1, .pCommandBuffers = &commands};
+  const std::lock_guard lock(queue_mutex_);
+  check(api_.vkQueueSubmit(queue_, 1, &info, fence), "submit work");
+}
+
+}  // namespace pumice::vulkan

@@ -1,0 +1,49 @@
+// An open device and its one queue. All of it is thread-safe.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+
+#include "vulkan/adapter.h"
+
+namespace pumice::vulkan {
+
+class Device {
+ public:
+  /// An emulated device gets Vulkan 1.1 and no optional feature, so that the validation layer holds kernels to that.
+  Device(const DeviceOptions& options, const Log& log);
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  ~Device();
+
+  const Adapter& adapter() const { return adapter_; }
+  VkDevice handle() const { return handle_; }
+  const DeviceApi& api() const { return api_; }
+  /// For tests, which replace functions to inject faults.
+  DeviceApi& api() { return api_; }
+  bool is_lost() const { return lost_; }
+
+  /// Calls one of the `vkCreate` functions and takes charge of the result.
+  template <class Handle, class Info, class Destroy>
+  Owned<Handle> create(VkResult(VKAPI_PTR* make)(VkDevice, const Info*, const VkAllocationCallbacks*, Handle*),
+                       Destroy destroy, const Info& info, const char* action) {
+    Handle handle = VK_NULL_HANDLE;
+    check(make(handle_, &info, nullptr, &handle), action);
+    return {handle_, handle, destroy};
+  }
+  /// As the free function, and remembers a loss.
+  void check(VkResult result, const char* action);
+  void submit(VkCommandBuffer commands, VkFence fence);
+
+ private:
+  Instance instance_;
+  Adapter adapter_;
+  DeviceApi api_;
+  VkDevice handle_ = VK_NULL_HANDLE;
+  VkQueue queue_ = VK_NULL_HANDLE;
+  std::mutex queue_mutex_;
+  std::atomic<bool> lost_ = false;
+};
+
+}  // namespace pumice::vulkan

@@ -1,0 +1,48 @@
+// Compute pipelines, shared between plans and models, and cached on disk.
+//
+// Each pipeline has a cache file of its own. So a load reads only what it needs, threads and processes never merge
+// caches, and a damaged file costs one compile.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <string>
+#include <unordered_map>
+
+#include "plan/plan.h"
+#include "vulkan/device.h"
+
+namespace pumice::vulkan {
+
+struct Pipeline {
+  Owned<VkDescriptorSetLayout> set_layout;
+  Owned<VkPipelineLayout> layout;
+  Owned<VkPipeline> handle;
+  bool was_cached = false;
+};
+
+/// By `Module::hash`.
+using PipelineSet = std::unordered_map<uint64_t, std::shared_ptr<const Pipeline>>;
+
+class PipelineStore {
+ public:
+  /// An empty `folder` keeps nothing on disk.
+  PipelineStore(Device& device, std::string folder, Log log)
+      : device_(device), folder_(std::move(folder)), log_(std::move(log)) {}
+
+  /// Thread-safe. Throws `ErrorKind::device` if the driver refuses the module.
+  std::shared_ptr<const Pipeline> get(const plan::Module& module);
+
+ private:
+  Pipeline build(const plan::Module& module);
+  void save(VkPipelineCache cache, const std::string& path);
+
+  Device& device_;
+  std::string folder_;
+  Log log_;
+  std::mutex mutex_;
+  std::unordered_map<uint64_t, std::weak_ptr<const Pipeline>> alive_;
+  size_t next_sweep_ = 0;
+};
+
+}  // namespace pumice::vulkan

@@ -1,0 +1,201 @@
+#include "vulkan/recording.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace pumice::vulkan {
+namespace {
+
+using plan::Arena;
+
+/// NaN as a float32, as two float16 and as two bfloat16.
+constexpr uint32_t poison_word = 0xffffffffU;
+
+/// Work that takes a weak device of this size well under the two seconds at which watchdogs fire.
+double default_submission_flops(const Adapter& adapter) {
+  if (adapter.info.kind == DeviceKind::discrete) return 4e9 * std::max(adapter.capabilities.compute_units, 16U);
+  return 4e9;
+}
+
+/// In floating-point operations, at the ratio of arithmetic to bandwidth that GPUs typically have.
+double cost_of(const plan::Dispatch& dispatch) { return std::max(dispatch.flops, 20 * dispatch.bytes); }
+
+/// Returns whether there was anything to copy.
+bool record_copies(Commands& commands, const std::vector<plan::Transfer>& transfers, const Workspace& workspace) {
+  bool any = false;
+  for (const plan::Transfer& transfer : transfers) {
+    const plan::Region& region = transfer.region;
+    if (region.size == 0 || &workspace.host_buffer(region) == &workspace.buffer(region)) continue;
+    const Buffer* from = &workspace.host_buffer(region);
+    const Buffer* to = &workspace.buffer(region);
+    if (region.arena == Arena::outputs) {
+      std::swap(from, to);
+      if (!any) commands.barrier(Stage::kernels, Stage::copies);
+    }
+    commands.copy(*from, region.offset, *to, region.offset, region.size);
+    any = true;
+  }
+  return any;
+}
+
+}  // namespace
+
+Recording::Recording(Device& device, const plan::Plan& plan, const Workspace& workspace, const PipelineSet& pipelines,
+                     const RecordOptions& options)
+    : device_(device) {
+  create_pools(plan, options.timing);
+  record_start(plan, workspace, options);
+  const double budget =
+      options.submission_flops > 0 ? options.submission_flops : default_submission_flops(device.adapter());
+  double spent = 0;
+  for (const plan::Dispatch& dispatch : plan.dispatches) {
+    if (spent > 0 && spent + cost_of(dispatch) > budget) {
+      start_submission();
+      spent = 0;
+    }
+    spent += cost_of(dispatch);
+    if (dispatch.barrier_before && options.timing != Timing::each) {
+      submissions_.back().barrier(Stage::kernels, Stage::kernels);
+    }
+    record_dispatch(dispatch, workspace, *pipelines.at(dispatch.module->hash));
+    if (options.timing == Timing::each) {
+      submissions_.back().barrier(Stage::kernels, Stage::kernels);
+      stamp();
+    }
+  }
+  record_end(plan, workspace, options.timing);
+}
+
+void Recording::create_pools(const plan::Plan& plan, Timing timing) {
+  const DeviceApi& api = device_.api();
+  const auto dispatches = static_cast<uint32_t>(plan.dispatches.size());
+  VkDescriptorPoolSize size{VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1};
+  for (const plan::Dispatch& dispatch : plan.dispatches) size.descriptorCount += dispatch.module->binding_count;
+  const VkDescriptorPoolCreateInfo pool{.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO,
+                                        .maxSets = std::max(dispatches, 1U),
+                                        .poolSizeCount = 1,
+                                        .pPoolSizes = &size};
+  descriptors_ = device_.create(api.vkCreateDescriptorPool, api.vkDestroyDescriptorPool, pool, "create descriptors");
+  if (timing == Timing::none) return;
+  if (device_.adapter().timestamp_bits == 0)
+    fail(ErrorKind::device, "this device has no timestamps to time kernels by");
+  timestamp_count_ = 1 + (timing == Timing::each ? dispatches : 1);
+  const VkQueryPoolCreateInfo queries{.sType = VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO,
+                                      .queryType = VK_QUERY_TYPE_TIMESTAMP,
+                                      .queryCount = timestamp_count_};
+  timestamps_ = device_.create(api.vkCreateQueryPool, api.vkDestroyQueryPool, queries, "create timestamps");
+}
+
+void Recording::start_submission() {
+  if (!submissions_.empty()) submissions_.back().end();
+  submissions_.emplace_back(device_).begin();
+  bound_ = nullptr;
+}
+
+void Recording::stamp() {
+  device_.api().vkCmdWriteTimestamp(submissions_.back().handle(), VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT,
+                                    timestamps_.get(), next_timestamp_++);
+}
+
+void Recording::record_start(const plan::Plan& plan, const Workspace& workspace, const RecordOptions& options) {
+  start_submission();
+  Commands& commands = submissions_.back();
+  if (timestamp_count_ > 0)
+    device_.api().vkCmdResetQueryPool(commands.handle(), timestamps_.get(), 0, timestamp_count_);
+  if (options.timing == Timing::whole) stamp();
+  if (options.poison) {
+    for (const Arena arena : {Arena::scratch, Arena::outputs}) {
+      for (const Buffer& buffer : workspace.buffers(arena)) commands.fill(buffer, poison_word);
+    }
+  }
+  if (record_copies(commands, plan.inputs, workspace) || options.poison)
+    commands.barrier(Stage::copies, Stage::kernels);
+  if (options.timing == Timing::each) stamp();
+}
+
+VkDescriptorSet Recording::bind(const plan::Dispatch& dispatch, const Workspace& workspace, const Pipeline& pipeline) {
+  const DeviceApi& api = device_.api();
+  const VkDescriptorSetAllocateInfo allocation{.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO,
+                                               .descriptorPool = descriptors_.get(),
+                                               .descriptorSetCount = 1,
+                                               .pSetLayouts = &pipeline.set_layout.get()};
+  VkDescriptorSet set = VK_NULL_HANDLE;
+  device_.check(api.vkAllocateDescriptorSets(device_.handle(), &allocation, &set), "allocate descriptors");
+  std::vector<VkDescriptorBufferInfo> ranges(dispatch.bindings.size());
+  std::vector<VkWriteDescriptorSet> writes(ranges.size());
+  for (uint32_t i = 0; i < ranges.size(); ++i) {
+    const plan::Region& region = dispatch.bindings[i];
+    // Vulkan has no empty range, and every buffer holds at least one word.
+    ranges[i] = {workspace.buffer(region).handle(), region.size > 0 ? region.offset : 0,
+                 std::max<uint64_t>(region.size, 4)};
+    writes[i] = {.sType = VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
+                 .dstSet = set,
+                 .dstBinding = i,
+                 .descriptorCount = 1,
+                 .descriptorType = VK_DESCRIPTOR_TYPE_STORAGE_BUFFER,
+                 .pBufferInfo = &ranges[i]};
+  }
+  api.vkUpdateDescriptorSets(device_.handle(), static_cast<uint32_t>(writes.size()), writes.data(), 0, nullptr);
+  return set;
+}
+
+void Recording::record_dispatch(const plan::Dispatch& dispatch, const Workspace& workspace, const Pipeline& pipeline) {
+  const auto [x, y, z] = dispatch.groups;
+  // Some drivers lose the device, or later writes, on an empty launch.
+  if (x == 0 || y == 0 || z == 0) return;
+  const DeviceApi& api = device_.api();
+  VkCommandBuffer commands = submissions_.back().handle();
+  if (std::exchange(bound_, &pipeline) != &pipeline) {
+    api.vkCmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.handle.get());
+  }
+  VkDescriptorSet set = bind(dispatch, workspace, pipeline);
+  api.vkCmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.layout.get(), 0, 1, &set, 0, nullptr);
+  if (const uint32_t words = dispatch.module->push_constant_count; words > 0) {
+    api.vkCmdPushConstants(commands, pipeline.layout.get(), VK_SHADER_STAGE_COMPUTE_BIT, 0, words * 4,
+                           dispatch.push_constants.data());
+  }
+  api.vkCmdDispatch(commands, x, y, z);
+}
+
+void Recording::record_end(const plan::Plan& plan, const Workspace& workspace, Timing timing) {
+  Commands& commands = submissions_.back();
+  if (record_copies(commands, plan.outputs, workspace)) commands.barrier(Stage::copies, Stage::host);
+  const auto& outputs = workspace.buffers(Arena::outputs);
+  if (std::any_of(outputs.begin(), outputs.end(), [](const Buffer& buffer) { return buffer.mapped() != nullptr; })) {
+    commands.barrier(Stage::kernels, Stage::host);
+  }
+  if (timing == Timing::whole) stamp();
+  commands.end();
+}
+
+void Recording::replay(const Patience& patience) {
+  // Two submissions are in flight at most: the device never idles, and a cancellation is soon obeyed.
+  for (size_t i = 0; i < submissions_.size(); ++i) {
+    if (i >= 2) submissions_[i - 2].wait(patience);
+    patience.throw_if_cancelled();
+    submissions_[i].submit();
+  }
+  settle(patience);
+}
+
+void Recording::settle(const Patience& patience) {
+  for (Commands& commands : submissions_) commands.wait(patience);
+}
+
+std::vector<double> Recording::intervals() const {
+  std::vector<uint64_t> ticks(timestamp_count_);
+  device_.check(device_.api().vkGetQueryPoolResults(device_.handle(), timestamps_.get(), 0, timestamp_count_,
+                                                    ticks.size() * sizeof(uint64_t), ticks.data(), sizeof(uint64_t),
+                                                    VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT),
+                "read timestamps");
+  const Adapter& adapter = device_.adapter();
+  const uint64_t mask = UINT64_MAX >> (64 - adapter.timestamp_bits);
+  std::vector<double> result;
+  for (size_t i = 1; i < ticks.size(); ++i) {
+    result.push_back(static_cast<double>((ticks[i] - ticks[i - 1]) & mask) * adapter.timestamp_nanoseconds * 1e-6);
+  }
+  return result;
+}
+
+}  // namespace pumice::vulkan

@@ -1,0 +1,57 @@
+// A plan as command buffers, ready to replay.
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "vulkan/pipelines.h"
+#include "vulkan/workspace.h"
+
+namespace pumice::vulkan {
+
+enum class Timing : uint8_t {
+  none,
+  whole,  ///< One interval: the run as it is, copies included.
+  each,   ///< An interval for each dispatch, which runs alone between barriers.
+};
+
+struct RecordOptions {
+  Timing timing = Timing::none;
+  /// Fills scratch and outputs with NaN before each run, so that a read of something never written shows.
+  bool poison = false;
+  /// Roughly the floating-point operations in one submission; 0 chooses by the size of the device.
+  double submission_flops = 0;
+};
+
+class Recording {
+ public:
+  /// The workspace's buffers and the pipelines must outlive it.
+  Recording(Device& device, const plan::Plan& plan, const Workspace& workspace, const PipelineSet& pipelines,
+            const RecordOptions& options);
+
+  /// Runs the plan and waits for it.
+  void replay(const Patience& patience);
+  /// Waits for what a failed replay left in flight.
+  void settle(const Patience& patience);
+  /// The intervals of the last replay, in milliseconds.
+  std::vector<double> intervals() const;
+
+ private:
+  void create_pools(const plan::Plan& plan, Timing timing);
+  void record_start(const plan::Plan& plan, const Workspace& workspace, const RecordOptions& options);
+  void record_dispatch(const plan::Dispatch& dispatch, const Workspace& workspace, const Pipeline& pipeline);
+  void record_end(const plan::Plan& plan, const Workspace& workspace, Timing timing);
+  VkDescriptorSet bind(const plan::Dispatch& dispatch, const Workspace& workspace, const Pipeline& pipeline);
+  void start_submission();
+  void stamp();
+
+  Device& device_;
+  Owned<VkDescriptorPool> descriptors_;
+  Owned<VkQueryPool> timestamps_;
+  uint32_t timestamp_count_ = 0;
+  uint32_t next_timestamp_ = 0;
+  const Pipeline* bound_ = nullptr;
+  std::deque<Commands> submissions_;
+};
+
+}  // namespace pumice::vulkan

@@ -1,0 +1,16 @@
+// Streams weights to the device, so that neither the staging memory nor the prepared tensors grow with the model.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "plan/plan.h"
+#include "vulkan/commands.h"
+
+namespace pumice::vulkan {
+
+/// Puts each upload into its region of `buffers`. `on_done` is called after each, from any thread.
+void upload(Device& device, const std::vector<Buffer>& buffers, const std::vector<plan::Upload>& uploads,
+            const Patience& patience, const std::function<void()>& on_done);
+
+}  // namespace pumice::vulkan

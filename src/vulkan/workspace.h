@@ -1,0 +1,45 @@
+// The buffers behind a program's arenas. All plans of the program share them, and they only grow.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "plan/plan.h"
+#include "vulkan/commands.h"
+
+namespace pumice::vulkan {
+
+class Workspace {
+ public:
+  /// With `always_stage`, inputs and outputs all pass through copies, as large ones do on a discrete GPU.
+  Workspace(Device& device, bool always_stage);
+
+  /// Allocates the weights or the state, and streams `uploads` in through a small staging buffer. Their contents are
+  /// computed on all cores, and `on_done` is called from those threads after each.
+  void fill(plan::Arena arena, const std::vector<uint64_t>& sizes, const std::vector<plan::Upload>& uploads,
+            const Patience& patience, const std::function<void()>& on_done);
+
+  /// Whether the per-run arenas are large enough for `plan`.
+  bool fits(const plan::Plan& plan) const;
+  /// Makes them so. Commands that were recorded before are void. With `exact` nothing spare is kept.
+  void grow(const plan::Plan& plan, bool exact, const Patience& patience);
+  /// The bytes of host memory that `plan` needs beside its arenas.
+  uint64_t staging_bytes(const plan::Plan& plan) const;
+
+  const std::vector<Buffer>& buffers(plan::Arena arena) const { return buffers_.at(static_cast<size_t>(arena)); }
+  const Buffer& buffer(const plan::Region& region) const { return buffers(region.arena).at(region.buffer); }
+  /// Where the host writes an input or reads an output: `buffer(region)` itself, or else its twin for copies.
+  const Buffer& host_buffer(const plan::Region& region) const;
+
+ private:
+  bool is_staged(plan::Arena arena, uint64_t size) const;
+  void clear(plan::Arena arena, const Patience& patience);
+
+  Device& device_;
+  bool always_stage_;
+  std::array<std::vector<Buffer>, plan::arena_count> buffers_, twins_;
+};
+
+}  // namespace pumice::vulkan
