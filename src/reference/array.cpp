@@ -132,12 +132,12 @@ void coalesce(std::vector<Array>& arrays) {
 void copy(const Array& source, const Array& target) {
   std::vector<Array> arrays{source, target};
   coalesce(arrays);
-  const Array& from = arrays[0];
-  Array& to = arrays[1];
-  for_each_box(from.shape, [&](const Box& box) {
-    copy_strided(box.extent, from.dtype(), from.storage.data() + byte_offset(from, box), from.strides,
-                 to.storage.data() + byte_offset(to, box), to.strides);
-  });
+  for_each_box(arrays[0].shape, [&](const Box& box) { copy(arrays[0], box, arrays[1]); });
+}
+
+void copy(const Array& source, const Box& box, Array& target) {
+  copy_strided(box.extent, source.dtype(), source.storage.data() + byte_offset(source, box), source.strides,
+               target.storage.data() + byte_offset(target, box), target.strides);
 }
 
 void for_each_box(const Sizes& shape, const std::function<void(const Box&)>& work) {

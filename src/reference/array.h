@@ -46,6 +46,7 @@ struct Box {
 /// any strides.
 void for_each_box(const Sizes& shape, const std::function<void(const Box&)>& work);
 
+void copy(const Array& source, const Box& box, Array& target);
 /// Copies a box from and to row-major bytes.
 void pack(const Array& array, const Box& box, std::byte* bytes);
 void unpack(const std::byte* bytes, const Box& box, Array& array);

@@ -23,12 +23,17 @@ std::optional<Array> strided_view(const Array& source, const Expr& offset, const
     if (term.atom->kind != AtomKind::axis) return std::nullopt;
     view.strides.at(term.atom->id) += term.coefficient;
   }
-  Range reach{view.offset, view.offset};
-  for (size_t d = 0; d < shape.size(); ++d) {
-    (view.strides[d] < 0 ? reach.low : reach.high) += view.strides[d] * (shape[d] - 1);
-  }
-  ensure(reach.low >= 0 && reach.high < source.storage.element_count(), "a view stays within its operand");
   return view;
+}
+
+void ensure_within_storage(const Array& view, const Box& box) {
+  Range reach{view.offset, view.offset};
+  for (int d = 0; d < view.rank(); ++d) {
+    const int64_t first = box.start[d] * view.strides[d];
+    const int64_t last = first + (box.extent[d] - 1) * view.strides[d];
+    reach = {reach.low + std::min(first, last), reach.high + std::max(first, last)};
+  }
+  ensure(reach.low >= 0 && reach.high < view.storage.element_count(), "a view stays within its operand");
 }
 
 template <class Word>
@@ -46,22 +51,16 @@ void fetch_words(const Tensor& source, const Sizes& offsets, const Tensor& fill,
   }
 }
 
-/// The array whose elements lie in `source` at the offsets that `locate` gives for each box.
-Array fetch(const Tensor& source, const Literal& fill, const Call& call,
-            const std::function<Sizes(const Box&)>& locate) {
-  const size_t size = size_of(call.dtype);
-  const auto fetch_box = size == 1   ? fetch_words<uint8_t>
+/// Fills a box of `result` with the elements of `source` at `offsets`.
+void fetch(const Tensor& source, const Sizes& offsets, const Literal& fill, const Box& box, Array& result) {
+  const size_t size = size_of(source.dtype());
+  const auto fetch_all = size == 1   ? fetch_words<uint8_t>
                          : size == 2 ? fetch_words<uint16_t>
                          : size == 4 ? fetch_words<uint32_t>
                                      : fetch_words<uint64_t>;
-  const Tensor filler = scalar_of(fill, call.dtype);
-  Array result(call.dtype, call.shape);
-  for_each_box(call.shape, [&](const Box& box) {
-    std::vector<std::byte> bytes(box.count() * size);
-    fetch_box(source, locate(box), filler, bytes.data());
-    unpack(bytes.data(), box, result);
-  });
-  return result;
+  std::vector<std::byte> bytes(offsets.size() * size);
+  fetch_all(source, offsets, scalar_of(fill, source.dtype()), bytes.data());
+  unpack(bytes.data(), box, result);
 }
 
 }  // namespace
@@ -82,18 +81,27 @@ Array compute(const op::View& op, const Call& call) {
   std::vector<Expr> conditions;
   conditions.reserve(op.conditions.size());
   for (const Expr& condition : op.conditions) conditions.push_back(condition.with_symbols(call.symbols));
-  if (conditions.empty()) {
-    if (std::optional<Array> view = strided_view(source, offset, call.shape)) return *std::move(view);
+  const std::optional<Array> strided = strided_view(source, offset, call.shape);
+  if (strided && conditions.empty()) {
+    ensure_within_storage(*strided, {Sizes(call.shape.size()), call.shape});
+    return *strided;
   }
-  return fetch(source.storage, op.fill, call, [&](const Box& box) {
+  Array result(call.dtype, call.shape);
+  for_each_box(call.shape, [&](const Box& box) {
+    std::vector<Expr> failing = conditions;
+    std::erase_if(failing, [&](const Expr& condition) { return holds_throughout(condition, box); });
+    if (strided && failing.empty()) {
+      ensure_within_storage(*strided, box);
+      return copy(*strided, box, result);
+    }
     Sizes offsets = values_in(offset, box);
-    for (const Expr& condition : conditions) {
-      if (holds_throughout(condition, box)) continue;
+    for (const Expr& condition : failing) {
       const Sizes margins = values_in(condition, box);
       for (size_t i = 0; i < offsets.size(); ++i) offsets[i] = margins[i] < 0 ? outside : offsets[i];
     }
-    return offsets;
+    fetch(source.storage, offsets, op.fill, box, result);
   });
+  return result;
 }
 
 Array compute(const op::Materialize& /*op*/, const Call& call) { return call.operands[0]; }
@@ -121,7 +129,8 @@ Array compute(const op::Gather& op, const Call& call) {
       gathered.push_back(d);
     }
   }
-  return fetch(source.storage, int64_t{0}, call, [&](const Box& box) {
+  Array result(call.dtype, call.shape);
+  for_each_box(call.shape, [&](const Box& box) {
     Sizes offsets = values_in(offset, box);
     for (size_t operand = 0; operand < gathered.size(); ++operand) {
       const Sizes positions = read<int64_t>(call.operands[operand + 1], box);
@@ -129,8 +138,9 @@ Array compute(const op::Gather& op, const Call& call) {
       const int64_t stride = source.strides[gathered[operand]];
       for (size_t i = 0; i < offsets.size(); ++i) offsets[i] += std::clamp<int64_t>(positions[i], 0, last) * stride;
     }
-    return offsets;
+    fetch(source.storage, offsets, int64_t{0}, box, result);
   });
+  return result;
 }
 
 }  // namespace pumice::reference
