@@ -1,0 +1,31 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(pumice_python NB_SUPPRESS_WARNINGS native.cpp)
+target_link_libraries(pumice_python PRIVATE pumice)
+
+# <build>/python on PYTHONPATH works as the installed package does, and follows edits to the Python source.
+set(package ${CMAKE_CURRENT_BINARY_DIR}/pumice)
+set_target_properties(pumice_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
+add_dependencies(pumice_python pumice_cli)
+file(MAKE_DIRECTORY ${package}/bin)
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/pumice pumice/*.py)
+foreach(source ${sources})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/pumice/${source} ${package}/${source} SYMBOLIC COPY_ON_ERROR)
+endforeach()
+file(CREATE_LINK ${PROJECT_BINARY_DIR}/pumice ${package}/bin/pumice SYMBOLIC RESULT ignored)
+file(WRITE ${package}.dist-info/METADATA "Metadata-Version: 2.1\nName: pumice\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${package}.dist-info/entry_points.txt "[torch_dynamo_backends]\npumice = pumice.backend:compile_graph\n")
+
+# What a wheel holds beside the Python source. A shared fmt travels with it.
+set_target_properties(pumice_python PROPERTIES INSTALL_RPATH $ORIGIN/bin)
+set_target_properties(pumice_cli PROPERTIES INSTALL_RPATH $ORIGIN)
+install(TARGETS pumice_python LIBRARY DESTINATION pumice COMPONENT wheel EXCLUDE_FROM_ALL)
+install(TARGETS pumice_cli RUNTIME DESTINATION pumice/bin COMPONENT wheel EXCLUDE_FROM_ALL)
+get_target_property(fmt_type fmt::fmt TYPE)
+if(fmt_type STREQUAL SHARED_LIBRARY)
+  install(FILES $<TARGET_FILE:fmt::fmt> RENAME $<TARGET_SONAME_FILE_NAME:fmt::fmt>
+          DESTINATION pumice/bin COMPONENT wheel EXCLUDE_FROM_ALL)
+endif()

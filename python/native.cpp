@@ -1,0 +1,178 @@
+// The extension module `pumice._native`. It speaks flat lists of NumPy arrays, with bfloat16 carried as uint16; the
+// Python package does the rest.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <array>
+
+#include "pumice/model.h"
+
+namespace nb = nanobind;
+
+namespace pumice {
+namespace {
+
+using Input = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+using Output = nb::ndarray<nb::numpy>;
+using Released = nb::gil_scoped_release;
+
+nb::dlpack::dtype carrier_of(DType dtype) {
+  using Code = nb::dlpack::dtype_code;
+  constexpr std::array codes{Code::Bool, Code::UInt,  Code::Int,  Code::Int,   Code::Int,
+                             Code::Int,  Code::Float, Code::UInt, Code::Float, Code::Float};
+  return {static_cast<uint8_t>(codes.at(static_cast<size_t>(dtype))), static_cast<uint8_t>(8 * size_of(dtype)), 1};
+}
+
+Tensor borrow(const Input& array) {
+  for (int code = 0; code <= static_cast<int>(DType::f64); ++code) {
+    const auto dtype = static_cast<DType>(code);
+    if (carrier_of(dtype) != array.dtype()) continue;
+    return Tensor::borrow(dtype, {array.shape_ptr(), array.shape_ptr() + array.ndim()}, array.data());
+  }
+  throw Error(ErrorKind::invalid_argument, "an input has a dtype that no model takes");
+}
+
+std::vector<Tensor> borrow(const std::vector<Input>& arrays) {
+  std::vector<Tensor> tensors;
+  tensors.reserve(arrays.size());
+  for (const Input& array : arrays) tensors.push_back(borrow(array));
+  return tensors;
+}
+
+std::vector<Output> hand_over(std::vector<Tensor> tensors) {
+  std::vector<Output> arrays;
+  arrays.reserve(tensors.size());
+  for (Tensor& tensor : tensors) {
+    auto* held = new Tensor(std::move(tensor));
+    const nb::capsule owner(held, [](void* pointer) noexcept { delete static_cast<Tensor*>(pointer); });
+    const std::vector<size_t> shape(held->shape().begin(), held->shape().end());
+    arrays.emplace_back(held->data(), shape.size(), shape.data(), owner, nullptr, carrier_of(held->dtype()));
+  }
+  return arrays;
+}
+
+/// Text from a model's file need not be valid UTF-8.
+nb::object text(std::string_view bytes) {
+  return nb::steal(PyUnicode_DecodeUTF8(bytes.data(), static_cast<Py_ssize_t>(bytes.size()), "replace"));
+}
+
+template <class... Fields>
+nb::object record(const char* type, const Fields&... fields) {
+  return nb::module_::import_("pumice.records").attr(type)(fields...);
+}
+
+nb::object to_python(const DeviceInfo& info) {
+  return record("DeviceInfo", info.index, text(info.name), name_of(info.kind), text(info.driver), info.vulkan_version,
+                info.memory_bytes, info.tiers);
+}
+
+nb::object to_python(const TensorSpec& spec) {
+  return record("TensorSpec", text(spec.name), name_of(spec.dtype), nb::tuple(nb::cast(spec.shape)),
+                text(spec.shape_text), spec.is_scalar);
+}
+
+nb::object to_python(const DispatchInfo& item) {
+  return record("DispatchInfo", item.kernel, item.problem, item.variant, text(item.origin), item.barrier_before,
+                item.workgroups, item.flops, item.bytes, item.gpu_ms);
+}
+
+template <class T>
+nb::list to_python(const std::vector<T>& items) {
+  nb::list list;
+  for (const T& item : items) list.append(to_python(item));
+  return list;
+}
+
+/// Calls `work` without the GIL, which the callbacks of any thread may need meanwhile.
+template <class Work>
+auto unlocked(const Work& work) {
+  const Released released;
+  return work();
+}
+
+void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    const nb::object type = nb::module_::import_("pumice.errors").attr("BY_KIND")[static_cast<int>(error.kind())];
+    PyErr_SetObject(type.ptr(), text(error.what()).ptr());
+  }
+}
+
+void open_device(Device* place, const std::string& name, const std::string& emulate,
+                 const std::optional<std::string>& cache_dir, bool validate,
+                 const std::function<void(int, nb::object)>& log) {
+  const LogCallback forward = [log](LogLevel level, std::string_view message) {
+    const nb::gil_scoped_acquire locked;
+    log(static_cast<int>(level), text(message));
+  };
+  unlocked([&] { new (place) Device({name, emulate, cache_dir, validate, forward}); });
+}
+
+Model load(const nb::bytes& path, const Device& device, bool half, const std::string& method, uint64_t memory_limit,
+           std::optional<int64_t> timeout_ms, const std::function<void(size_t, size_t)>& progress,
+           const std::function<bool()>& cancelled) {
+  ModelOptions options{.precision = half ? Precision::fp16 : Precision::fp32,
+                       .method = method,
+                       .memory_limit = memory_limit,
+                       .progress = progress,
+                       .cancelled = cancelled};
+  if (timeout_ms) options.timeout = std::chrono::milliseconds(*timeout_ms);
+  const std::string file(path.c_str(), path.size());
+  return unlocked([&] { return Model::load(file, options, device); });
+}
+
+std::vector<Output> run(Model& model, const std::vector<Input>& inputs) {
+  return hand_over(unlocked([&] { return model.run(borrow(inputs)); }));
+}
+
+nb::object summarize(Model& model, const InputShapes& shapes) {
+  const Summary summary = unlocked([&] { return model.summary(shapes); });
+  return record("Summary", to_python(summary.dispatches), summary.pipelines, summary.segments, summary.weight_bytes,
+                summary.state_bytes, summary.activation_bytes, summary.staging_bytes, summary.plan_hash);
+}
+
+nb::object profile(Model& model, const std::vector<Input>& inputs, int repeats) {
+  const Profile result = unlocked([&] { return model.profile(borrow(inputs), repeats); });
+  return record("Profile", to_python(result.dispatches), result.gpu_ms);
+}
+
+void tune(Model& model, const std::optional<std::vector<Input>>& inputs) {
+  unlocked([&] { model.tune(inputs ? borrow(*inputs) : model.sample_inputs()); });
+}
+
+void define(nb::module_& module) {
+  using nb::arg;
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(translate);
+  module.attr("version") = version();
+  module.def("list_devices", [] { return to_python(unlocked(list_devices)); });
+
+  nb::class_<Device>(module, "Device")
+      .def("__init__", open_device, arg(), arg(), arg().none(), arg(), arg())
+      .def("info", [](const Device& device) { return to_python(device.info()); })
+      .def("is_lost", &Device::is_lost);
+
+  nb::class_<Model>(module, "Model")
+      .def_static("load", load, arg(), arg(), arg(), arg(), arg(), arg().none(), arg().none(), arg().none())
+      .def("run", run)
+      .def("reset", &Model::reset, nb::call_guard<Released>())
+      .def("inputs", [](const Model& model) { return to_python(model.inputs()); })
+      .def("outputs", [](const Model& model) { return to_python(model.outputs()); })
+      .def("input_structure", [](const Model& model) { return text(model.input_structure()); })
+      .def("output_structure", [](const Model& model) { return text(model.output_structure()); })
+      .def("summary", summarize)
+      .def("profile", profile)
+      .def("tune", tune, arg().none());
+}
+
+}  // namespace
+}  // namespace pumice
+
+NB_MODULE(_native, module) { pumice::define(module); }  // NOLINT

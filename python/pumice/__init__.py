@@ -1,0 +1,49 @@
+"""Runs PyTorch models on any Vulkan GPU.
+
+model = pumice.load("model.pt2", precision="fp16")
+scores = model(image)
+"""
+
+from pumice import _native
+from pumice._device import Device, devices
+from pumice._export import compile
+from pumice._model import Model, Options, load
+from pumice.errors import (
+    CancelledError,
+    DeviceError,
+    DeviceLostError,
+    DeviceTimeoutError,
+    Error,
+    InternalError,
+    InvalidArgumentError,
+    InvalidFileError,
+    OutOfMemoryError,
+    UnsupportedError,
+)
+from pumice.records import DeviceInfo, DispatchInfo, Profile, Summary, TensorSpec
+
+__version__: str = _native.version
+
+__all__ = [
+    "CancelledError",
+    "Device",
+    "DeviceError",
+    "DeviceInfo",
+    "DeviceLostError",
+    "DeviceTimeoutError",
+    "DispatchInfo",
+    "Error",
+    "InternalError",
+    "InvalidArgumentError",
+    "InvalidFileError",
+    "Model",
+    "Options",
+    "OutOfMemoryError",
+    "Profile",
+    "Summary",
+    "TensorSpec",
+    "UnsupportedError",
+    "compile",
+    "devices",
+    "load",
+]

@@ -1,0 +1,191 @@
+"""Loading a model, and calling it."""
+
+import math
+import os
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
+
+from pumice import _arrays, _native, _structure
+from pumice._device import Device, FilePath, shared_device
+from pumice.errors import InvalidArgumentError
+from pumice.records import DeviceInfo, Profile, Summary, TensorSpec
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of `load` and `compile`, and the `options` of `torch.compile`."""
+
+    precision: Literal["fp32", "fp16"]
+    """fp16 stores halves and sums in fp32. Inputs and outputs keep their dtypes."""
+    device: Device | int | str | None
+    """An open device, an index, a part of a name, or "reference". The default is the most capable GPU."""
+    emulate: str | None
+    """"android-baseline" keeps to the limits of the weakest Android devices."""
+    cache_dir: FilePath | None
+    """Holds pipelines and tuning. The default is the user's cache folder, and "" keeps nothing on disk."""
+    memory_limit: int | str | None
+    """The most device memory to use: bytes, or text such as "512M"."""
+    method: str | None
+    """Which of the file's methods to load. The default is the first."""
+    tune: bool
+    """Times each kernel's variants, and saves the fastest for later loads."""
+    timeout: float | None
+    """The longest wait for one submission, in seconds. The default is a minute on a GPU."""
+    cancel: threading.Event | None
+    """While it is set, loading and running end with `CancelledError`."""
+    progress: bool
+    """Whether a load that takes over a second draws a bar. The default is to draw one on a terminal."""
+
+
+class Model:
+    """A model compiled for one device, from `load` or `compile`.
+
+    Call it as the module that it came from. NumPy arrays in give NumPy arrays out, and tensors give tensors. Calls
+    release the GIL, and those from several threads take turns.
+    """
+
+    def __init__(self, native: _native.Model, device: Device) -> None:
+        self._native, self._device = native, device
+        self.device: DeviceInfo = device.info
+        self.inputs: list[TensorSpec] = native.inputs()
+        self.outputs: list[TensorSpec] = native.outputs()
+        self._positional, self._keywords = (
+            _structure.flat_tuple(len(self.inputs)),
+            _structure.Tree("builtins.dict", keys=[]),
+        )
+        self._results = _structure.Tree() if len(self.outputs) == 1 else _structure.flat_tuple(len(self.outputs))
+        if native.input_structure():
+            self._positional, self._keywords = _structure.parse(native.input_structure()).children
+        if native.output_structure():
+            self._results = _structure.parse(native.output_structure())
+        self._is_flat = not self._keywords.children and all(tree.type is None for tree in self._positional.children)
+        # What a call without any array gives: NumPy arrays, or tensors on this PyTorch device.
+        self._usual_torch_device: object = None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        values = self._flatten(args, kwargs)
+        results = self._native.run(self._to_arrays(values))
+        where = next((value.device for value in values if _arrays.is_tensor(value)), None)
+        if where is None and all(spec.is_scalar for spec in self.inputs):
+            where = self._usual_torch_device
+        return self._unflatten([_arrays.from_array(*pair, where) for pair in zip(results, self.outputs, strict=True)])
+
+    def reset(self) -> None:
+        """Sets mutable buffers back to their first values."""
+        self._native.reset()
+
+    def summary(self, *shapes: Sequence[int] | None) -> Summary:
+        """Describes the plan for inputs of these shapes; the export's own where none is given."""
+        return self._native.summary(shapes)
+
+    def profile(self, *args: Any, **kwargs: Any) -> Profile:
+        """Times each dispatch on these inputs, as the median of 20 runs. It resets the model."""
+        return self._native.profile(self._to_arrays(self._flatten(args, kwargs)), 20)
+
+    def tune(self, *args: Any, **kwargs: Any) -> None:
+        """Keeps the fastest variant of each kernel for these inputs, or for random ones. It resets the model."""
+        self._native.tune(self._to_arrays(self._flatten(args, kwargs)) if args or kwargs else None)
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(f"{spec.name}: {spec.dtype}{spec.shape_text}" for spec in self.inputs)
+        return f"<pumice.Model({inputs}) on {self.device.name}>"
+
+    def _flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sequence[Any]:
+        if self._is_flat and not kwargs and len(args) == len(self.inputs):
+            return args
+        names = [spec.name for spec in self.inputs[len(args) :]]
+        if self._is_flat and len(args) < len(self.inputs) and set(kwargs) == set(names):
+            return [*args, *(kwargs[name] for name in names)]
+        values: list[Any] = []
+        _structure.flatten(self._positional, args, "args", values)
+        _structure.flatten(self._keywords, kwargs, "kwargs", values)
+        return values
+
+    def _unflatten(self, values: list[Any]) -> Any:
+        return _structure.unflatten(self._results, iter(values))
+
+    def _to_arrays(self, values: Sequence[Any]) -> list[_arrays.Array]:
+        return [_arrays.to_array(value, spec) for value, spec in zip(values, self.inputs, strict=True)]
+
+
+def parse_size(size: int | str | None) -> int:
+    if size is None:
+        return 0
+    match = re.fullmatch(r"\s*(\d+\.?\d*)\s*([kmgt]?)(i?b)?\s*", str(size).lower())
+    count = int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " ")) if match else 0
+    if not 0 < count < 2**62:
+        raise InvalidArgumentError(f"memory_limit takes a number of bytes or text such as '512M', not {size!r}")
+    return count
+
+
+def parse_timeout(seconds: float | None) -> int | None:
+    if seconds is not None and not 0 < seconds < 1e9:
+        raise InvalidArgumentError(f"timeout takes a positive number of seconds, not {seconds!r}")
+    return None if seconds is None else math.ceil(seconds * 1000)
+
+
+def check_options(options: Options) -> None:
+    if unknown := sorted(set(options) - set(Options.__annotations__)):
+        raise InvalidArgumentError(
+            f"there is no option {unknown[0]!r}; choose from {', '.join(Options.__annotations__)}"
+        )
+    if options.get("precision", "fp32") not in ("fp32", "fp16"):
+        raise InvalidArgumentError(f"precision is 'fp32' or 'fp16', not {options['precision']!r}")
+
+
+def device_for(options: Options) -> Device:
+    device, emulate, cache_dir = options.get("device"), options.get("emulate"), options.get("cache_dir")
+    if not isinstance(device, Device):
+        return shared_device(device, emulate, cache_dir)
+    if emulate is not None or cache_dir is not None:
+        raise InvalidArgumentError("an open device has its own emulate and cache_dir; pass them to pumice.Device")
+    return device
+
+
+@contextmanager
+def progress_bar(shown: bool) -> Iterator[Callable[[int, int], None] | None]:
+    if not shown:
+        yield None
+        return
+    from tqdm import tqdm
+
+    with tqdm(desc="pumice: compiling", unit="step", delay=1, leave=False) as bar:
+
+        def update(done: int, total: int) -> None:
+            bar.total = total
+            bar.update(done - bar.n)
+
+        yield update
+
+
+def open_native(path: FilePath, options: Options) -> tuple[_native.Model, Device]:
+    check_options(options)
+    memory_limit, timeout = parse_size(options.get("memory_limit")), parse_timeout(options.get("timeout"))
+    half, method, cancel = options.get("precision") == "fp16", options.get("method") or "", options.get("cancel")
+    device = device_for(options)
+    with progress_bar(options.get("progress", sys.stderr is not None and sys.stderr.isatty())) as progress:
+        native = _native.Model.load(
+            os.fsencode(path),
+            device._native,
+            half,
+            method,
+            memory_limit,
+            timeout,
+            progress,
+            cancel.is_set if cancel else None,
+        )
+    return native, device
+
+
+def load(path: FilePath, **options: "Unpack[Options]") -> Model:
+    """Compiles a file written by `torch.export.save`. It does not need PyTorch. See `Options`."""
+    model = Model(*open_native(path, options))
+    if options.get("tune"):
+        model.tune()
+    return model

@@ -1,0 +1,70 @@
+"""What devices and models tell about themselves. The extension module fills these in, by position."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    index: int
+    """In Vulkan's order; -1 for the reference."""
+    name: str
+    kind: str
+    """One of "discrete", "integrated", "other", "software" and "reference"."""
+    driver: str
+    vulkan_version: str
+    memory_bytes: int
+    tiers: list[str]
+    """The kernel tiers that it can run: "portable", "subgroup", "matrix", "matrix2"."""
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """An input or output of a model."""
+
+    name: str
+    dtype: str
+    """PyTorch's name for it, as in "float32"."""
+    shape: tuple[int, ...]
+    """-1 where the size is dynamic."""
+    shape_text: str
+    """With dynamic sizes by name."""
+    is_scalar: bool
+    """A Python number rather than a tensor."""
+
+
+@dataclass(frozen=True)
+class DispatchInfo:
+    kernel: str
+    problem: str
+    variant: str
+    origin: str
+    """The PyTorch modules that it came from."""
+    barrier_before: bool
+    workgroups: int
+    flops: float
+    bytes: float
+    gpu_ms: float
+    """In a profile: its median time when run alone."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The plan for one set of input shapes."""
+
+    dispatches: list[DispatchInfo]
+    pipelines: int
+    segments: int
+    """More than one where sizes depend on data."""
+    weight_bytes: int
+    state_bytes: int
+    activation_bytes: int
+    staging_bytes: int
+    plan_hash: int
+    """Equal plans give equal bits on one device and driver."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    dispatches: list[DispatchInfo]
+    gpu_ms: float
+    """The whole plan as it really runs."""

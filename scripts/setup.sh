@@ -1,0 +1,65 @@
+# Steps that the other scripts share; source it. Each does nothing if its work is already done.
+# What they make stays in .env/ and build/, apart from Debian's packages.
+# PUMICE_PYTHON names an interpreter that already has scripts/requirements.txt, to use in place of .env/python.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+python=${PUMICE_PYTHON:-$PWD/.env/python/bin/python}
+export PYTHONPATH=$PWD/build/python${PYTHONPATH:+:$PYTHONPATH}
+# The wheel's build finds the library's objects in this cache.
+export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1 CCACHE_DEPEND=1
+
+# Installs what the build needs, and the Debian packages that are given.
+install_packages() {
+  local wanted=(g++ cmake ninja-build ccache python3-dev python3-venv libvulkan-dev spirv-headers libfmt-dev
+    nlohmann-json3-dev libcli11-dev libgtest-dev libvulkan1 mesa-vulkan-drivers "$@")
+  if ! command -v apt-get >/dev/null; then
+    echo "There is no apt-get, so these or their equivalents must be installed already: ${wanted[*]}" >&2
+    return
+  fi
+  local missing=() sudo=() package
+  for package in "${wanted[@]}"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  ((EUID == 0)) || sudo=(sudo)
+  echo "Installing ${missing[*]}" >&2
+  "${sudo[@]}" apt-get update -qq
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Builds into build/, while PyTorch downloads.
+build_all() {
+  local installing=
+  if [[ -z ${PUMICE_PYTHON:-} ]] && ! cmp -s scripts/requirements.txt .env/requirements.txt; then
+    echo "Installing PyTorch and the other Python packages into .env/python (about 5 GB)" >&2
+    python3 -m venv .env/python
+    "$python" -m pip install -q "$(grep ^nanobind scripts/requirements.txt)"
+    "$python" -m pip install -q --no-compile -r scripts/requirements.txt && cp scripts/requirements.txt .env/ &
+    installing=$!
+  fi
+  if command -v ccache >/dev/null; then export CMAKE_CXX_COMPILER_LAUNCHER=ccache; fi
+  cmake --preset release --log-level=WARNING -DPUMICE_BUILD_PYTHON=ON -DPython_EXECUTABLE="$python" >/dev/null
+  cmake --build build --parallel "$(getconf _NPROCESSORS_ONLN)" "$@"
+  [[ -z $installing ]] || wait "$installing"
+}
+
+# conda-forge's lavapipe has cooperative matrices, and its validation tools know them. Debian 12's do not.
+use_test_driver() {
+  local prefix=$PWD/.env/vulkan
+  if [[ ! -x $prefix/bin/spirv-val ]] && command -v micromamba >/dev/null; then
+    echo "Installing lavapipe and Vulkan's validation tools into .env/vulkan" >&2
+    micromamba create -q -y -p "$prefix" -c conda-forge "mesa-lavapipe=26" vulkan-validation-layers spirv-tools >/dev/null
+  fi
+  if [[ ! -x $prefix/bin/spirv-val ]]; then
+    echo "There is no micromamba, so the tests use the system's driver and name the tiers that they skip" >&2
+    install_packages vulkan-validationlayers spirv-tools
+    return
+  fi
+  # The layer's manifest gives no folder for its library.
+  mkdir -p "$prefix/layers"
+  sed "s|\"libVkLayer|\"$prefix/lib/libVkLayer|" "$prefix/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json" \
+    >"$prefix/layers/validation.json"
+  export VK_LAYER_PATH=$prefix/layers PATH=$prefix/bin:$PATH
+  local drivers=("$prefix"/share/vulkan/icd.d/lvp_icd.*.json)
+  [[ -n ${PUMICE_TEST_DEVICE:-} ]] || export VK_DRIVER_FILES=${drivers[0]}
+}

@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# Installs what is missing, builds Pumice, and runs the C++ and Python tests. With --lint it runs the linters too.
+set -euo pipefail
+source "$(dirname "$0")/setup.sh"
+cores=$(getconf _NPROCESSORS_ONLN)
+
+lint() {
+  install_packages clang-format clang-tidy
+  local folders=(cli examples include python src tests)
+  find "${folders[@]}" -name '*.cpp' -o -name '*.h' | xargs clang-format --dry-run --Werror
+  "$python" -m ruff format --check
+  "$python" -m ruff check
+  "$python" -m mypy
+  find "${folders[@]}" -name '*.cpp' | xargs -P "$cores" -n 4 clang-tidy --quiet -p build 2> >(grep -v 'generated\.$' >&2)
+}
+
+[[ $# == 0 || $* == --lint ]] || { echo "usage: scripts/test.sh [--lint]" >&2; exit 2; }
+install_packages
+use_test_driver
+build_all
+echo "Built after $SECONDS s"
+if [[ $* == --lint ]]; then
+  lint
+  echo "Linted after $SECONDS s"
+fi
+ctest --test-dir build --output-on-failure --parallel "$cores"
+"$python" -m pytest -q
+echo "Tested after $SECONDS s"
