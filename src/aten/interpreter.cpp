@@ -1,0 +1,289 @@
+#include "aten/interpreter.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "aten/signature.h"
+
+namespace pumice::aten {
+namespace {
+
+/// A call reads the result of one that was refused, so it cannot be tried.
+struct MissingOperand : std::exception {};
+
+/// "aten.add_.Tensor" as "add_", and "torchvision.nms.default" as "torchvision.nms".
+std::string without_overload(const std::string& op) {
+  const std::string name = op.substr(0, op.find('.', op.find('.') + 1));
+  return name.starts_with("aten.") ? name.substr(5) : name;
+}
+
+/// "add" for "add_", and "__and__" for "__iand__".
+std::string functional_name(const std::string& name) {
+  if (name.starts_with("__i")) return "__" + name.substr(3);
+  return name.ends_with('_') ? name.substr(0, name.size() - 1) : name;
+}
+
+std::string why_missing(const std::string& name) {
+  for (const char* word : {"rand", "normal", "uniform", "bernoulli", "multinomial", "exponential", "poisson"}) {
+    if (name.starts_with(word)) return "a random op; pass the random numbers in as an input";
+  }
+  return name.find("fft") != std::string::npos || name.ends_with("stft") ? "it needs complex numbers"
+                                                                         : "no such op in Pumice";
+}
+
+bool is_same_literal(const formats::Argument& a, const formats::Argument& b) {
+  const auto same = [&]<class T>(const T* left) {
+    return left != nullptr && b.as<T>() != nullptr && *left == *b.as<T>();
+  };
+  return same(a.as<bool>()) || same(a.as<int64_t>()) || same(a.as<double>()) || same(a.as<std::string>());
+}
+
+const formats::Argument* find_argument(const formats::Call& source, std::string_view name, size_t position) {
+  const auto found = std::ranges::find(source.names, name);
+  if (found != source.names.end()) return &source.arguments.at(found - source.names.begin());
+  return position < source.names.size() && source.names[position].empty() ? &source.arguments.at(position) : nullptr;
+}
+
+void require_all_read(Call& call) {
+  // Where and how PyTorch would store a result changes none of its elements.
+  call.ignore({"device", "pin_memory", "non_blocking", "memory_format"});
+  if (call.has("layout")) call.item("layout");
+  for (const Call::Argument& argument : call.arguments()) {
+    if (argument.is_pending && !argument.is_out) refuse("the argument '{}'", argument.name);
+  }
+}
+
+Item write_in_place(const Item& target, const Item& result) {
+  // Ops such as `unsqueeze_` change no element.
+  if (result.handle()->shares_memory_with(*target.handle())) return result;
+  target.handle()->write(result.tensor());
+  return target;
+}
+
+Item write_out_arguments(Call& call, const Item& result) {
+  Item::List written;
+  for (const Call::Argument& argument : call.arguments()) {
+    if (!argument.is_out) continue;
+    const Value value = (result.as<Item::List>() != nullptr ? result.list().at(written.size()) : result).tensor();
+    const Value old = argument.item.tensor();
+    const bool is_resized = old.shape() != value.shape() && is_static(old.shape());
+    if (!is_resized) argument.item.handle()->write(value);
+    written.push_back(is_resized ? Item(cast(value, old.dtype())) : argument.item);
+  }
+  if (written.empty()) return result;
+  return written.size() == 1 ? written[0] : Item(written);
+}
+
+}  // namespace
+
+Interpreter::Interpreter(const formats::Program& program, Context& context)
+    : program_(program), context_(context), values_(program.values.size()) {
+  for (const auto family :
+       {activation_lowerings, arithmetic_lowerings,    attention_lowerings, control_lowerings, convolution_lowerings,
+        creation_lowerings,   einsum_lowerings,        indexing_lowerings,  joining_lowerings, loss_lowerings,
+        matrix_lowerings,     normalization_lowerings, number_lowerings,    pooling_lowerings, recurrent_lowerings,
+        reduction_lowerings,  resize_lowerings,        sampling_lowerings,  scatter_lowerings, sorting_lowerings,
+        strided_lowerings,    unary_lowerings,         view_lowerings}) {
+    for (auto [names, lowering] : family()) {
+      while (!names.empty()) {
+        const std::string_view name = names.substr(0, names.find(' '));
+        ensure(lowerings_.emplace(name, lowering).second, "no op has two lowerings");
+        names.remove_prefix(std::min(name.size() + 1, names.size()));
+      }
+    }
+  }
+  context.run_block = [this](const formats::Block& block, const Item::List& arguments) {
+    return run_block(block, arguments);
+  };
+}
+
+void Interpreter::define(formats::Reference value, Item item) {
+  if (const auto* tensor = item.as<Item::Handle>(); tensor != nullptr && (*tensor)->declared == nullptr) {
+    (*tensor)->declared = &program_.values.at(value.id);
+  }
+  values_.at(value.id) = std::move(item);
+}
+
+Item Interpreter::evaluate(const formats::Argument& argument) {
+  if (const auto* reference = argument.as<formats::Reference>()) {
+    const std::optional<Item>& value = values_.at(reference->id);
+    if (!value) throw MissingOperand();
+    return *value;
+  }
+  if (const auto* truth = argument.as<bool>()) return Scalar::of_bool(*truth ? 1 : 0);
+  if (const auto* integer = argument.as<int64_t>()) return Scalar::of_integer(*integer);
+  if (const auto* real = argument.as<double>()) return Scalar::of_real(*real);
+  if (const auto* unusable = argument.as<formats::Unusable>()) return *unusable;
+  if (const auto* elements = argument.as<std::vector<formats::Argument>>()) {
+    Item::List items;
+    for (const formats::Argument& element : *elements) items.push_back(evaluate(element));
+    return items;
+  }
+  Item item;
+  if (const auto* text = argument.as<std::string>()) item.content = *text;
+  if (const auto* dtype = argument.as<DType>()) item.content = *dtype;
+  if (const auto* block = argument.as<std::shared_ptr<const formats::Block>>()) item.content = block->get();
+  return item;
+}
+
+std::vector<Call::Argument> Interpreter::bind(const formats::Call& source) {
+  std::vector<Call::Argument> bound;
+  // Python's own functions and the ops that take graphs have no schema; their lowerings go by position.
+  if (std::ranges::count(source.op, '.') < 2) {
+    for (const formats::Argument& argument : source.arguments) bound.push_back({"", evaluate(argument)});
+    return bound;
+  }
+  const std::optional<std::vector<Parameter>> parameters = find_signature(source.op);
+  if (!parameters) refuse("no such overload in Pumice");
+  size_t used = 0;
+  for (const Parameter& parameter : *parameters) {
+    const formats::Argument* given = find_argument(source, parameter.name, bound.size());
+    const bool is_required = parameter.default_text.empty();
+    if (given == nullptr && is_required) refuse("a call without the argument '{}'", parameter.name);
+    const formats::Argument fallback = is_required ? formats::Argument() : parse_default(parameter.default_text);
+    const bool matters =
+        given != nullptr && given->as<std::monostate>() == nullptr && !is_same_literal(*given, fallback);
+    bound.push_back({parameter.name, evaluate(given != nullptr ? *given : fallback), parameter.is_out, matters});
+    used += given != nullptr ? 1 : 0;
+  }
+  if (used != source.arguments.size()) refuse("an argument that is newer than Pumice");
+  return bound;
+}
+
+/// The export leaves autocast's casts out, but they show in the dtype that it declares for the result.
+Item Interpreter::lower_under_autocast(Lower lowering, Call& call) {
+  const formats::Declaration* declared = call.declared_result();
+  if (declared == nullptr || !declared->dtype || !is_float(*declared->dtype)) return lowering(call);
+  const DType wanted = narrowed(*declared->dtype);
+  try {
+    Item result = lowering(call);
+    if (result.as<Item::Handle>() == nullptr || result.tensor().dtype() == wanted) return result;
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a fault that the casts do not mend is thrown again below.
+  }
+  for (Call::Argument& argument : call.arguments()) {
+    const auto cast_float = [&](Item& item) {
+      if (item.as<Item::Handle>() != nullptr && is_float(item.tensor().dtype())) item = cast(item.tensor(), wanted);
+    };
+    cast_float(argument.item);
+    if (auto* list = std::get_if<Item::List>(&argument.item.content)) std::ranges::for_each(*list, cast_float);
+  }
+  return lowering(call);
+}
+
+void Interpreter::lower(const formats::Call& source) {
+  const std::string written_name = without_overload(source.op);
+  const bool is_in_place = !lowerings_.contains(written_name);
+  const std::string name = is_in_place ? functional_name(written_name) : written_name;
+  const auto lowering = lowerings_.find(name);
+  if (lowering == lowerings_.end()) refuse("{}", why_missing(name));
+
+  context_.graph.current_origin = source.module.empty() ? written_name : source.module;
+  const auto* first = source.results.empty() ? nullptr : source.results[0].as<formats::Reference>();
+  Call call(context_, name, bind(source), first != nullptr ? &program_.values.at(first->id) : nullptr);
+  const bool is_autocast = context_.in_autocast && !is_in_place;
+  Item result = is_autocast ? lower_under_autocast(lowering->second, call) : lowering->second(call);
+  require_all_read(call);
+  result = is_in_place ? write_in_place(call.same(), result) : write_out_arguments(call, result);
+
+  if (source.results.empty()) return;
+  const bool is_tuple = source.results.size() > 1 || (first != nullptr && result.as<Item::List>() != nullptr);
+  define_results(is_tuple ? formats::Argument{source.results} : source.results[0], result);
+}
+
+void Interpreter::define_results(const formats::Argument& results, const Item& item) {
+  if (const auto* reference = results.as<formats::Reference>()) {
+    define(*reference, conformed(item, program_.values.at(reference->id)));
+  } else if (const auto* list = results.as<std::vector<formats::Argument>>()) {
+    if (list->size() != item.list().size())
+      refuse("{} results where the file has {}", item.list().size(), list->size());
+    for (size_t i = 0; i < list->size(); ++i) define_results((*list)[i], item.list()[i]);
+  }
+}
+
+/// A result that differs from PyTorch's own in dtype or shape is refused, never passed on.
+Item Interpreter::conformed(const Item& item, const formats::Declaration& declared) {
+  if (const auto* number = item.as<Scalar>(); number != nullptr && number->node) {
+    const bool is_bounded = declared.range.low > -Range::unbounded || declared.range.high < Range::unbounded;
+    if (is_bounded) context_.known_ranges.emplace(number->node->id, declared.range);
+  }
+  if (item.as<Item::Handle>() == nullptr) return item;
+  if (!declared.unusable_dtype.empty()) refuse("a result with {}", declared.unusable_dtype);
+  const Value value = item.tensor();
+  if (declared.dtype && narrowed(*declared.dtype) != value.dtype()) {
+    refuse("the result would be {}, but the file says {}", name_of(value.dtype()), name_of(*declared.dtype));
+  }
+  if (!declared.shape || *declared.shape == value.shape()) return item;
+  const Shape& shape = *declared.shape;
+  const std::string mismatch = fmt::format("a result of the shape {} must have the exported shape {}",
+                                           to_string(value.shape()), to_string(shape));
+  if (std::ssize(shape) != value.rank()) refuse("{}", mismatch);
+  // The exporter's simplifier knows more than the ranges say. Its forms are taken where that costs nothing.
+  const bool is_view = value.node().is<op::View>();
+  Shape simpler = value.shape();
+  for (int d = 0; d < value.rank(); ++d) {
+    context_.require(is_equal(value.size(d), shape[d]), mismatch);
+    if (shape[d].is_constant() || (is_view && !value.size(d).is_constant())) simpler[d] = shape[d];
+  }
+  if (simpler == value.shape()) return item;
+  return std::make_shared<Alias>(item.handle(), [simpler](const Value& x) {
+    return view(x, simpler, {.index = axes_of(simpler), .inverse = axes_of(x.shape())});
+  });
+}
+
+void Interpreter::stand_in_for(const formats::Argument& results) {
+  if (const auto* list = results.as<std::vector<formats::Argument>>()) {
+    for (const formats::Argument& result : *list) stand_in_for(result);
+  } else if (const auto* reference = results.as<formats::Reference>()) {
+    const formats::Declaration& declared = program_.values.at(reference->id);
+    if (declared.dtype && declared.shape)
+      define(*reference, fill(context_.graph, int64_t{1}, narrowed(*declared.dtype), *declared.shape));
+  }
+}
+
+void Interpreter::run(const std::vector<formats::Call>& calls) {
+  for (const formats::Call& call : calls) {
+    std::string cause;
+    try {
+      lower(call);
+      continue;
+    } catch (const MissingOperand&) {
+      if (refusals_.empty()) cause = "an operand that nothing defines";
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::out_of_memory) throw;
+      cause = error.what();
+    } catch (const std::logic_error&) {
+      cause = "arguments whose shapes or number do not fit the op";
+    }
+    if (!cause.empty()) {
+      Refusal& refusal = refusals_[call.op + ": " + cause];
+      if (refusal.count++ == 0) refusal.first_module = call.module;
+    }
+    stand_in_for({call.results});
+  }
+}
+
+Item::List Interpreter::run_block(const formats::Block& block, const Item::List& arguments) {
+  if (arguments.size() != block.parameters.size())
+    refuse("a graph that takes {} arguments, given {}", block.parameters.size(), arguments.size());
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (const auto* parameter = block.parameters[i].as<formats::Reference>()) define(*parameter, arguments[i]);
+  }
+  run(block.calls);
+  return evaluate({block.results}).list();
+}
+
+void Interpreter::report_refusals() const {
+  if (refusals_.empty()) return;
+  std::string lines;
+  for (const auto& [text, refusal] : refusals_) {
+    lines += "\n  " + text;
+    if (refusal.count > 1) lines += fmt::format(" ({} calls)", refusal.count);
+    if (!refusal.first_module.empty()) lines += fmt::format(" [in {}]", refusal.first_module);
+  }
+  fail(ErrorKind::unsupported,
+       "the model uses ops that Pumice cannot run:{}\nRewrite those parts of the model, or export with "
+       "`.run_decompositions()`, which breaks many ops into simpler ones",
+       lines);
+}
+
+}  // namespace pumice::aten

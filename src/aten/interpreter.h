@@ -1,0 +1,51 @@
+// Walks a program's calls: binds their arguments, applies the lowerings, carries out writes in place, and holds each
+// result against what the file declares.
+#pragma once
+
+#include <map>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "aten/lowering.h"
+
+namespace pumice::aten {
+
+class Interpreter {
+ public:
+  Interpreter(const formats::Program& program, Context& context);
+  Interpreter(const Interpreter&) = delete;
+  Interpreter& operator=(const Interpreter&) = delete;
+  ~Interpreter() = default;
+
+  void define(formats::Reference value, Item item);
+  Item evaluate(const formats::Argument& argument);
+  /// Goes on past a call that cannot be lowered, so that `report_refusals` can name them all.
+  void run(const std::vector<formats::Call>& calls);
+  /// Throws `ErrorKind::unsupported` if any call was refused.
+  void report_refusals() const;
+
+ private:
+  struct Refusal {
+    int count = 0;
+    std::string first_module;
+  };
+  using Lower = Item (*)(Call&);
+
+  void lower(const formats::Call& source);
+  Item lower_under_autocast(Lower lowering, Call& call);
+  std::vector<Call::Argument> bind(const formats::Call& source);
+  void define_results(const formats::Argument& results, const Item& item);
+  Item conformed(const Item& item, const formats::Declaration& declared);
+  void stand_in_for(const formats::Argument& results);
+  Item::List run_block(const formats::Block& block, const Item::List& arguments);
+
+  const formats::Program& program_;
+  Context& context_;
+  std::unordered_map<std::string_view, Lower> lowerings_;
+  /// Empty where the call that defines the value was refused.
+  std::vector<std::optional<Item>> values_;
+  std::map<std::string, Refusal> refusals_;
+};
+
+}  // namespace pumice::aten

@@ -1,0 +1,13 @@
+// From a list of ATen calls to a graph of primitives, with its inputs, outputs, weights and state.
+#pragma once
+
+#include "formats/program.h"
+#include "graph/graph.h"
+
+namespace pumice::aten {
+
+/// Weights that the calls change become states. A change to an input is seen by later calls, but not by the caller.
+/// Throws `ErrorKind::unsupported` with every op that cannot be lowered.
+Graph lower_program(const formats::Program& program);
+
+}  // namespace pumice::aten

@@ -1,0 +1,132 @@
+// Python's arithmetic on numbers. Sizes stay exact expressions; anything else is computed as a 0-d tensor.
+#include <algorithm>
+#include <array>
+
+#include "aten/lowering.h"
+#include "aten/rounding.h"
+
+namespace pumice::aten {
+namespace {
+
+struct Operator {
+  std::string_view name;
+  Function function;
+};
+
+// clang-format off
+constexpr auto operators = std::to_array<Operator>({
+    {"add", Function::add}, {"sub", Function::sub}, {"mul", Function::mul}, {"truediv", Function::div},
+    {"floordiv", Function::floor_div}, {"mod", Function::remainder}, {"pow", Function::pow}, {"neg", Function::neg},
+    {"abs", Function::abs}, {"min", Function::min}, {"max", Function::max}, {"eq", Function::equal},
+    {"ne", Function::not_equal}, {"lt", Function::less}, {"le", Function::less_equal}, {"gt", Function::less},
+    {"ge", Function::less_equal}, {"and_", Function::bit_and}, {"or_", Function::bit_or}, {"xor", Function::bit_xor},
+    {"not_", Function::bit_not}, {"lshift", Function::shift_left}, {"rshift", Function::shift_right},
+    {"floor", Function::floor}, {"ceil", Function::ceil}, {"trunc", Function::trunc}, {"round", Function::round},
+    {"sqrt", Function::sqrt}, {"where", Function::select}, {"float", Function::cast}, {"pos", Function::cast}});
+// clang-format on
+
+/// "operator.add" as "add", and "torch.sym_max" as "max".
+std::string function_name(const std::string& op) {
+  std::string name = op.substr(op.find('.') + 1);
+  if (const size_t mark = name.find("sym_"); mark != std::string::npos) name = name.substr(mark + 4);
+  if (name == "int") return "trunc";
+  if (name == "not") return "not_";
+  return name == "ite" ? "where" : name;
+}
+
+bool is_rounding(Function function) { return function >= Function::floor && function <= Function::round; }
+bool is_comparison(Function function) { return function >= Function::equal && function <= Function::less_equal; }
+
+/// The dtype in which the operands meet.
+DType working_dtype(const Operator& op, const std::vector<Scalar>& operands) {
+  if (op.name == "truediv" || op.name == "float" || op.name == "sqrt") return DType::f32;
+  if (op.name == "not_") return DType::boolean;
+  DType dtype = DType::boolean;
+  for (const Scalar& operand : operands) dtype = promote(dtype, operand.dtype);
+  const bool is_logical = op.name == "and_" || op.name == "or_" || op.name == "xor" || op.name == "where";
+  return summed(dtype, is_logical);
+}
+
+Value computed(Graph& graph, const Operator& op, const std::vector<Scalar>& operands, DType dtype) {
+  std::vector<Value> values;
+  for (const Scalar& operand : operands)
+    values.push_back(operand.to_value(graph, op.name == "where" && values.empty() ? DType::boolean : dtype));
+  if (op.function == Function::cast || (is_rounding(op.function) && !is_float(dtype))) return values.at(0);
+  if (op.name == "gt" || op.name == "ge") std::ranges::reverse(values);
+  return pumice::apply(op.function, values);
+}
+
+std::optional<formats::Ratio> exact_result(Call& call, const Operator& op, const std::vector<Scalar>& operands) {
+  std::vector<formats::Ratio> ratios;
+  for (const Scalar& operand : operands) {
+    if (!operand.exact) return std::nullopt;
+    // Comparisons with the greatest int64 are common, and mean the same with any bound that no size reaches.
+    const Expr& numerator = operand.exact->numerator;
+    const bool is_bound = is_comparison(op.function) && numerator.is_constant();
+    ratios.push_back({is_bound ? std::clamp(numerator.value(), -Range::unbounded / 2, Range::unbounded / 2) : numerator,
+                      operand.exact->denominator});
+  }
+  std::optional<formats::Ratio> result = formats::calculate(op.name, ratios);
+  // Only a float that becomes an integer again can be off by one.
+  if (result && is_rounding(op.function) && operands[0].scaling)
+    require_exact_product(call.context, operands[0].scaling->size, operands[0].scaling->factor);
+  return result;
+}
+
+Item calculate(Call& call) {
+  const Operator& op = *std::ranges::find(operators, function_name(call.op()), &Operator::name);
+  std::vector<Scalar> operands;
+  for (const Call::Argument& argument : call.arguments()) operands.push_back(argument.item.scalar());
+  if (std::ssize(operands) != operand_count(op.function)) refuse("{} operands", operands.size());
+  const DType working = working_dtype(op, operands);
+  DType dtype = is_rounding(op.function) ? DType::i64 : working;
+  if (is_comparison(op.function)) dtype = DType::boolean;
+  const std::optional<formats::Ratio> exact = exact_result(call, op, operands);
+  if (!exact) return Scalar::of_element(cast(computed(call.graph, op, operands, working), dtype));
+  Scalar result = Scalar::of_ratio(exact->is_integer() ? dtype : DType::f32, *exact);
+  for (size_t i = 0; i < 2 && op.name == "mul" && is_float(dtype); ++i) {
+    const Scalar& size = operands[i];
+    const Scalar& factor = operands[1 - i];
+    if (factor.literal && size.exact->is_integer())
+      result.scaling = {size.exact->numerator, to_double(*factor.literal)};
+  }
+  return result;
+}
+
+Item sum_of_list(Call& call) {
+  Expr total = 0;
+  for (const Call::Argument& argument : call.arguments()) {
+    const auto* list = argument.item.as<Item::List>();
+    for (const Item& term : list != nullptr ? *list : Item::List{argument.item})
+      total = total + call.context.size_of(term.scalar());
+  }
+  return Scalar::of_integer(total);
+}
+
+Item get_item(Call& call) {
+  const Item::List& list = call.arguments().at(0).item.list();
+  return list.at(call.context.size_of(call.arguments().at(1).item.scalar()).value());
+}
+
+}  // namespace
+
+Lowerings number_lowerings() {
+  return {
+      {"operator.add operator.sub operator.mul operator.truediv operator.floordiv operator.mod operator.pow",
+       calculate},
+      {"operator.neg operator.pos operator.abs operator.lshift operator.rshift", calculate},
+      {"operator.eq operator.ne operator.lt operator.le operator.gt operator.ge", calculate},
+      {"operator.and_ operator.or_ operator.xor operator.not_ torch.sym_not torch.sym_ite", calculate},
+      {"torch.sym_int torch.sym_float torch.sym_min torch.sym_max torch._sym_sqrt torch.sym_sqrt", calculate},
+      {"math.floor math.ceil math.trunc math.pow builtins.round", calculate},
+      {"torch.sym_sum", sum_of_list},
+      {"operator.getitem", get_item},
+      {"sym_size",
+       [](Call& call) -> Item { return Scalar::of_integer(call.input().size(call.axis("dim", call.input().rank()))); }},
+      {"sym_numel", [](Call& call) -> Item { return Scalar::of_integer(element_count(call.input().shape())); }},
+      {"item _local_scalar_dense", [](Call& call) -> Item { return call.scalar("self"); }},
+      {"is_nonzero", [](Call& call) -> Item { return Scalar::of_element(cast(call.input(), DType::boolean)); }},
+  };
+}
+
+}  // namespace pumice::aten
