@@ -1,0 +1,156 @@
+#include "kernels/context.h"
+
+#include <map>
+#include <utility>
+
+#include "base/error.h"
+
+namespace pumice::kernels {
+
+/// One index, and the nodes that have been evaluated at it.
+struct Context::Frame {
+  Index index;
+  Bool guard;
+  std::map<NodeId, Element> known;
+};
+
+Context::Context(const Problem& problem, Shader& shader, Binder bind, Expr group, Expr thread)
+    : problem_(problem), shader_(shader), bind_(std::move(bind)), group_(std::move(group)), thread_(std::move(thread)) {}
+
+Expr Context::clamped(const Expr& position, const Expr& extent) const {
+  if (proves_less_equal(position + 1, extent)) return position;
+  return shader_.index(min(shader_.value(position), shader_.value(extent - 1)), extent);
+}
+
+Element Context::load(int operand, const Index& index, std::optional<Bool> guard) {
+  Frame frame{index, guard.value_or(shader_.boolean(true))};
+  return read(problem_.node().inputs.at(operand), frame);
+}
+
+void Context::prefetch(int operand, const Index& index, std::optional<Bool> guard) {
+  reads_alone_ = true;
+  load(operand, index, guard);
+  reads_alone_ = false;
+}
+
+Element Context::compute(const Index& index) {
+  Frame frame{index, shader_.boolean(true)};
+  return problem_.group.is_copy ? read(problem_.group.anchor, frame) : evaluate(problem_.group.anchor, frame);
+}
+
+void Context::store(const std::vector<Index>& indices, const std::vector<Element>& values) {
+  const Group& group = problem_.group;
+  std::vector<Expr> addresses;
+  std::vector<Element> results;
+  for (size_t i = 0; i < indices.size(); ++i) {
+    ensure(values[i].dtype == problem_.node().dtype, "a kernel delivers its anchor's dtype");
+    Frame frame{compose(group.root_index, indices[i]), shader_.boolean(true)};
+    anchor_value_ = values[i];
+    results.push_back(group.root == group.anchor ? values[i] : evaluate(group.root, frame));
+    addresses.push_back(group.destination.address(frame.index));
+  }
+  anchor_value_.reset();
+  slot({group.destination.allocation, Usage::write}).store_elements(addresses, results, group.destination.dtype);
+}
+
+void Context::prefetch_for_store(const Index& index) {
+  const Group& group = problem_.group;
+  if (group.root == group.anchor) return;
+  Frame frame{compose(group.root_index, index), shader_.boolean(true)};
+  anchor_value_ = Element{};
+  reads_alone_ = true;
+  evaluate(group.root, frame);
+  reads_alone_ = false;
+  anchor_value_.reset();
+}
+
+Element Context::read(NodeId id, Frame& frame) {
+  if (anchor_value_ && id == problem_.group.anchor) return *anchor_value_;
+  if (const auto found = frame.known.find(id); found != frame.known.end()) return found->second;
+  const Element value = problem_.layout.homes[id] ? read_memory(id, frame) : evaluate(id, frame);
+  frame.known.emplace(id, value);
+  return value;
+}
+
+Element Context::read_memory(NodeId id, const Frame& frame) {
+  const Storage& home = problem_.layout.homes[id].value();
+  nodes_read_.insert(id);
+  const Slot memory = slot({home.allocation, Usage::read});
+  if (reads_alone_) {
+    memory.touch(home.address(frame.index), home.dtype, frame.guard);
+    return {};
+  }
+  Element value = memory.load_element(home.address(frame.index), home.dtype, frame.guard);
+  value.dtype = problem_.graph[id].dtype;
+  return value;
+}
+
+Element Context::evaluate(NodeId id, Frame& frame) {
+  const Node& node = problem_.graph[id];
+  if (node.is<op::View>()) return evaluate_view(node, frame);
+  if (node.is<op::Concat>()) return evaluate_concat(node, frame);
+  if (node.is<op::Gather>()) return evaluate_gather(node, frame);
+  if (node.is<op::Materialize>()) return read(node.inputs[0], frame);
+  if (const auto* fill = node.as<op::Fill>()) return literal(shader_, fill->value, node.dtype);
+  if (const auto* value = node.as<op::IndexValue>()) {
+    return convert(Element::of(shader_.value(value->expression.at(frame.index)), DType::i32), node.dtype);
+  }
+  ensure(node.is<op::Elementwise>(), "a node with no memory is pointwise");
+  std::vector<Element> operands;
+  operands.reserve(node.inputs.size());
+  for (const NodeId input : node.inputs) operands.push_back(read(input, frame));
+  return reads_alone_ ? Element{} : apply(node.as<op::Elementwise>()->function, node.dtype, operands);
+}
+
+Element Context::evaluate_view(const Node& node, const Frame& frame) {
+  const op::View& view = *node.as<op::View>();
+  Bool inside = shader_.boolean(true);
+  for (const Expr& condition : view.conditions) inside = inside && shader_.non_negative(condition.at(frame.index));
+  if (inside.id == shader_.boolean(false).id) return literal(shader_, view.fill, node.dtype);
+  Frame source{compose(view.index, frame.index), frame.guard && inside};
+  const Element value = read(node.inputs[0], source);
+  if (reads_alone_ || view.conditions.empty()) return value;
+  return choose(inside, value, literal(shader_, view.fill, node.dtype));
+}
+
+Element Context::evaluate_concat(const Node& node, const Frame& frame) {
+  const int axis = node.as<op::Concat>()->axis;
+  std::optional<Element> result;
+  Expr position = frame.index[axis];
+  for (const NodeId part : node.inputs) {
+    const Expr& size = problem_.graph[part].shape[axis];
+    const Bool inside = shader_.non_negative(position) && shader_.less(position, size);
+    Frame source{frame.index, frame.guard && inside};
+    source.index[axis] = std::exchange(position, position - size);
+    if (inside.id == shader_.boolean(false).id) continue;
+    const Element value = read(part, source);
+    result = result && !reads_alone_ ? choose(inside, value, *result) : value;
+  }
+  return result ? *result : literal(shader_, int64_t{0}, node.dtype);
+}
+
+Element Context::evaluate_gather(const Node& node, Frame& frame) {
+  const Shape& shape = problem_.graph[node.inputs[0]].shape;
+  Frame source{{}, frame.guard};
+  Frame here{frame.index, frame.guard};
+  const bool was_reads_alone = std::exchange(reads_alone_, false);
+  size_t next = 1;
+  for (const std::optional<Expr>& fixed : node.as<op::Gather>()->index) {
+    if (fixed) {
+      source.index.push_back(fixed->at(frame.index));
+      continue;
+    }
+    const Expr& size = shape[source.index.size()];
+    const Element given = read(node.inputs[next++], was_reads_alone ? here : frame);
+    const U32 last = shader_.value(max(size - 1, 0));
+    const bool wide = given.dtype == DType::i64;
+    U32 position = min(given.word(), last);
+    if (wide) position = select(given.high_word() == 0U, position, last);
+    position = select(shader::bitcast<int32_t>(wide ? given.high_word() : given.word()) >= 0, position, 0U);
+    source.index.push_back(shader_.index(position, size));
+  }
+  reads_alone_ = was_reads_alone;
+  return read(node.inputs[0], source);
+}
+
+}  // namespace pumice::kernels

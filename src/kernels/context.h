@@ -1,0 +1,77 @@
+// A kernel's only way to its tensors. Views, padding, layout, dtype and fused work are applied here, once for all
+// kernels. Kernels ask for single elements; loads and stores of neighbours merge into vectors wherever the index
+// arithmetic shows that they are aligned.
+#pragma once
+
+#include <functional>
+#include <set>
+#include <vector>
+
+#include "kernels/problem.h"
+#include "kernels/slot.h"
+
+namespace pumice::kernels {
+
+/// An allocation or, if negative, the recipe's temporary `-1 - id`; and how a shader uses it.
+struct Use {
+  int id;
+  Usage usage;
+  bool operator==(const Use&) const = default;
+};
+
+/// Keys of `Shader::parameter`, beside the symbols.
+constexpr int first_offset_parameter = -1000;
+constexpr int argument_parameter(int position) { return -1 - position; }
+
+class Context {
+ public:
+  using Binder = std::function<Binding(const Use&)>;
+  Context(const Problem& problem, Shader& shader, Binder bind, Expr group, Expr thread);
+
+  const Problem& problem() const { return problem_; }
+  Shader& shader() const { return shader_; }
+  /// This workgroup among `Stage::groups`, and this thread within it. In a stage that uses subgroups, each run of
+  /// `subgroup_size` threads is one subgroup, in order.
+  const Expr& group() const { return group_; }
+  const Expr& thread() const { return thread_; }
+  U32 argument(int position) const { return shader_.parameter(argument_parameter(position)); }
+  /// `min(position, extent - 1)`, as an index that is known to be in range.
+  Expr clamped(const Expr& position, const Expr& extent) const;
+
+  /// An element of one of the anchor's operands. `index` must be in range unless `guard` is false, and then the
+  /// result is arbitrary.
+  Element load(int operand, const Index& index, std::optional<Bool> guard = {});
+  /// Issues the memory reads of the same `load` now, to hide their latency.
+  void prefetch(int operand, const Index& index, std::optional<Bool> guard = {});
+  /// An element of an anchor that is itself pointwise.
+  Element compute(const Index& index);
+  /// Delivers the anchor's elements at `indices`, in its dtype. Each must be delivered once. List neighbours in turn.
+  void store(const std::vector<Index>& indices, const std::vector<Element>& values);
+  /// Issues the memory reads of the work fused after the anchor.
+  void prefetch_for_store(const Index& index);
+
+  Slot temporary(int position, Usage usage) { return slot({-1 - position, usage}); }
+
+  /// The nodes that were read from memory.
+  const std::set<NodeId>& nodes_read() const { return nodes_read_; }
+
+ private:
+  struct Frame;
+  Slot slot(const Use& use) { return {shader_, problem_.capabilities, bind_(use), use.usage}; }
+  Element read(NodeId id, Frame& frame);
+  Element read_memory(NodeId id, const Frame& frame);
+  Element evaluate(NodeId id, Frame& frame);
+  Element evaluate_view(const Node& node, const Frame& frame);
+  Element evaluate_concat(const Node& node, const Frame& frame);
+  Element evaluate_gather(const Node& node, Frame& frame);
+
+  const Problem& problem_;
+  Shader& shader_;
+  Binder bind_;
+  Expr group_, thread_;
+  std::optional<Element> anchor_value_;
+  bool reads_alone_ = false;
+  std::set<NodeId> nodes_read_;
+};
+
+}  // namespace pumice::kernels

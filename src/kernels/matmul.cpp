@@ -1,0 +1,197 @@
+// Matrix products, and through a sliding-window view of the left factor, convolutions.
+#include "kernels/kernel.h"
+#include "kernels/matmul_tilings.h"
+
+namespace pumice::kernels {
+namespace {
+
+constexpr int partial_sums = 0;
+constexpr int arrivals = 1;
+
+/// The blocks of the result: [batch..., down, across].
+Shape block_grid(const Problem& problem, const ProductShape& product) {
+  Shape grid = problem.node().shape;
+  grid[grid.size() - 2] = ceil_div(grid[grid.size() - 2], product.rows);
+  grid.back() = ceil_div(grid.back(), product.columns);
+  return grid;
+}
+
+class MatmulWriter {
+ public:
+  MatmulWriter(Context& context, const MatmulTiling& tiling)
+      : context_(context),
+        shader_(context.shader()),
+        tiling_(tiling),
+        shape_(context.problem().node().shape),
+        memory_(shader_, tiling.shared_vectors(), 4),
+        block_(context.group() / tiling.split),
+        part_(context.group() % tiling.split) {
+    const Shape grid = block_grid(context.problem(), tiling.product);
+    batch_ = unflatten(block_, grid);
+    for (size_t d = 0; d < grid.size(); ++d) batch_[d] = shader_.index(shader_.value(batch_[d]), grid[d]);
+    first_row_ = batch_[grid.size() - 2] * tiling.product.rows;
+    first_column_ = batch_.back() * tiling.product.columns;
+    batch_.resize(grid.size() - 2);
+  }
+
+  void write() {
+    const Tile left(context_, memory_, 0, tiling_.left);
+    const Tile right(context_, memory_, tiling_.left.vectors(), tiling_.right);
+    const std::unique_ptr<Product> product = Product::make(context_, tiling_.product, memory_);
+    const int depth = tiling_.left.depth;
+    const Expr steps = max(ceil_div(ceil_div(context_.problem().operand(0).shape.back(), depth), tiling_.split), 1);
+    const auto left_at = [&](const Expr& step) { return TileWindow{0, batch_, true, first_row_, (part_ * steps + step) * depth}; };
+    const auto right_at = [&](const Expr& step) { return TileWindow{1, batch_, false, first_column_, (part_ * steps + step) * depth}; };
+    const auto stage = [&](const Expr& step) {
+      left.stage(left_at(step));
+      right.stage(right_at(step));
+      shader_.barrier();
+    };
+    const auto prefetch = [&](const Expr& step) {
+      left.prefetch(left_at(step));
+      right.prefetch(right_at(step));
+    };
+
+    // The next tiles travel to registers while the present ones are multiplied.
+    prefetch(0);
+    stage(0);
+    shader_.repeat(steps - 1, [&](const Expr& step) {
+      prefetch(step + 1);
+      product->accumulate(left, right);
+      shader_.barrier();
+      stage(step + 1);
+    });
+    const Handout handout = choose_handout();
+    prefetch_epilogue(product->places(handout), handout.lanes);
+    product->accumulate(left, right);
+    if (tiling_.product.spills()) shader_.barrier();
+    std::vector<Piece> pieces = product->collect(handout);
+    if (tiling_.split == 1) return store(pieces);
+    shader_.when(arrives_last(pieces), [&] {
+      sum_parts(pieces);
+      store(pieces);
+    });
+  }
+
+ private:
+  Handout choose_handout() const {
+    const Group& group = context_.problem().group;
+    const ProductShape& product = tiling_.product;
+    const bool rows_adjoin = group.result_steps[shape_.size() - 2] == 1 && group.result_steps.back() != 1;
+    const bool wide = size_of(group.destination.dtype) == 2 && shape_.back().divisor() % 8 == 0 &&
+                      product.rows / tiling_.spill_passes * product.columns >= 8 * product.threads();
+    return handout_for(product, wide ? 8 : 4, rows_adjoin ? 1 : (wide ? 4 : 8), tiling_.spill_passes, 0);
+  }
+
+  /// `lanes` neighbours from `column` on, moved into range.
+  std::vector<Index> indices(const Expr& row, const Expr& column, int lanes) const {
+    std::vector<Index> result(lanes, batch_);
+    const Expr first = context_.clamped((first_column_ + column) / lanes, shape_.back() / lanes) * lanes;
+    for (int lane = 0; lane < lanes; ++lane) {
+      result[lane].insert(result[lane].end(), {context_.clamped(first_row_ + row, shape_[shape_.size() - 2]), first + lane});
+    }
+    return result;
+  }
+
+  void prefetch_epilogue(const std::vector<Piece>& pieces, int lanes) {
+    if (pieces.size() * lanes > 32 || shape_.back().divisor() % lanes != 0) return;
+    for (const Piece& piece : pieces) {
+      for (const Index& index : indices(piece.row, piece.column, lanes)) context_.prefetch_for_store(index);
+    }
+  }
+
+  void store(const std::vector<Piece>& pieces) {
+    for (const Piece& piece : pieces) {
+      auto together = static_cast<int>(piece.values.size());
+      while (shape_.back().divisor() % together != 0) together /= 2;
+      for (int first = 0; first < static_cast<int>(piece.values.size()); first += together) {
+        const std::vector<Index> at = indices(piece.row, piece.column + first, together);
+        std::vector<Element> values;
+        for (int lane = 0; lane < together; ++lane) values.push_back(convert(Element::of(piece.values[first + lane]), context_.problem().node().dtype));
+        const Bool inside = shader_.less(first_row_ + piece.row, shape_[shape_.size() - 2]) && shader_.less(first_column_ + piece.column + first, shape_.back());
+        // Outside the branch, the reads of all pieces can be in flight together.
+        for (const Index& index : at) context_.prefetch_for_store(index);
+        shader_.when(piece.real && inside, [&] { context_.store(at, values); });
+      }
+    }
+  }
+
+  U32 partial_position(const Expr& part, const Piece& piece, size_t lane) const {
+    const ProductShape& product = tiling_.product;
+    return shader_.value((((block_ * tiling_.split + part) * product.rows + piece.row) * product.columns + piece.column + static_cast<int64_t>(lane)) / 4);
+  }
+
+  /// Publishes this workgroup's sums, and tells whether all other parts of its block have done so. No workgroup waits
+  /// for another.
+  Bool arrives_last(const std::vector<Piece>& pieces) {
+    const Slot partials = context_.temporary(partial_sums, Usage::coherent);
+    for (const Piece& piece : pieces) {
+      shader_.when(piece.real, [&] {
+        for (size_t first = 0; first < piece.values.size(); first += 4) {
+          std::vector<U32> words;
+          for (size_t lane = first; lane < first + 4; ++lane) words.push_back(shader::bitcast<uint32_t>(piece.values[lane]));
+          partials.store(partial_position(part_, piece, first), words);
+        }
+      });
+    }
+    shader_.fence();
+    shader_.barrier();
+    const U32 flag = shader_.u32(tiling_.shared_vectors() - 1);
+    const auto last = static_cast<uint32_t>(tiling_.split - 1);
+    shader_.when(shader_.less(context_.thread(), 1), [&] {
+      const Slot counters = context_.temporary(arrivals, Usage::coherent);
+      const U32 earlier = counters.atomic(shader::Atomic::add, shader_.value(block_), shader_.u32(1));
+      shader_.when(earlier == last, [&] { counters.atomic(shader::Atomic::bit_and, shader_.value(block_), shader_.u32(0)); });
+      memory_.store(flag, std::vector(4, earlier));
+    });
+    shader_.barrier();
+    return memory_.load(flag)[0] == last;
+  }
+
+  /// Adds the parts in their own order, whichever came last, so the bits never change.
+  void sum_parts(std::vector<Piece>& pieces) {
+    shader_.fence();
+    const Slot partials = context_.temporary(partial_sums, Usage::coherent);
+    for (Piece& piece : pieces) {
+      for (size_t first = 0; first < piece.values.size(); first += 4) {
+        for (int part = 0; part < tiling_.split; ++part) {
+          size_t lane = first;
+          for (const U32 word : partials.load(partial_position(part, piece, first), 4)) {
+            F32& sum = piece.values[lane++];
+            sum = part == 0 ? shader::bitcast<float>(word) : sum + shader::bitcast<float>(word);
+          }
+        }
+      }
+    }
+  }
+
+  Context& context_;
+  Shader& shader_;
+  const MatmulTiling& tiling_;
+  const Shape& shape_;
+  shader::Shared memory_;
+  Expr block_, part_;
+  Index batch_;
+  Expr first_row_, first_column_;
+};
+
+}  // namespace
+
+std::vector<Recipe> matmul_recipes(const Problem& problem) {
+  const double flops = 2.0 * static_cast<double>(problem.now(element_count(problem.node().shape))) * static_cast<double>(problem.now(problem.operand(0).shape.back()));
+  std::vector<Recipe> recipes;
+  for (const MatmulTiling& tiling : matmul_tilings(problem)) {
+    const ProductShape& product = tiling.product;
+    const Expr blocks = element_count(block_grid(problem, product));
+    Stage stage{static_cast<uint32_t>(product.threads()), blocks * tiling.split, [tiling](Context& context) { MatmulWriter(context, tiling).write(); }};
+    stage.uses_subgroups = stage.uses_matrices = product.matrix.has_value();
+    Recipe recipe{tiling.name(), {std::move(stage)}, {}, flops};
+    if (tiling.split > 1) {
+      recipe.temporaries = {{problem.now(blocks) * tiling.split * product.rows * product.columns * 4}, {problem.now(blocks) * 4, true}};
+    }
+    recipes.push_back(std::move(recipe));
+  }
+  return recipes;
+}
+
+}  // namespace pumice::kernels

@@ -1,0 +1,64 @@
+// What the planner asks of a kernel: one primitive, the work fused around it, and where its tensors live.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+#include "target/capabilities.h"
+
+namespace pumice::kernels {
+
+/// A tensor in memory: element `index` is at `offset + index . strides` of its allocation.
+struct Storage {
+  int allocation = -1;
+  DType dtype = DType::f32;  ///< float16 may stand in for a node's float32.
+  Expr offset;
+  Index strides;
+
+  Expr address(const Index& index) const;
+};
+
+/// Roughly how many elements apart in memory the neighbours along each dimension are; 0 if they coincide or nothing is
+/// known. Steps decide only speed.
+using Steps = std::vector<double>;
+/// The dimensions from the slowest to the fastest. Those of unknown step or size 1 come first.
+std::vector<int> order_by_step(const Steps& steps);
+
+/// For each node of a graph, its steps and its memory. A node with no home is computed wherever it is read.
+struct Layout {
+  std::vector<std::optional<Storage>> homes;
+  std::vector<Steps> steps;
+};
+
+/// The work of one kernel. It computes `anchor`, turns each element into one of `root` by elementwise ops and
+/// one-to-one views, and stores that.
+struct Group {
+  NodeId anchor = -1;
+  NodeId root = -1;
+  Index root_index;  ///< In terms of the anchor's axes.
+  /// Whether the anchor is only read and stored again, as when one tensor is needed in two places.
+  bool is_copy = false;
+  Storage destination;
+  Steps result_steps;  ///< Of the destination, along the anchor's dimensions.
+};
+
+struct Problem {
+  const Graph& graph;
+  const Layout& layout;
+  const Group& group;
+  const Capabilities& capabilities;
+  /// The sizes now. They may steer the choice of a variant, but a shader must hold for all sizes.
+  const SymbolValues& symbols;
+  bool half_precision;
+
+  const Node& node() const { return graph[group.anchor]; }
+  const Node& operand(int position) const { return graph[node().inputs.at(position)]; }
+  const Steps& operand_steps(int position) const { return layout.steps[node().inputs.at(position)]; }
+  int64_t now(const Expr& size) const { return size.evaluate(symbols); }
+  /// How many workgroups run side by side at the least. Phones do not tell, and have few cores.
+  int64_t compute_units() const { return capabilities.compute_units != 0 ? capabilities.compute_units : 8; }
+};
+
+}  // namespace pumice::kernels

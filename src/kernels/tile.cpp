@@ -1,0 +1,65 @@
+#include "kernels/tile.h"
+
+namespace pumice::kernels {
+
+bool runs_along_depth(const Problem& problem, int operand, bool depth_is_last) {
+  const Steps& steps = problem.operand_steps(operand);
+  const size_t last = steps.size() - 1;
+  return steps[depth_is_last ? last : last - 1] == 1 || steps[depth_is_last ? last - 1 : last] != 1;
+}
+
+U32 Tile::position(const Expr& row, const Expr& depth) const {
+  const int spread = shape_.row_spread;
+  const Expr line = shape_.along_depth ? row % spread * (shape_.rows / spread) + row / spread : depth;
+  return context_.shader().value(line * shape_.pitch() + (shape_.along_depth ? depth : row) / shape_.lanes() + base_);
+}
+
+void Tile::put(const Expr& row, const Expr& depth, const std::vector<F32>& values) const {
+  std::vector<U32> words;
+  for (size_t i = 0; i < 4; ++i) {
+    words.push_back(shape_.halves ? pack_halves(values[2 * i], values[2 * i + 1]) : shader::bitcast<uint32_t>(values[i]));
+  }
+  memory_.store(position(row, depth), words);
+}
+
+void Tile::transfer(const TileWindow& window, bool reads_alone) const {
+  Shader& shader = context_.shader();
+  const Shape& sizes = context_.problem().operand(window.operand).shape;
+  const Expr& row_count = sizes[sizes.size() - (window.depth_is_last ? 2 : 1)];
+  const Expr& depth_count = sizes[sizes.size() - (window.depth_is_last ? 1 : 2)];
+  const int lanes = shape_.lanes();
+  // A vector is moved into range as a whole where the size allows, which keeps it one load.
+  const auto in_range = [&](const Expr& first, int lane, const Expr& count) {
+    if (count.divisor() % lanes != 0) return context_.clamped(first + lane, count);
+    return context_.clamped(first / lanes, count / lanes) * lanes + lane;
+  };
+
+  const int total = shape_.lines() * shape_.vectors_in_line();
+  for (int start = 0; start < total; start += static_cast<int>(shader.threads())) {
+    const Expr vector = context_.clamped(context_.thread() + start, total);
+    const Expr line = vector / shape_.vectors_in_line();
+    const Expr within = vector % shape_.vectors_in_line() * lanes;
+    const Expr& row = shape_.along_depth ? line : within;
+    const Expr& depth = shape_.along_depth ? within : line;
+    const Expr at_row = window.first_row + row;
+    const Expr at_depth = window.first_depth + depth;
+    std::vector<F32> values;
+    for (int lane = 0; lane < lanes; ++lane) {
+      const Expr r = shape_.along_depth ? context_.clamped(at_row, row_count) : in_range(at_row, lane, row_count);
+      const Expr d = shape_.along_depth ? in_range(at_depth, lane, depth_count) : context_.clamped(at_depth, depth_count);
+      Index index = window.batch;
+      index.insert(index.end(), {window.depth_is_last ? r : d, window.depth_is_last ? d : r});
+      // A dynamic depth may be 0, and then no address is in range.
+      const Bool exists = shader.non_negative(depth_count - 1);
+      if (reads_alone) {
+        context_.prefetch(window.operand, index, exists);
+        continue;
+      }
+      const Bool real = shader.less(at_depth + (shape_.along_depth ? lane : 0), depth_count);
+      values.push_back(select(real, context_.load(window.operand, index, exists).real(), 0.0F));
+    }
+    if (!reads_alone) shader.when(shader.less(context_.thread() + start, total), [&] { put(row, depth, values); });
+  }
+}
+
+}  // namespace pumice::kernels

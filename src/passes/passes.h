@@ -1,0 +1,30 @@
+// Graph to graph. `optimize` lists the passes in their order.
+#pragma once
+
+#include "graph/rewrite.h"
+#include "target/capabilities.h"
+
+namespace pumice::passes {
+
+/// Leaves a graph with no convolution in it, which is ready to be fused into kernels.
+Graph optimize(const Graph& graph, const Capabilities& capabilities, bool half_precision);
+
+/// Turns single known numbers into fills, drops work that changes nothing, and moves work ahead of broadcasts.
+Graph simplify(const Graph& graph);
+/// Moves per-channel scales and shifts, as batch norm leaves them, into a convolution's weight and one bias.
+Graph fold_channel_scales(const Graph& graph);
+/// Rewrites a convolution as a product of a sliding-window view: a matmul, or a reduction if it is depthwise. The view
+/// is never stored.
+Graph lower_convolutions(const Graph& graph, bool half_precision);
+/// Gives known operands the order and precision in which kernels read them, and turns thin or integer matmuls into
+/// reductions.
+Graph prepare_matmuls(const Graph& graph, bool half_precision);
+/// Reduces in two levels where a few long rows would leave the device idle.
+Graph split_long_rows(const Graph& graph, const Capabilities& capabilities);
+/// Sends each new state through memory of its own, so that no state is overwritten while it is still read.
+Graph isolate_states(const Graph& graph);
+
+/// The known `x`, stored in row-major order, and as halves if `half_precision` applies to it.
+Value packed_weight(const Value& x, bool half_precision);
+
+}  // namespace pumice::passes

@@ -1,0 +1,94 @@
+#include <algorithm>
+
+#include "base/integer.h"
+#include "passes/passes.h"
+
+namespace pumice::passes {
+namespace {
+
+/// Tables smaller than this stay in float32, where halves would save little.
+constexpr int64_t large_table = int64_t{1} << 18;
+
+/// `x` with size 1 in each batch dimension along which it is only broadcast.
+Value without_broadcast(Value x) {
+  for (int d = 0; d + 2 < x.rank() && x.node().is<op::View, op::Fill>(); ++d) {
+    const std::vector<Expr> used = expressions_of(x.node().op);
+    if (std::none_of(used.begin(), used.end(), [&](const Expr& e) { return e.has(AtomKind::axis, d); })) x = slice(x, d, 0, 1);
+  }
+  return x;
+}
+
+bool is_smaller_unpacked(const Value& x) {
+  return x.node().is<op::Fill>() ||
+         (x.node().is<op::View>() && proves_less_equal(element_count(x.operand(0).shape()) * 2, element_count(x.shape())));
+}
+
+/// `x` [..., rows, depth] with zeros up to `depth`, and packed if it is known.
+Value prepared(Value x, const Expr& depth, bool known, bool half_precision) {
+  known = known && !is_smaller_unpacked(x);
+  Shape after(x.rank());
+  after.back() = depth - x.size(-1);
+  x = pad(x, Shape(x.rank()), after, int64_t{0});
+  return known ? packed_weight(x, half_precision) : x;
+}
+
+/// Whether a view, followed to its source, is known. A broadcast to a dynamic size is itself not.
+bool has_known_source(const Graph& graph, const std::vector<bool>& known, NodeId id) {
+  return known[id] || (graph[id].is<op::View>() && known[graph[id].inputs[0]]);
+}
+
+bool is_fixed(const Value& x) {
+  const std::vector<Expr> used = expressions_of(x.node().op);
+  return is_static(x.shape()) && std::none_of(used.begin(), used.end(), [](const Expr& e) { return e.has(AtomKind::symbol); });
+}
+
+Value lower_matmul(const Node& node, Value a, Value b, bool known_a, bool known_b, bool half_precision) {
+  b = without_broadcast(b);
+  if (element_count(b.shape()) == b.size(-2) * b.size(-1)) {
+    // One matrix serves the whole batch, so the batch is just more rows.
+    a = reshape(a, {element_count({a.shape().begin(), a.shape().end() - 1}), a.size(-1)});
+    b = reshape(b, {b.size(-2), b.size(-1)});
+  } else {
+    a = without_broadcast(a);
+  }
+  b = transpose(b, b.rank() - 2, b.rank() - 1);
+  known_a = known_a && is_fixed(a);
+  known_b = known_b && is_fixed(b);
+  const bool thin = proves_less_equal(a.size(-2), 2) || proves_less_equal(b.size(-2), 2) || proves_less_equal(a.size(-1), 2) || !is_float(node.dtype);
+  // Rows of a weight that start on 16 bytes load as whole vectors.
+  const Expr depth = !thin && (known_a || known_b) && a.size(-1).is_constant() ? round_up(a.size(-1).value(), 8) : a.size(-1);
+  a = prepared(a, depth, known_a, half_precision);
+  b = prepared(b, depth, known_b, half_precision);
+  Value product;
+  if (thin) {
+    const DType sum = is_float(node.dtype) ? DType::f32 : node.dtype;
+    const Shape space = broadcast_shapes(unsqueeze(a, a.rank() - 1).shape(), unsqueeze(b, b.rank() - 2).shape());
+    const Value terms = cast(expand(unsqueeze(a, a.rank() - 1), space), sum) * cast(expand(unsqueeze(b, b.rank() - 2), space), sum);
+    product = cast(reduce(terms, Combine::sum, {terms.rank() - 1}), node.dtype);
+  } else {
+    product = matmul(a, transpose(b, b.rank() - 2, b.rank() - 1));
+  }
+  return product.rank() == node.rank() ? expand(product, node.shape) : reshape(product, node.shape);
+}
+
+}  // namespace
+
+Graph prepare_matmuls(const Graph& graph, bool half_precision) {
+  const std::vector<bool> known = graph.known_at_load();
+  return rewrite(graph, [&](Graph& result, NodeId id, std::vector<Value> operands) -> std::optional<Value> {
+    const Node& node = graph[id];
+    if (known[id]) return std::nullopt;
+    if (node.is<op::Matmul>()) {
+      return lower_matmul(node, operands[0], operands[1], has_known_source(graph, known, node.inputs[0]),
+                          has_known_source(graph, known, node.inputs[1]), half_precision);
+    }
+    if (half_precision && node.is<op::Gather>() && known[node.inputs[0]] && !is_smaller_unpacked(operands[0]) &&
+        element_count(operands[0].shape()).value() >= large_table) {
+      operands[0] = packed_weight(operands[0], half_precision);
+      return add_node(result, node.op, operands, node.dtype, node.shape);
+    }
+    return std::nullopt;
+  });
+}
+
+}  // namespace pumice::passes
