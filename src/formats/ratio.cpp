@@ -90,18 +90,14 @@ std::optional<Ratio> on_common_denominator(std::string_view function, const Expr
   return std::nullopt;
 }
 
-bool is_truth_value(const Ratio& x) { return x.is_integer() && is_true(x) == x.numerator; }
-
 std::optional<Ratio> binary(std::string_view function, const Ratio& a, const Ratio& b) {
   if (function == "pow") return power(a, b);
   if (function == "lshift" || function == "rshift") {
     const std::optional<Ratio> factor = power({2}, b);
     return factor ? binary(function == "lshift" ? "mul" : "floordiv", a, *factor) : std::nullopt;
   }
-  if (function == "and_" || function == "or_") {
-    if (!is_truth_value(a) || !is_truth_value(b)) return std::nullopt;
-    return Ratio{function == "and_" ? min(a.numerator, b.numerator) : max(a.numerator, b.numerator)};
-  }
+  if (function == "and_") return Ratio{min(is_true(a), is_true(b))};
+  if (function == "or_") return Ratio{max(is_true(a), is_true(b))};
   if (function == "mul") {
     if (!can_multiply(a, b)) return std::nullopt;
     return reduced(a.numerator * b.numerator, a.denominator * b.denominator);

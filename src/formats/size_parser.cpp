@@ -111,20 +111,18 @@ class Parser {
   Ratio comparison() {
     constexpr auto operators =
         std::to_array<Spelling>({{"==", "eq"}, {"!=", "ne"}, {"<=", "le"}, {">=", "ge"}, {"<", "lt"}, {">", "gt"}});
-    Ratio left = bitwise();
+    Ratio left = shift();
     std::optional<Ratio> all;
     for (int length = 0; length < deepest; ++length) {
       const auto found = std::ranges::find_if(operators, [&](const Spelling& op) { return accept(op.text); });
       if (found == operators.end()) return all.value_or(left);
-      const Ratio right = bitwise();
+      const Ratio right = shift();
       all = call("and_", {all.value_or(Ratio{1}), call(found->function, {left, right})});
       left = right;
     }
     give_up();
   }
 
-  Ratio bitwise() { return chain(&Parser::bitwise_and, {{"|", "or_"}}); }
-  Ratio bitwise_and() { return chain(&Parser::shift, {{"&", "and_"}}); }
   Ratio shift() { return chain(&Parser::sum, {{"<<", "lshift"}, {">>", "rshift"}}); }
   Ratio sum() { return chain(&Parser::product, {{"+", "add"}, {"-", "sub"}}); }
   Ratio product() { return chain(&Parser::factor, {{"*", "mul"}, {"//", "floordiv"}, {"/", "truediv"}, {"%", "mod"}}); }

@@ -59,7 +59,8 @@ Value computed(Graph& graph, const Operator& op, const std::vector<Scalar>& oper
 std::optional<formats::Ratio> exact_result(Call& call, const Operator& op, const std::vector<Scalar>& operands) {
   std::vector<formats::Ratio> ratios;
   for (const Scalar& operand : operands) {
-    if (!operand.exact) return std::nullopt;
+    const bool is_bitwise = op.function == Function::bit_and || op.function == Function::bit_or;
+    if (!operand.exact || (is_bitwise && operand.dtype != DType::boolean)) return std::nullopt;
     // Comparisons with the greatest int64 are common, and mean the same with any bound that no size reaches.
     const Expr& numerator = operand.exact->numerator;
     const bool is_bound = is_comparison(op.function) && numerator.is_constant();
