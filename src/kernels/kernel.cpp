@@ -18,6 +18,10 @@ Family family_of(const Graph& graph, const Group& group) {
   if (node.is<op::Attention>()) return {"attention", attention_recipes};
   if (node.is<op::Reduce, op::ArgReduce>()) return {"reduce", reduce_recipes};
   if (node.is<op::Softmax, op::Norm>()) return {name_of(node.op), normalize_recipes};
+  if (node.is<op::Scan>()) return {"scan", scan_recipes};
+  if (node.is<op::ArgSort>()) return {"sort", sort_recipes};
+  if (node.is<op::Scatter>()) return {"scatter", scatter_recipes};
+  if (node.is<op::Suppress>()) return {"suppress", suppress_recipes};
   return {"pointwise", pointwise_recipes};
 }
 
