@@ -1,0 +1,148 @@
+"""YOLO-NAS-S and YOLO26n from their makers' own definitions, with box decoding in the graph.
+
+Both packages ask for much that only training needs, some of it pinned to old versions. Install them with
+`pip install --no-deps super-gradients ultralytics`; what they import and the machine lacks gets an empty stand-in.
+"""
+
+import importlib.abc
+import importlib.machinery
+import importlib.util
+import os
+import sys
+import tempfile
+import types
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cases import Case, Cases, Lambda, enlivened, judge_each, mismatch
+
+SIDE = 640
+
+
+class Anything(type):
+    """Stands for a class, a function, a decorator or a constant that is never really used."""
+
+    def __getattr__(cls, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return Anything(name, (), {})
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        return args[0] if len(args) == 1 and callable(args[0]) else cls
+
+
+class StandIns(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """Supplies the missing modules that `package` itself imports."""
+
+    def __init__(self, package: str) -> None:
+        self.package = package
+        self.supplied: list[str] = []
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+        frame = sys._getframe(1)
+        while frame.f_back and frame.f_globals.get("__name__", "").startswith("importlib"):
+            frame = frame.f_back
+        is_wanted = frame.f_globals.get("__name__", "").partition(".")[0] == self.package
+        return importlib.machinery.ModuleSpec(name, self, is_package=True) if is_wanted else None
+
+    def exec_module(self, module: types.ModuleType) -> None:
+        self.supplied.append(module.__name__)
+        vars(module).update(__getattr__=Anything("module", (), {}).__getattr__, __version__="0")
+
+
+@contextmanager
+def importing(package: str) -> Iterator[Path]:
+    """Gives the package's folder. Keeps it from going online, taking over the console, and writing to the home folder."""
+    spec = importlib.util.find_spec(package)
+    if spec is None or spec.origin is None:
+        raise ModuleNotFoundError(f"pip install --no-deps {package.replace('_', '-')}", name=package)
+    stand_ins = StandIns(package)
+    with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stdout), redirect_stderr(sys.stderr):
+        os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false", YOLO_CONFIG_DIR=folder)
+        os.environ.update(
+            CRASH_HANDLER="FALSE", UPLOAD_LOGS="FALSE", CONSOLE_LOG_LEVEL="ERROR", SUPER_GRADIENTS_LOG_DIR=folder
+        )
+        sys.meta_path.append(stand_ins)
+        try:
+            yield Path(spec.origin).parent
+        finally:
+            sys.meta_path.remove(stand_ins)
+            for name in stand_ins.supplied:
+                sys.modules.pop(name, None)
+
+
+def scale_predictors(model: nn.Module) -> None:
+    """The last layers start out near zero or with a large bias, which would give every image the same boxes."""
+    for layer in model.modules():
+        if isinstance(layer, nn.Conv2d) and layer.bias is not None and layer.kernel_size == (1, 1):
+            nn.init.kaiming_normal_(layer.weight)
+            nn.init.normal_(layer.bias, std=0.1)
+
+
+def yolo_nas_s() -> Case:
+    import yaml
+
+    with importing("super_gradients") as folder:
+        # Its own __init__ checks its pinned versions, and starts its trainer.
+        package = sys.modules.setdefault("super_gradients", types.ModuleType("super_gradients"))
+        vars(package).update(__path__=[str(folder)], __version__="")
+        from super_gradients.common.environment.ddp_utils import is_distributed
+
+        vars(package).update(is_distributed=is_distributed)
+        from super_gradients.training.models.detection_models.yolo_nas.yolo_nas_variants import YoloNAS
+
+        recipe = yaml.safe_load((folder / "recipes/arch_params/yolo_nas_s_arch_params.yaml").read_text())
+        parts = {name: recipe[name] for name in ("backbone", "neck", "heads")}
+        model = YoloNAS(**parts, num_classes=80, bn_eps=float(recipe["bn_eps"]))
+    scale_predictors(model)
+
+    def scores_and_boxes(net: nn.Module, image: Tensor) -> tuple[Tensor, Tensor]:
+        boxes, scores = net(image)[0]
+        return scores, boxes
+
+    case = enlivened(Lambda(scores_and_boxes, model), torch.randn(1, 3, SIDE, SIDE))
+    # As for any deployment, this folds each block's branches into one convolution.
+    model.prep_model_for_conversion(input_size=(1, 3, SIDE, SIDE))
+    return case
+
+
+def yolo26n() -> Case:
+    with importing("ultralytics"):
+        from ultralytics.nn.tasks import DetectionModel
+
+        model = DetectionModel("yolo26n.yaml", verbose=False)
+    head = model.model[-1]
+    head.end2end = True
+    scale_predictors(model)
+
+    def candidates_and_best(net: nn.Module, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        best, raw = net(image)
+        candidates = head._inference(raw["one2one"])
+        return candidates[:, 4:], candidates[:, :4], best
+
+    return enlivened(Lambda(candidates_and_best, model), torch.randn(1, 3, SIDE, SIDE))
+
+
+def judge_detections(actual: Sequence[Tensor], expected: Sequence[Tensor], tolerance: float) -> str | None:
+    """For (scores, boxes, the best rows of box, score and class). Near ties reorder those rows, so they are a set."""
+    if fault := judge_each(actual[:2], expected[:2], tolerance):
+        return fault
+    (scores,), (boxes,), (best,) = expected
+    (ours,) = actual[2]
+    if fault := mismatch(ours[:, 4], best[:, 4], tolerance):
+        return f"the best scores: {fault}"
+    # Each row must be one of PyTorch's candidates, and no candidate may serve twice.
+    classes = ours[:, 5].long()
+    distance = torch.cdist(ours[:, :4], boxes.T, p=float("inf")) / boxes.square().mean().sqrt()
+    distance, anchors = distance.maximum((scores[classes] - ours[:, 4:5]).abs()).min(1)
+    if strays := int((distance > 10 * tolerance).sum()):
+        return f"{strays} detections are none of PyTorch's"
+    return None if len(torch.stack([anchors, classes], 1).unique(dim=0)) == len(ours) else "a detection is repeated"
+
+
+MODELS: Cases = {"yolo_nas_s": yolo_nas_s, "yolo26n": yolo26n}
