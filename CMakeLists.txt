@@ -17,12 +17,6 @@ endif()
 include(cmake/dependencies.cmake)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
-foreach(pending plan/program aten/import)
-  if(NOT EXISTS ${PROJECT_SOURCE_DIR}/src/${pending}.cpp)
-    cmake_path(GET pending FILENAME name)
-    list(APPEND library_sources cmake/pending/${name}.cpp)
-  endif()
-endforeach()
 add_library(pumice STATIC ${library_sources})
 if(NOT MSVC)
   # The reference prepares weights at load, so its loops must vectorise; its results must not depend on the processor.

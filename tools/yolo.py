@@ -22,6 +22,7 @@ from torch import Tensor, nn
 from cases import Case, Cases, Lambda, enlivened, judge_each, mismatch
 
 SIDE = 640
+TENSORBOARD = "torch.utils.tensorboard"
 
 
 class Anything(type):
@@ -57,7 +58,7 @@ class StandIns(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
 @contextmanager
 def importing(package: str) -> Iterator[Path]:
-    """Gives the package's folder. Keeps it from going online, taking over the console, and writing to the home folder."""
+    """Gives the package's folder. Keeps it offline, off the console and out of the home folder."""
     spec = importlib.util.find_spec(package)
     if spec is None or spec.origin is None:
         raise ModuleNotFoundError(f"pip install --no-deps {package.replace('_', '-')}", name=package)
@@ -68,6 +69,8 @@ def importing(package: str) -> Iterator[Path]:
             CRASH_HANDLER="FALSE", UPLOAD_LOGS="FALSE", CONSOLE_LOG_LEVEL="ERROR", SUPER_GRADIENTS_LOG_DIR=folder
         )
         sys.meta_path.append(stand_ins)
+        # This one exists, but fails to import without TensorBoard.
+        stand_ins.exec_module(sys.modules.setdefault(TENSORBOARD, types.ModuleType(TENSORBOARD)))
         try:
             yield Path(spec.origin).parent
         finally:
