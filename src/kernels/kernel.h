@@ -19,7 +19,8 @@ struct Stage {
   /// in must follow from those two.
   std::function<void(Context&)> body;
   std::string key;
-  std::vector<uint32_t> arguments;  ///< For `Context::argument`.
+  /// For `Context::argument`. Only a stage that has some may change its expression for `groups` from size to size.
+  std::vector<uint32_t> arguments;
   bool uses_subgroups = false;      ///< Needs `Capabilities::subgroup_size`.
   bool uses_matrices = false;
 };

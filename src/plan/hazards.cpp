@@ -113,16 +113,16 @@ class HazardFinder {
 
   void check_bounds(size_t index) {
     const Dispatch& dispatch = plan_.dispatches[index];
+    std::vector<Footprint> bound;  // A large tensor spans several bindings.
     for (const Region& binding : dispatch.bindings) {
+      bound.push_back({binding});
       if (binding.size == 0) report(index, "binds", binding, "which is nothing");
       if (binding.offset % alignment != 0) report(index, "binds", binding, "off the alignment");
       if (!is_in_its_buffer(binding)) report(index, "binds", binding, "outside that buffer");
     }
     for (const std::vector<Footprint>* footprints : {&dispatch.reads, &dispatch.writes}) {
       for (const Footprint& footprint : *footprints) {
-        const auto holds_it = [&](const Region& binding) { return contains(binding, footprint.region); };
-        if (is_empty(footprint) || std::ranges::any_of(dispatch.bindings, holds_it)) continue;
-        report(index, "touches", footprint.region, "outside its bindings");
+        if (!is_covered(footprint, bound)) report(index, "touches", footprint.region, "outside its bindings");
       }
     }
   }

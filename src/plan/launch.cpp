@@ -91,8 +91,11 @@ void write_shader(const Problem& problem, const Stage& stage, shader::Shader& sh
                                            : shader.index(shader.thread(), stage.threads);
   shader::U32 group = shader.group(0);
   if (built.folded) group = (shader.group(2) * shader.group_count(1) + shader.group(1)) * shader.group_count(0) + group;
-  shader.when(built.folded ? group < shader.value(stage.groups) : shader.boolean(true), [&] {
-    kernels::Context context(problem, shader, binder, shader.index(group, stage.groups), thread);
+  // A stage with arguments is cut to the sizes in hand, so its count of groups follows them as one more.
+  const int count_key = kernels::argument_parameter(static_cast<int>(stage.arguments.size()));
+  const Expr groups = stage.arguments.empty() ? stage.groups : shader.index(shader.parameter(count_key), INT32_MAX);
+  shader.when(built.folded ? group < shader.value(groups) : shader.boolean(true), [&] {
+    kernels::Context context(problem, shader, binder, shader.index(group, groups), thread);
     stage.body(context);
     built.nodes_read = context.nodes_read();
   });
@@ -190,7 +193,7 @@ Dispatch launch(const Problem& problem, const Stage& stage, const std::function<
     if (key >= 0) {
       value = problem.symbols.at(key);
     } else if (key > kernels::first_offset_parameter) {
-      value = stage.arguments.at(-1 - key);
+      value = -1 - key < std::ssize(stage.arguments) ? stage.arguments[-1 - key] : problem.now(stage.groups);
     } else {
       const size_t tensor = kernels::first_offset_parameter - key;
       value = static_cast<int64_t>((tensors[tensor].offset - bindings.regions[built.bindings[tensor].first].offset) / 16);

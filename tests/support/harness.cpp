@@ -1,0 +1,163 @@
+#include "support/harness.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "plan/hazards.h"
+#include "plan/program.h"
+#include "pumice/error.h"
+#include "reference/reference.h"
+#include "support/compare.h"
+#include "support/rig.h"
+
+namespace pumice::test {
+namespace {
+
+constexpr int most_faults = 3;
+
+std::array<std::optional<Rig>, 2>& rigs() {
+  static std::array<std::optional<Rig>, 2> rigs;
+  return rigs;
+}
+
+Rig& rig_for(Profile profile) {
+  const bool is_emulated = profile == Profile::android;
+  std::optional<Rig>& rig = rigs().at(is_emulated ? 1 : 0);
+  return rig ? *rig : rig.emplace(is_emulated ? "android-baseline" : "");
+}
+
+double number_from(const char* variable, double otherwise) {
+  const std::string text = environment(variable);
+  return text.empty() ? otherwise : std::stod(text);
+}
+
+/// Bindings hold about half of the largest input or output.
+void cramp(Capabilities& capabilities, const Case& test) {
+  uint64_t largest = 0;
+  for (const std::vector<Port>* ports : {&test.graph.inputs, &test.graph.outputs}) {
+    for (const Port& port : *ports) {
+      largest = std::max(largest, test.value_of(element_count(test.graph[port.node].shape)) * size_of(port.dtype));
+    }
+  }
+  capabilities.max_binding_bytes = std::max<uint64_t>(largest / 2 / plan::alignment * plan::alignment, 16384);
+  capabilities.max_groups = {31, 1023, 1023};
+}
+
+Tolerance tolerance_for(const Case& test, const Setting& setting, const Tensor& expected) {
+  if (test.tolerance) return *test.tolerance;
+  double rounding = setting.half_precision ? 0x1p-11 : 0x1p-20;
+  for (NodeId id = 0; id < test.graph.size(); ++id) {
+    if (test.graph[id].dtype == DType::f16) rounding = std::max(rounding, 0x1p-11);
+    if (test.graph[id].dtype == DType::bf16) rounding = 0x1p-8;
+  }
+  return {0, 4 * rounding * std::max(1.0, largest_magnitude(expected))};
+}
+
+std::string compare(const Case& test, const Setting& setting, const std::vector<Tensor>& actual) {
+  std::vector<NodeId> wanted;
+  for (const Port& output : test.graph.outputs) wanted.push_back(output.node);
+  const std::vector<Tensor> expected = reference::evaluate(test.graph, wanted, {test.inputs, {}, test.symbols});
+  std::string faults;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const std::string fault = difference(actual.at(i), expected[i], tolerance_for(test, setting, expected[i]));
+    if (!fault.empty()) faults += fmt::format("output {} {}: {}\n", i, test.graph.outputs[i].name, fault);
+  }
+  return faults;
+}
+
+std::string describe(const plan::Plan& plan) {
+  std::string text;
+  for (size_t i = 0; i < std::min<size_t>(plan.dispatches.size(), 30); ++i) {
+    const plan::Dispatch& dispatch = plan.dispatches[i];
+    text += fmt::format("  {} {} [{}] {}\n", i, dispatch.kernel, dispatch.variant, dispatch.problem);
+  }
+  return text;
+}
+
+/// Shaders are kept from size to size, so planning other sizes first shows any that wrongly bakes a size in.
+void plan_other_sizes(plan::Program& program, const Case& test, const Setting& setting) {
+  if (test.symbols.empty()) return;
+  for (const double factor : {0.7, setting.profile == Profile::cramped ? 0.1 : 1.6}) {
+    SymbolValues symbols = test.symbols;
+    for (size_t i = 0; i < symbols.size(); ++i) {
+      const Range& range = test.graph.symbols[i].range;
+      symbols[i] = std::clamp<int64_t>(std::llround(factor * static_cast<double>(symbols[i])), range.low, range.high);
+    }
+    program.plan(symbols);
+  }
+}
+
+std::string check(const Case& test, const Setting& setting) {
+  Capabilities capabilities = capabilities_for(setting.profile).value();
+  if (setting.profile == Profile::cramped) cramp(capabilities, test);
+  plan::Program program(test.graph, capabilities, {.half_precision = setting.half_precision});
+  plan_other_sizes(program, test, setting);
+  Random random(setting.variant_seed);
+  const plan::Plan plan = program.plan(test.symbols, [&](const std::string&, const std::vector<std::string>& variants) {
+    return setting.variant_seed == 0 ? 0 : random.below(variants.size());
+  });
+  std::string faults;
+  for (const std::string& fault : find_hazards(plan)) faults += fault + "\n";
+  for (const std::string& fault : find_exceeded_limits(plan, capabilities)) faults += fault + "\n";
+  if (faults.empty())
+    faults = compare(test, setting, rig_for(setting.profile).run(program.residents(), plan, test.inputs));
+  return faults.empty() ? "" : faults + describe(plan);
+}
+
+}  // namespace
+
+std::string name_of(Profile profile) {
+  constexpr std::array names{"native", "matrix", "subgroup", "android", "cramped"};
+  return names.at(static_cast<size_t>(profile));
+}
+
+std::optional<Capabilities> capabilities_for(Profile profile) {
+  Capabilities capabilities = rig_for(profile).capabilities();
+  if (profile == Profile::cramped) return Capabilities{.max_storage_buffers = capabilities.max_storage_buffers};
+  if (profile == Profile::matrix && !capabilities.matrix) return std::nullopt;
+  if (profile == Profile::subgroup && !capabilities.subgroup_arithmetic) return std::nullopt;
+  if (profile != Profile::native) capabilities.matrix2 = false;
+  if (profile == Profile::subgroup) capabilities.matrix.reset();
+  return capabilities;
+}
+
+std::string missing_tools() { return rig_for(Profile::native).missing_tools(); }
+bool is_ci() { return environment("CI") == "true"; }
+
+std::string faults_of(const Case& test, const Setting& setting) {
+  try {
+    return check(test, setting);
+  } catch (const Error& error) {
+    return std::string(error.what()) + "\n";
+  }
+}
+
+std::string sweep(const std::function<void(Case&)>& make, Profile profile, int count) {
+  const auto first = static_cast<uint64_t>(number_from("PUMICE_TEST_SEED", 0));
+  const auto scaled = static_cast<uint64_t>(std::ceil(count * number_from("PUMICE_TEST_SCALE", 1)));
+  std::string report;
+  int faults = 0;
+  for (uint64_t seed = first; seed < first + scaled && faults < most_faults; ++seed) {
+    Case test(hash_mix(static_cast<uint64_t>(profile), seed));
+    test.is_dynamic = test.random.one_in(3);
+    // Cooperative matrices multiply halves alone.
+    const bool half_precision = profile == Profile::matrix || test.random.one_in(2);
+    const Setting setting{profile, half_precision, test.random.one_in(3) ? 0 : test.random.bits()};
+    make(test);
+    const std::string fault = faults_of(test, setting);
+    if (fault.empty()) continue;
+    ++faults;
+    report += fmt::format("PUMICE_TEST_SEED={}, {}, symbols {}: {}{}\n", seed, half_precision ? "fp16" : "fp32",
+                          to_string(to_shape(test.symbols)), fault, to_string(test.graph));
+  }
+  return report;
+}
+
+void close_devices() {
+  for (std::optional<Rig>& rig : rigs()) rig.reset();
+}
+
+}  // namespace pumice::test

@@ -1,0 +1,319 @@
+#include "support/makers.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace pumice::test {
+namespace {
+
+DType any_dtype(Case& test) { return test.random.one_in(2) ? DType::f32 : test.random.pick(all_dtypes()); }
+
+DType float_dtype(Case& test) {
+  return test.random.pick({DType::f32, DType::f32, DType::f32, DType::f32, DType::f16, DType::bf16});
+}
+
+DType position_dtype(Case& test) { return test.random.pick({DType::i32, DType::i64}); }
+
+Combine any_combine(Case& test) {
+  return test.random.pick({Combine::sum, Combine::sum, Combine::product, Combine::min, Combine::max});
+}
+
+Shape any_shape(Case& test, int64_t most) { return test.awkward_shape(1 + test.random.below(4), most); }
+
+Shape extended(Shape shape, const Shape& more) {
+  shape.insert(shape.end(), more.begin(), more.end());
+  return shape;
+}
+
+/// With a 1, which broadcasts, in place of some sizes.
+Shape thinned(Case& test, Shape shape) {
+  for (Expr& size : shape) size = test.random.one_in(3) ? 1 : size;
+  return shape;
+}
+
+/// Elements that suit `combine`: a long product must neither overflow nor vanish.
+Value combinable(Case& test, DType dtype, const Shape& shape, std::optional<Combine> combine) {
+  if (combine != Combine::product) return test.operand(dtype, shape);
+  std::vector<double> values(test.value_of(element_count(shape)));
+  for (double& value : values) {
+    const bool is_rare = test.random.below(values.size()) < 4;
+    value = is_rare ? test.random.pick({0.0, 2.0, 3.0, -2.0}) : test.random.pick({1.0, 1.0, -1.0});
+  }
+  return test.input(tensor_from(values, dtype), shape);
+}
+
+/// Adds `y` as an output, by chance through a bias, a residual, an activation and another layout.
+void finish(Case& test, Value y, int channel_axis) {
+  if (test.random.one_in(2)) {
+    Shape bias(y.rank(), 1);
+    bias[channel_axis] = y.size(channel_axis);
+    y = y + test.weight(y.dtype(), bias);
+  }
+  if (test.random.one_in(3)) y = y + test.operand(y.dtype(), y.shape());
+  if (test.random.one_in(3)) y = apply(Function::max, {y, fill_like(y, int64_t{0})});
+  if (test.random.one_in(3)) y = materialize(y);
+  if (test.random.one_in(4)) y = permute(y, test.random.permutation(y.rank()));
+  add_output(y);
+}
+
+struct Geometry {
+  Shape input;
+  Window window;
+};
+
+Geometry random_geometry(Case& test, bool transposed) {
+  Geometry geometry;
+  Window& window = geometry.window;
+  const int rank = test.random.pick({1, 2, 2, 2, 2, 3});
+  const bool is_pointwise = test.random.one_in(5);
+  for (int d = 0; d < rank; ++d) {
+    const int64_t kernel = is_pointwise ? 1 : test.random.pick({1, 2, 3, 3, 3, rank == 3 ? 3 : 5, rank == 1 ? 7 : 3});
+    const int64_t stride = test.random.pick({1, 1, 1, 2, 2, 3});
+    const int64_t dilation = test.random.pick({1, 1, 1, 2, 3});
+    const int64_t reach = (kernel - 1) * dilation;
+    const int64_t padding = test.random.one_in(3) ? 0 : test.random.between((kernel - 1) / 2, kernel / 2);
+    const int64_t most = (rank == 1 ? 260 : rank == 2 ? 26 : 8) / (transposed ? 2 : 1);
+    // The smaller side is drawn, so that both are positive whatever a symbol's value.
+    const Expr small = test.size(test.awkward(most));
+    const Expr large = (small - 1) * stride + reach + 1 - 2 * padding + test.random.below(stride);
+    const bool fits = reach + 1 > 2 * padding;
+    geometry.input.push_back(transposed ? small : fits ? large : large + 2 * padding);
+    window.output.push_back(!transposed ? small : fits ? large : large + 2 * padding);
+    window.kernel.emplace_back(kernel);
+    window.stride.push_back(stride);
+    window.padding.push_back(fits ? padding : 0);
+    window.dilation.push_back(dilation);
+  }
+  return geometry;
+}
+
+void add_conv(Case& test, int64_t groups, int64_t group_inputs, int64_t group_outputs, bool transposed) {
+  const auto [input, window] = random_geometry(test, transposed);
+  const DType dtype = float_dtype(test);
+  const Value x =
+      test.operand(dtype, extended({test.size(test.random.pick({1, 1, 2, 3})), groups * group_inputs}, input));
+  const Shape channels =
+      transposed ? Shape{groups * group_inputs, group_outputs} : Shape{groups * group_outputs, group_inputs};
+  const Value weight = test.weight(dtype, extended(channels, window.kernel));
+  finish(test, conv(x, weight, {window.stride, window.padding, window.dilation, groups, transposed}, window.output), 1);
+}
+
+}  // namespace
+
+std::vector<int> random_axes(Case& test, int rank) {
+  std::vector<int> axes = test.random.permutation(rank);
+  axes.resize(test.random.one_in(2) ? 1 : 1 + test.random.below(rank));
+  std::ranges::sort(axes);
+  return axes;
+}
+
+Value random_view(Case& test, const Value& x) {
+  if (x.rank() == 0) return expand(x, {test.awkward(9)});
+  const int axis = test.random.below(x.rank());
+  const Expr size = x.size(axis);
+  Shape before(x.rank(), 0);
+  Shape after(x.rank(), 0);
+  switch (test.random.below(8)) {
+    case 0:
+      return slice(x, axis, size / 3, size - size / 3);
+    case 1:
+      return slice(x, axis, size - 1, (size + 1) / 2, -2);
+    case 2:
+      before[axis] = test.random.between(0, 4);
+      after[test.random.below(x.rank())] = test.random.between(0, 3);
+      return pad(x, before, after, test.random.between(0, 1));
+    case 3:
+      return reshape(x, pick(x.shape(), test.random.permutation(x.rank())));
+    case 4:
+      before = pick(x.shape(), other_axes({axis}, x.rank()));
+      return reshape(x, {element_count(before), size});
+    case 5:
+      before = x.shape();
+      before.insert(before.begin() + axis, 2);
+      return x.rank() < 5 ? expand(unsqueeze(x, axis), before) : x;
+    default:
+      return permute(x, test.random.permutation(x.rank()));
+  }
+}
+
+void make_matmul(Case& test) {
+  const DType dtype = test.random.one_in(8) ? test.random.pick({DType::i8, DType::i32, DType::i64}) : float_dtype(test);
+  const Shape batch = test.awkward_shape(test.random.pick({0, 0, 1, 2}), 6);
+  const int64_t depth = test.awkward(test.random.one_in(4) ? 4100 : 260);
+  const int64_t side = depth > 260 ? 40 : 260;
+  const Expr k = test.size(depth);
+  const Value a = test.operand(dtype, extended(batch, {test.size(test.awkward(side)), k}));
+  const Expr n = test.size(test.awkward(side));
+  const Value b = test.random.one_in(2) ? transpose(test.weight(dtype, {n, k}), 0, 1)
+                                        : test.weight(dtype, extended(thinned(test, batch), {k, n}));
+  finish(test, matmul(a, b), a.rank() - 1);
+}
+
+void make_conv(Case& test) {
+  const int64_t groups = test.random.pick({1, 1, 1, 2, 3});
+  const int64_t inputs = test.awkward(66 / groups);
+  add_conv(test, groups, inputs, test.awkward(130 / groups), false);
+}
+
+void make_depthwise(Case& test) {
+  const int64_t groups = test.awkward(100);
+  add_conv(test, groups, 1, test.random.pick({1, 1, 1, 2}), false);
+}
+
+void make_transposed_conv(Case& test) {
+  const int64_t groups = test.random.pick({1, 1, 2, 5});
+  const int64_t inputs = test.awkward(40 / groups);
+  add_conv(test, groups, inputs, test.awkward(40 / groups), true);
+}
+
+void make_attention(Case& test) {
+  const DType dtype = float_dtype(test);
+  const Shape batch = test.awkward_shape(test.random.below(3), 6);
+  const Shape key_batch = thinned(test, batch);
+  const Expr queries = test.size(test.awkward(140));
+  const Expr keys = test.random.one_in(2) ? queries : test.size(test.awkward(520));
+  const int64_t head = test.random.one_in(2) ? test.random.pick({16, 32, 64, 80, 128}) : test.awkward(130);
+  const int64_t features = test.random.one_in(4) ? test.awkward(70) : head;
+  const Value q = test.operand(dtype, extended(batch, {queries, head}));
+  const Value k = test.operand(dtype, extended(key_batch, {keys, head}));
+  const Value v = test.operand(dtype, extended(key_batch, {keys, features}));
+  std::optional<Value> mask;
+  if (test.random.one_in(2)) {
+    const Shape shape = thinned(test, extended(batch, {queries, keys}));
+    const Value shown = test.input(DType::boolean, shape);
+    const Value bias = test.input(dtype, shape);
+    mask = select(shown, bias, fill_like(bias, -HUGE_VAL));
+  }
+  const Value y = attention(q, k, v, mask, {1 / std::sqrt(head), test.random.one_in(3)});
+  add_output(y.rank() > 2 && test.random.one_in(2) ? transpose(y, y.rank() - 3, y.rank() - 2) : y);
+}
+
+void make_pool(Case& test) {
+  const auto [input, window] = random_geometry(test, false);
+  const DType dtype = float_dtype(test);
+  const Value x = test.operand(dtype, extended(test.awkward_shape(2, 70), input));
+  const bool is_max = test.random.one_in(2);
+  const Value patches = windows(x, window, is_max ? -HUGE_VAL : 0.0);
+  std::vector<int> axes;
+  for (int axis = x.rank(); axis < patches.rank(); ++axis) axes.push_back(axis);
+  finish(test, reduce(patches, is_max ? Combine::max : Combine::sum, axes), 1);
+  if (is_max && test.random.one_in(2)) add_output(arg_reduce(patches, Combine::max, axes));
+}
+
+void make_reduce(Case& test) {
+  const Combine combine = any_combine(test);
+  const DType dtype = any_dtype(test);
+  const Value x = combinable(test, dtype, any_shape(test, 140000), combine);
+  const std::vector<int> axes = random_axes(test, x.rank());
+  add_output(reduce(x, combine, axes));
+  if (combine == Combine::min || combine == Combine::max) add_output(arg_reduce(x, combine, axes));
+}
+
+void make_softmax(Case& test) {
+  const DType dtype = float_dtype(test);
+  Value x = test.operand(dtype, any_shape(test, 70000));
+  // Exact in float16, and far enough out that a softmax without its maximum fails.
+  if (dtype != DType::bf16 && test.random.one_in(3)) x = x * fill_like(x, 16.0) + fill_like(x, -200.0);
+  const int axis = test.random.one_in(2) ? x.rank() - 1 : test.random.below(x.rank());
+  add_output(softmax(x, axis, test.random.one_in(3)));
+}
+
+void make_norm(Case& test) {
+  const DType dtype = float_dtype(test);
+  Value x = test.operand(dtype, any_shape(test, 70000));
+  // The squares overflow a float16.
+  if (test.random.one_in(3)) x = x * fill_like(x, 512.0);
+  const std::vector<int> axes = test.random.one_in(2) ? std::vector{x.rank() - 1} : random_axes(test, x.rank());
+  finish(test, norm(x, axes, 1e-5, !test.random.one_in(3)), x.rank() - 1);
+}
+
+void make_views(Case& test) {
+  const DType dtype = any_dtype(test);
+  Value x = test.input(dtype, any_shape(test, 9000));
+  for (int i = test.random.below(5); i >= 0; --i) {
+    x = random_view(test, x);
+    if (test.random.one_in(4)) x = materialize(x);
+  }
+  add_output(x);
+}
+
+void make_concat(Case& test) {
+  const DType dtype = any_dtype(test);
+  Shape shape = any_shape(test, 600);
+  const int axis = test.random.below(shape.size());
+  std::vector<Value> parts;
+  for (int i = test.random.pick({2, 2, 3, 7}); i > 0; --i) {
+    shape[axis] = test.size(test.awkward(33));
+    const Value part = test.weight(dtype, shape);
+    parts.push_back(test.random.one_in(2) ? part : part + test.operand(dtype, shape));
+  }
+  if (test.random.one_in(4)) parts.push_back(parts[0]);
+  Value y = concat(parts, axis);
+  if (test.random.one_in(3)) y = concat({y, parts[1] * parts[1]}, axis);
+  add_output(test.random.one_in(2) ? y : reduce(y, Combine::max, random_axes(test, y.rank())));
+  if (test.random.one_in(3)) add_output(parts[0]);
+}
+
+void make_gather(Case& test) {
+  const DType dtype = any_dtype(test);
+  const Value table = test.weight(dtype, any_shape(test, 40000));
+  const std::vector<int> gathered = random_axes(test, table.rank());
+  const std::vector<int> kept = other_axes(gathered, table.rank());
+  const Expr count = test.size(test.awkward(33));
+  const Shape shape = extended({count}, pick(table.shape(), kept));
+  std::vector<std::optional<Expr>> index(table.rank());
+  for (size_t i = 0; i < kept.size(); ++i) index[kept[i]] = axes_of(shape)[i + 1];
+  std::vector<Value> positions;
+  const DType position_type = position_dtype(test);
+  for (const int axis : gathered) {
+    const Shape varied = test.random.one_in(3) ? shape : extended({count}, Shape(kept.size(), 1));
+    positions.push_back(test.integers(position_type, varied, -1, test.value_of(table.size(axis))));
+  }
+  add_output(gather(table, shape, index, positions));
+}
+
+void make_scan(Case& test) {
+  const Combine combine = any_combine(test);
+  const DType dtype = any_dtype(test);
+  const Value x = combinable(test, dtype, any_shape(test, 140000), combine);
+  add_output(scan(x, combine, test.random.below(x.rank())));
+}
+
+void make_sort(Case& test) {
+  const DType dtype = any_dtype(test);
+  const Value x = test.operand(dtype, any_shape(test, 20000));
+  const int axis = test.random.below(x.rank());
+  const Expr count = test.random.one_in(2) ? x.size(axis) : min(x.size(axis), test.awkward(600));
+  add_output(arg_sort(x, axis, test.random.one_in(2), count));
+}
+
+void make_scatter(Case& test) {
+  const std::optional<Combine> combine = test.random.one_in(2) ? std::optional(any_combine(test)) : std::nullopt;
+  const DType dtype = any_dtype(test);
+  const Shape sides = test.awkward_shape(2, 40);
+  const Expr slots = test.size(test.awkward(1100));
+  const Shape shape{sides[0], test.size(test.awkward(2100)), sides[1]};
+  const Value base = test.operand(dtype, {sides[0], slots, sides[1]});
+  Shape varied = thinned(test, shape);
+  varied[1] = shape[1];
+  const Value positions = expand(test.integers(position_dtype(test), varied, -1, test.value_of(slots)), shape);
+  add_output(scatter(base, positions, combinable(test, dtype, shape, combine), combine));
+}
+
+void make_suppress(Case& test) {
+  const int64_t count = test.awkward(2100);
+  const int64_t field = test.random.pick({10, 60, 400});
+  std::vector<double> boxes;
+  for (int64_t i = 0; i < count; ++i) {
+    const auto x = static_cast<double>(test.random.below(field));
+    const auto y = static_cast<double>(test.random.below(field));
+    boxes.insert(boxes.end(), {x, y, x + test.random.below(20), y + test.random.below(20)});
+  }
+  const Expr size = test.size(count);
+  const Value x = test.input(tensor_from(boxes, DType::f32), {size, 4});
+  // With whole coordinates, many overlaps are exactly at these thresholds.
+  add_output(
+      add_node(test.graph, op::Suppress{test.random.pick({0.0, 0.25, 0.3, 0.5, 0.7})}, {x}, DType::boolean, {size}));
+}
+
+}  // namespace pumice::test

@@ -1,0 +1,32 @@
+// Seeded cases for each family of primitives. Each adds its inputs and outputs to the case.
+#pragma once
+
+#include "support/case.h"
+
+namespace pumice::test {
+
+void make_matmul(Case& test);
+void make_conv(Case& test);
+void make_depthwise(Case& test);
+void make_transposed_conv(Case& test);
+void make_attention(Case& test);
+void make_pool(Case& test);
+void make_reduce(Case& test);
+void make_softmax(Case& test);
+void make_norm(Case& test);
+void make_views(Case& test);
+void make_concat(Case& test);
+void make_gather(Case& test);
+void make_scan(Case& test);
+void make_sort(Case& test);
+void make_scatter(Case& test);
+void make_suppress(Case& test);
+/// A few dozen primitives of any kind, feeding each other.
+void make_random_graph(Case& test);
+
+/// One reshape, permutation, slice, flip, padding or broadcast.
+Value random_view(Case& test, const Value& x);
+/// At least one axis, ascending.
+std::vector<int> random_axes(Case& test, int rank);
+
+}  // namespace pumice::test

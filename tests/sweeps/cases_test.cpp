@@ -1,0 +1,122 @@
+// Chosen cases that random shapes do not reach: long rows, special values, empty tensors and past faults.
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "plan/hazards.h"
+#include "plan/program.h"
+#include "support/harness.h"
+
+namespace pumice::test {
+namespace {
+
+void expect_right(const Case& test) {
+  EXPECT_EQ(faults_of(test, {Profile::native}), "");
+  EXPECT_EQ(faults_of(test, {Profile::android}), "");
+}
+
+TEST(LongRows, ScanAndSum) {
+  Case test(1);
+  const Value x = test.integers(DType::i32, {3'000'001}, -9, 9);
+  add_output(scan(cast(x, DType::f32), Combine::sum, 0));
+  add_output(scan(cast(x, DType::i64), Combine::sum, 0));
+  add_output(reduce(cast(x, DType::f32), Combine::sum, {0}));
+  test.tolerance = Tolerance{};
+  expect_right(test);
+}
+
+TEST(LongRows, SortAndTopK) {
+  Case test(1);
+  add_output(arg_sort(test.integers(DType::i64, {150'001}, -(int64_t{1} << 40), int64_t{1} << 40), 0, false, 150'001));
+  add_output(arg_sort(test.input(DType::f32, {2, 8400}), 1, true, 300));
+  add_output(arg_sort(test.input(DType::f32, {50257}), 0, true, 1));
+  expect_right(test);
+}
+
+TEST(LongRows, ScatterIntoFewSlots) {
+  Case test(1);
+  const Shape shape{1, 300'000, 2};
+  const Value base = test.input(DType::i32, {1, 3, 2});
+  const Value positions = expand(test.integers(DType::i64, {1, 300'000, 1}, -1, 3), shape);
+  const Value updates = test.input(DType::i32, shape);
+  add_output(scatter(base, positions, updates, Combine::sum));
+  add_output(scatter(base, positions, updates, std::nullopt));
+  expect_right(test);
+}
+
+TEST(SpecialValues, AreKeptAlongRows) {
+  Case test(1);
+  std::vector<double> values(size_t{40} * 37);
+  for (double& value : values) {
+    value = test.random.one_in(25) ? test.random.pick<double>({NAN, HUGE_VAL, -HUGE_VAL})
+                                   : test.random.pick({-0.0, 0.0, 1.0, -2.0});
+  }
+  std::fill_n(values.begin(), 37, -HUGE_VAL);
+  const Value x = test.input(tensor_from(values, DType::f32), {40, 37});
+  for (const Combine combine : {Combine::sum, Combine::min, Combine::max}) {
+    add_output(reduce(x, combine, {1}), "reduce");
+    add_output(scan(x, combine, 1), "scan");
+    if (combine != Combine::sum) add_output(arg_reduce(x, combine, {1}), "arg_reduce");
+  }
+  add_output(arg_sort(x, 1, false, 37), "ascending");
+  add_output(arg_sort(x, 1, true, 37), "descending");
+  add_output(softmax(x, 1), "softmax");
+  add_output(softmax(x, 1, true), "log_softmax");
+  add_output(norm(x, {1}, 1e-5), "norm");
+  expect_right(test);
+}
+
+void add_work_on_nothing(Case& test, const Expr& zero) {
+  const Value none = test.input(DType::f32, {3, zero});
+  const Value some = test.input(DType::f32, {3, 4});
+  add_output(none + none, "add");
+  add_output(reduce(none, Combine::sum, {1}), "sum");
+  add_output(reduce(none, Combine::product, {1}), "product");
+  add_output(matmul(none, transpose(none, 0, 1)), "matmul");
+  add_output(concat({none, some, none}, 1), "concat");
+  add_output(pad(none, {0, 1}, {0, 1}, 2.0), "pad");
+  add_output(scan(none, Combine::sum, 1), "scan");
+  add_output(arg_sort(none, 1, false, zero), "sort");
+  add_output(arg_sort(some, 1, false, min(zero, 4)), "top-k");
+  add_output(softmax(none, 1), "softmax");
+  add_output(attention(transpose(some, 0, 1), transpose(none, 0, 1), transpose(none, 0, 1), {}, {1}), "attention");
+  const Value positions = test.input(DType::i64, {3, zero, 1});
+  add_output(scatter(unsqueeze(some, 2), positions, unsqueeze(none, 2), Combine::sum), "scatter");
+  add_output(add_node(test.graph, op::Suppress{0.5}, {test.input(DType::f32, {zero, 4})}, DType::boolean, {zero}),
+             "suppress");
+}
+
+TEST(EmptyTensors, OfStaticSize) {
+  Case test(1);
+  add_work_on_nothing(test, 0);
+  expect_right(test);
+}
+
+TEST(EmptyTensors, OfSymbolicSize) {
+  Case test(1);
+  test.symbols = {0};
+  add_work_on_nothing(test, test.graph.add_symbol({"s0", {0, 100}, 20}));
+  expect_right(test);
+}
+
+TEST(Hazards, EveryBarrierOfARealPlanIsNeeded) {
+  Case test(1);
+  const Value x = test.input(DType::f32, {64, 64});
+  const Value branches = concat({softmax(x, 1), matmul(x, test.input(DType::f32, {64, 32}))}, 1);
+  add_output(arg_sort(scan(norm(branches, {1}, 1e-5), Combine::sum, 0), 1, false, 8));
+  plan::Program program(test.graph, {}, {});
+  const plan::Plan sound = program.plan({});
+  EXPECT_EQ(find_hazards(sound), std::vector<std::string>());
+  int barriers = 0;
+  for (size_t i = 1; i < sound.dispatches.size(); ++i) {
+    if (!sound.dispatches[i].barrier_before) continue;
+    ++barriers;
+    plan::Plan racy = sound;
+    racy.dispatches[i].barrier_before = false;
+    EXPECT_FALSE(find_hazards(racy).empty()) << "before dispatch " << i;
+  }
+  EXPECT_GE(barriers, 3);
+}
+
+}  // namespace
+}  // namespace pumice::test
