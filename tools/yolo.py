@@ -22,7 +22,6 @@ from torch import Tensor, nn
 from cases import Case, Cases, Lambda, enlivened, judge_each, mismatch
 
 SIDE = 640
-TENSORBOARD = "torch.utils.tensorboard"
 
 
 class Anything(type):
@@ -56,6 +55,12 @@ class StandIns(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         vars(module).update(__getattr__=Anything("module", (), {}).__getattr__, __version__="0")
 
 
+def replace_module(name: str, **contents: object) -> types.ModuleType:
+    module = sys.modules.setdefault(name, types.ModuleType(name))
+    vars(module).update(contents)
+    return module
+
+
 @contextmanager
 def importing(package: str) -> Iterator[Path]:
     """Gives the package's folder. Keeps it offline, off the console and out of the home folder."""
@@ -70,7 +75,7 @@ def importing(package: str) -> Iterator[Path]:
         )
         sys.meta_path.append(stand_ins)
         # This one exists, but fails to import without TensorBoard.
-        stand_ins.exec_module(sys.modules.setdefault(TENSORBOARD, types.ModuleType(TENSORBOARD)))
+        stand_ins.exec_module(replace_module("torch.utils.tensorboard"))
         try:
             yield Path(spec.origin).parent
         finally:
@@ -91,17 +96,20 @@ def yolo_nas_s() -> Case:
     import yaml
 
     with importing("super_gradients") as folder:
-        # Its own __init__ checks its pinned versions, and starts its trainer.
-        package = sys.modules.setdefault("super_gradients", types.ModuleType("super_gradients"))
-        vars(package).update(__path__=[str(folder)], __version__="")
-        from super_gradients.common.environment.ddp_utils import is_distributed
+
+        def read_recipe(name: str) -> Any:
+            return yaml.safe_load((folder / "recipes" / "arch_params" / f"{name}.yaml").read_text())
+
+        # The first of these checks the pinned versions, and the second reads recipes through Hydra.
+        package = replace_module("super_gradients", __path__=[str(folder)], __version__="")
+        replace_module("super_gradients.training.models.arch_params_factory", get_arch_params=read_recipe)
+        from super_gradients.common import is_distributed
 
         vars(package).update(is_distributed=is_distributed)
-        from super_gradients.training.models.detection_models.yolo_nas.yolo_nas_variants import YoloNAS
+        from super_gradients.training.models import YoloNAS_S
+        from super_gradients.training.utils import HpmStruct
 
-        recipe = yaml.safe_load((folder / "recipes/arch_params/yolo_nas_s_arch_params.yaml").read_text())
-        parts = {name: recipe[name] for name in ("backbone", "neck", "heads")}
-        model = YoloNAS(**parts, num_classes=80, bn_eps=float(recipe["bn_eps"]))
+        model = YoloNAS_S(HpmStruct(num_classes=80, bn_eps=1e-3))
     scale_predictors(model)
 
     def scores_and_boxes(net: nn.Module, image: Tensor) -> tuple[Tensor, Tensor]:
