@@ -18,6 +18,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 from torch.fx.passes.split_module import split_module
 
+from pumice._decompositions import DECOMPOSITIONS
 from pumice._export import compile
 from pumice._model import Model, Options, check_options
 from pumice.errors import InvalidArgumentError, UnsupportedError
@@ -165,5 +166,5 @@ def compile_graph(
         return make_boxed_func(Part(aten, weights, chosen).forward)
 
     with torch.no_grad():
-        compiled = aot_autograd(fw_compiler=compile_aten)(graph, example_inputs)
+        compiled = aot_autograd(fw_compiler=compile_aten, decompositions=DECOMPOSITIONS)(graph, example_inputs)
     return torch.no_grad()(compiled)
