@@ -68,7 +68,8 @@ class AttentionWriter {
 
   void write() {
     const int block = tiling_.scores.columns;
-    const Expr seen = node_.as<op::Attention>()->causal ? min(key_count_, first_query_ + tiling_.result.rows) : key_count_;
+    const Expr seen =
+        node_.as<op::Attention>()->causal ? min(key_count_, first_query_ + tiling_.result.rows) : key_count_;
     const Expr blocks = ceil_div(seen, block);
     const Expr chunks = ceil_div(context_.problem().operand(0).shape.back(), tiling_.queries.depth);
     queries_.prefetch(queries_at(0));
@@ -131,7 +132,9 @@ class AttentionWriter {
       const Expr key = first_key + piece.column + lane;
       F32 score = piece.values[lane] * static_cast<float>(op.scale);
       if (node_.inputs.size() == 4) {
-        const Expr at = key_count_.divisor() % lanes == 0 ? context_.clamped(key / lanes, key_count_ / lanes) * lanes + lane : context_.clamped(key, key_count_);
+        const Expr at = key_count_.divisor() % lanes == 0
+                            ? context_.clamped(key / lanes, key_count_ / lanes) * lanes + lane
+                            : context_.clamped(key, key_count_);
         score = score + context_.load(3, index(piece.row, at)).real();
       }
       Bool visible = shader_.less(key, key_count_);
@@ -185,15 +188,17 @@ class AttentionWriter {
       while (columns.divisor() % together != 0) together /= 2;
       for (int first = 0; first < static_cast<int>(piece.values.size()); first += together) {
         const Expr column = first_column_ + piece.column + first;
-        shader_.when(piece.real && shader_.less(first_query_ + piece.row, query_count_) && shader_.less(column, columns), [&] {
-          std::vector<Index> indices;
-          std::vector<Element> values;
-          for (int lane = 0; lane < together; ++lane) {
-            indices.push_back(index(piece.row, context_.clamped(column / together, columns / together) * together + lane));
-            values.push_back(convert(Element::of(piece.values[first + lane]), node_.dtype));
-          }
-          context_.store(indices, values);
-        });
+        shader_.when(
+            piece.real && shader_.less(first_query_ + piece.row, query_count_) && shader_.less(column, columns), [&] {
+              std::vector<Index> indices;
+              std::vector<Element> values;
+              for (int lane = 0; lane < together; ++lane) {
+                indices.push_back(
+                    index(piece.row, context_.clamped(column / together, columns / together) * together + lane));
+                values.push_back(convert(Element::of(piece.values[first + lane]), node_.dtype));
+              }
+              context_.store(indices, values);
+            });
       }
     }
   }
@@ -219,13 +224,23 @@ std::vector<ProductShape> score_shapes(const Problem& problem) {
   std::vector<ProductShape> shapes;
   if (const auto matrix = usable_matrices(problem)) {
     const auto size = static_cast<int>(problem.capabilities.subgroup_size);
-    for (const auto& [down, across, row_workers, column_workers] :
-         {std::array{1, 4, 1, 4}, {1, 8, 1, 4}, {2, 4, 2, 2}, {2, 4, 2, 4}, {4, 4, 2, 2}, {4, 4, 4, 2}, {4, 2, 4, 1}, {2, 2, 2, 2}}) {
+    for (const auto& [down, across, row_workers, column_workers] : {std::array{1, 4, 1, 4},
+                                                                    {1, 8, 1, 4},
+                                                                    {2, 4, 2, 2},
+                                                                    {2, 4, 2, 4},
+                                                                    {4, 4, 2, 2},
+                                                                    {4, 4, 4, 2},
+                                                                    {4, 2, 4, 1},
+                                                                    {2, 2, 2, 2}}) {
       shapes.push_back({down * matrix->m, across * matrix->n, row_workers, column_workers, 1, matrix, size});
     }
   }
-  for (const auto& [rows, columns, row_workers, column_workers] :
-       {std::array{64, 32, 16, 8}, {32, 64, 8, 16}, {32, 32, 16, 8}, {16, 64, 8, 16}, {16, 32, 16, 8}, {16, 16, 16, 4}}) {
+  for (const auto& [rows, columns, row_workers, column_workers] : {std::array{64, 32, 16, 8},
+                                                                   {32, 64, 8, 16},
+                                                                   {32, 32, 16, 8},
+                                                                   {16, 64, 8, 16},
+                                                                   {16, 32, 16, 8},
+                                                                   {16, 16, 16, 4}}) {
     shapes.push_back({rows, columns, row_workers, column_workers});
   }
   return shapes;
@@ -235,6 +250,8 @@ std::vector<ProductShape> score_shapes(const Problem& problem) {
 std::optional<AttentionTiling> fitted(const Problem& problem, const ProductShape& scores) {
   const Capabilities& capabilities = problem.capabilities;
   if (scores.threads() > static_cast<int>(capabilities.max_threads)) return std::nullopt;
+  // A software driver spends longer compiling a large block than running it.
+  if (capabilities.is_software && scores.row_units() * scores.column_units() > 2) return std::nullopt;
   const int depth_unit = scores.matrix ? scores.matrix->k : 4;
   const int column_unit = scores.column_unit() * scores.column_workers;
   if (scores.columns % depth_unit != 0) return std::nullopt;
@@ -265,7 +282,8 @@ double estimate(const Problem& problem, const AttentionTiling& tiling) {
   const Shape& keys = problem.operand(1).shape;
   const auto blocks = static_cast<double>(divide_up(problem.now(keys[keys.size() - 2]), scores.columns));
   const auto chunks = static_cast<double>(divide_up(problem.now(keys.back()), tiling.keys.depth));
-  const double load = std::ceil(static_cast<double>(problem.now(element_count(block_grid(problem, tiling)))) / static_cast<double>(problem.compute_units()));
+  const double load = std::ceil(static_cast<double>(problem.now(element_count(block_grid(problem, tiling)))) /
+                                static_cast<double>(problem.compute_units()));
   const double area = 1.0 * scores.rows * scores.columns;
   const double width = chunks * tiling.keys.depth + tiling.result.columns;
   const double multiply = scores.matrix ? area * width / 700 : area * width / 100 * (1 + 2.0 / scores.row_unit());
@@ -282,8 +300,9 @@ std::vector<Recipe> attention_recipes(const Problem& problem) {
   }
   std::stable_sort(ranked.begin(), ranked.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
   const Shape& keys = problem.operand(1).shape;
-  const double flops = 2.0 * static_cast<double>(problem.now(keys[keys.size() - 2])) *
-                       static_cast<double>(problem.now(element_count(problem.node().shape) + element_count(problem.operand(0).shape)));
+  const double flops =
+      2.0 * static_cast<double>(problem.now(keys[keys.size() - 2])) *
+      static_cast<double>(problem.now(element_count(problem.node().shape) + element_count(problem.operand(0).shape)));
   std::vector<Recipe> recipes;
   for (const auto& [cycles, tiling] : ranked) {
     const ProductShape& scores = tiling.scores;
@@ -291,8 +310,11 @@ std::vector<Recipe> attention_recipes(const Problem& problem) {
                 [tiling = tiling](Context& context) { AttentionWriter(context, tiling).write(); }};
     stage.uses_matrices = scores.matrix.has_value();
     stage.uses_subgroups = stage.uses_matrices || tiling.shuffles;
-    recipes.push_back({fmt::format("{} {}x{} by {}x{}", scores.matrix ? "coopmat" : "portable", scores.rows, scores.columns, scores.row_workers, scores.column_workers),
-                       {std::move(stage)}, {}, flops});
+    recipes.push_back({fmt::format("{} {}x{} by {}x{}", scores.matrix ? "coopmat" : "portable", scores.rows,
+                                   scores.columns, scores.row_workers, scores.column_workers),
+                       {std::move(stage)},
+                       {},
+                       flops});
   }
   return recipes;
 }

@@ -9,7 +9,9 @@ namespace {
 class RegisterProduct final : public Product {
  public:
   RegisterProduct(Context& context, const ProductShape& shape, const shader::Shared& memory)
-      : Product(context, shape, memory), rows_(shape.rows / shape.row_workers), columns_(shape.columns / shape.column_workers) {
+      : Product(context, shape, memory),
+        rows_(shape.rows / shape.row_workers),
+        columns_(shape.columns / shape.column_workers) {
     for (int i = 0; i < rows_ * columns_; ++i) sums_.emplace_back(context.shader().f32(0));
   }
 
@@ -18,6 +20,7 @@ class RegisterProduct final : public Product {
     // Unrolled up to about 512 multiplies; more only slows the driver's compiler down.
     int unroll = steps;
     while (unroll % 2 == 0 && unroll * rows_ * columns_ > 128) unroll /= 2;
+    if (context().problem().capabilities.is_software) unroll = 1;
     context().shader().repeat(steps / unroll, [&](const Expr& round) {
       std::vector<F32> sums = held();
       for (int step = 0; step < unroll; ++step) {
@@ -32,19 +35,22 @@ class RegisterProduct final : public Product {
     });
   }
 
-  void scale_rows(const std::vector<Expr>& /*rows*/, const std::vector<F32>& factors, const Handout& /*holders*/, int /*base*/) override {
+  void scale_rows(const std::vector<Expr>& /*rows*/, const std::vector<F32>& factors, const Handout& /*holders*/,
+                  int /*base*/) override {
     for (int i = 0; i < rows_ * columns_; ++i) sums_[i].set(sums_[i].get() * factors[i / columns_]);
     context().shader().barrier();
   }
 
  private:
   /// For each of this thread's rows of the tile, the four values from `depth`.
-  static std::vector<std::array<F32, 4>> read(const Tile& tile, int count, int unit, const Expr& depth, const std::function<Expr(int)>& first_of) {
+  static std::vector<std::array<F32, 4>> read(const Tile& tile, int count, int unit, const Expr& depth,
+                                              const std::function<Expr(int)>& first_of) {
     std::vector<std::array<F32, 4>> values(count);
     const bool along_depth = tile.shape().along_depth;
     for (int i = 0; i < count; ++i) {
       const Expr first = first_of(i / unit);
-      const std::vector<U32> words = tile.memory().load(along_depth ? tile.position(first + i % unit, depth) : tile.position(first, depth + i % 4));
+      const std::vector<U32> words = tile.memory().load(along_depth ? tile.position(first + i % unit, depth)
+                                                                    : tile.position(first, depth + i % 4));
       for (int lane = 0; lane < 4; ++lane) {
         (along_depth ? values[i][lane] : values[i / 4 * 4 + lane][i % 4]) = shader::bitcast<float>(words[lane]);
       }
@@ -74,7 +80,8 @@ class RegisterProduct final : public Product {
 
 }  // namespace
 
-std::unique_ptr<Product> make_register_product(Context& context, const ProductShape& shape, const shader::Shared& memory) {
+std::unique_ptr<Product> make_register_product(Context& context, const ProductShape& shape,
+                                               const shader::Shared& memory) {
   return std::make_unique<RegisterProduct>(context, shape, memory);
 }
 
