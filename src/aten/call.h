@@ -20,14 +20,14 @@ class Call {
   };
   using Name = std::string_view;
 
-  Call(Context& shared, std::string op, std::vector<Argument> arguments, const formats::Declaration* result)
-      : context(shared), graph(shared.graph), op_(std::move(op)), arguments_(std::move(arguments)), result_(result) {}
+  Call(Context& shared, std::string op, std::vector<Argument> arguments, std::vector<const formats::Declaration*> results)
+      : context(shared), graph(shared.graph), op_(std::move(op)), arguments_(std::move(arguments)), results_(std::move(results)) {}
 
   /// The name under which the lowering was found: "add" for `aten.add_.Tensor`.
   const std::string& op() const { return op_; }
   std::vector<Argument>& arguments() { return arguments_; }
-  /// What the file says about the first result, if anything.
-  const formats::Declaration* declared_result() const { return result_; }
+  /// What the file says about a result, if anything.
+  const formats::Declaration* declared_result(size_t position = 0) const { return position < results_.size() ? results_[position] : nullptr; }
 
   /// Whether this overload has such an argument.
   bool takes(Name name) const;
@@ -84,7 +84,7 @@ class Call {
 
   std::string op_;
   std::vector<Argument> arguments_;
-  const formats::Declaration* result_;
+  std::vector<const formats::Declaration*> results_;
 };
 
 /// `dimension`, which may count from the end, as an axis.

@@ -178,15 +178,19 @@ void Interpreter::lower(const formats::Call& source) {
   if (lowering == lowerings_.end()) refuse("{}", why_missing(name));
 
   context_.graph.current_origin = source.module.empty() ? written_name : source.module;
-  const auto* first = source.results.empty() ? nullptr : source.results[0].as<formats::Reference>();
-  Call call(context_, name, bind(source), first != nullptr ? &program_.values.at(first->id) : nullptr);
+  std::vector<const formats::Declaration*> declared;
+  for (const formats::Argument& result : source.results) {
+    const auto* reference = result.as<formats::Reference>();
+    declared.push_back(reference != nullptr ? &program_.values.at(reference->id) : nullptr);
+  }
+  Call call(context_, name, bind(source), declared);
   const bool is_autocast = context_.in_autocast && !is_in_place;
   Item result = is_autocast ? lower_under_autocast(lowering->second, call) : lowering->second(call);
   require_all_read(call);
   result = is_in_place ? write_in_place(call.same(), result) : write_out_arguments(call, result);
 
   if (source.results.empty()) return;
-  const bool is_tuple = source.results.size() > 1 || (first != nullptr && result.as<Item::List>() != nullptr);
+  const bool is_tuple = source.results.size() > 1 || (declared[0] != nullptr && result.as<Item::List>() != nullptr);
   define_results(is_tuple ? formats::Argument{source.results} : source.results[0], result);
 }
 

@@ -69,10 +69,11 @@ Item batch_norm(Call& call) {
                cast(flat(inverse_deviation(moments.variance, call.real("eps"))), dtype)};
     running = updated_statistics(call, moments, element_count(pick(x.shape(), axes)));
   } else {
-    const formats::Declaration* declared = call.declared_result();
-    const Item none = fill(call.graph, int64_t{0}, statistics_dtype(call), {0});
-    results = {with_running_statistics(call), declared != nullptr ? for_training : none,
-               declared != nullptr ? for_training : none};
+    // The saved statistics are empty on a CPU, but not with CUDA.
+    const formats::Declaration* saved = call.declared_result(1);
+    const bool is_empty = saved != nullptr && saved->dtype && saved->shape == Shape{0};
+    const Item statistic = is_empty ? Item(fill(call.graph, int64_t{0}, narrowed(*saved->dtype), {0})) : for_training;
+    results = {with_running_statistics(call), statistic, statistic};
     running = {call.tensor("running_mean"), call.tensor("running_var")};
   }
   if (call.op().starts_with("_batch_norm")) results.emplace_back(for_training);
