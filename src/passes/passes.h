@@ -16,13 +16,15 @@ Graph fold_channel_scales(const Graph& graph);
 /// Rewrites a convolution as a product of a sliding-window view: a matmul, or a reduction if it is depthwise. The view
 /// is never stored.
 Graph lower_convolutions(const Graph& graph, bool half_precision);
+/// Cuts a table or a matmul's weight that exceeds a binding into pieces, each with a kernel of its own.
+Graph split_large_weights(const Graph& graph, const Capabilities& capabilities, bool half_precision);
 /// Gives known operands the order and precision in which kernels read them, and turns thin or integer matmuls into
 /// reductions.
 Graph prepare_matmuls(const Graph& graph, bool half_precision);
 /// Reduces in two levels where a few long rows would leave the device idle.
 Graph split_long_rows(const Graph& graph, const Capabilities& capabilities);
 /// Sends each new state through memory of its own, so that no state is overwritten while it is still read.
-Graph isolate_states(const Graph& graph);
+Graph isolate_states(const Graph& graph, const Capabilities& capabilities);
 
 /// The known `x`, stored in row-major order, and as halves if `half_precision` applies to it.
 Value packed_weight(const Value& x, bool half_precision);

@@ -34,13 +34,13 @@ double number_from(const char* variable, double otherwise) {
   return text.empty() ? otherwise : std::stod(text);
 }
 
-/// Bindings hold about half of the largest input or output.
+/// Bindings hold about half of the largest tensor.
 void cramp(Capabilities& capabilities, const Case& test) {
   uint64_t largest = 0;
-  for (const std::vector<Port>* ports : {&test.graph.inputs, &test.graph.outputs}) {
-    for (const Port& port : *ports) {
-      largest = std::max(largest, test.value_of(element_count(test.graph[port.node].shape)) * size_of(port.dtype));
-    }
+  for (NodeId id = 0; id < test.graph.size(); ++id) {
+    const Node& node = test.graph[id];
+    if (node.is<op::View, op::Fill>()) continue;
+    largest = std::max(largest, test.value_of(element_count(node.shape)) * size_of(node.dtype));
   }
   capabilities.max_binding_bytes = std::max<uint64_t>(largest / 2 / plan::alignment * plan::alignment, 16384);
   capabilities.max_groups = {31, 1023, 1023};
@@ -59,7 +59,9 @@ Tolerance tolerance_for(const Case& test, const Setting& setting, const Tensor& 
 std::string compare(const Case& test, const Setting& setting, const std::vector<Tensor>& actual) {
   std::vector<NodeId> wanted;
   for (const Port& output : test.graph.outputs) wanted.push_back(output.node);
-  const std::vector<Tensor> expected = reference::evaluate(test.graph, wanted, {test.inputs, {}, test.symbols});
+  std::vector<Tensor> states;
+  for (const StateSlot& state : test.graph.states) states.push_back(state.initial);
+  const std::vector<Tensor> expected = reference::evaluate(test.graph, wanted, {test.inputs, states, test.symbols});
   std::string faults;
   for (size_t i = 0; i < expected.size(); ++i) {
     const std::string fault = difference(actual.at(i), expected[i], tolerance_for(test, setting, expected[i]));
@@ -93,6 +95,7 @@ void plan_other_sizes(plan::Program& program, const Case& test, const Setting& s
 std::string check(const Case& test, const Setting& setting) {
   Capabilities capabilities = capabilities_for(setting.profile).value();
   if (setting.profile == Profile::cramped) cramp(capabilities, test);
+  if (setting.max_binding_bytes != 0) capabilities.max_binding_bytes = setting.max_binding_bytes;
   plan::Program program(test.graph, capabilities, {.half_precision = setting.half_precision});
   plan_other_sizes(program, test, setting);
   Random random(setting.variant_seed);

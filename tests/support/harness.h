@@ -32,6 +32,8 @@ struct Setting {
   bool half_precision = false;
   /// Picks among each problem's variants; 0 takes the planner's first choice.
   uint64_t variant_seed = 0;
+  /// If not 0, in place of the profile's.
+  uint64_t max_binding_bytes = 0;
 };
 
 /// Nothing if the device lacks the profile's tier.

@@ -99,6 +99,35 @@ TEST(EmptyTensors, OfSymbolicSize) {
   expect_right(test);
 }
 
+TEST(FourBindings, ServeWeightsOfAnySize) {
+  Case test(1);
+  const Value table = constant(test.graph, test.elements(DType::f32, {3001, 36}));
+  const Expr length = test.graph.add_symbol({"s0", {1, 64}, 8});
+  test.symbols = {6};
+  const Shape shape{1, length, 36};
+  const Value tokens = test.integers(DType::i64, {1, length, 1}, 0, 3000);
+  const Value embedded = gather(table, shape, {std::nullopt, axes_of(shape)[2]}, {tokens});
+  const Value logits =
+      matmul(embedded, transpose(table, 0, 1)) + constant(test.graph, test.elements(DType::f32, {3001}));
+  add_output(embedded);
+  add_output(reduce(logits, Combine::max, {1}));
+  add_output(matmul(table, test.input(DType::f32, {36, 3})));
+  for (const bool half_precision : {false, true}) {
+    EXPECT_EQ(faults_of(test, {Profile::android, half_precision, 0, 65536}), "");
+  }
+}
+
+TEST(FourBindings, ServeAKernelThatMeetsEveryArena) {
+  Case test(1);
+  const Value x = test.input(DType::f32, {8, 8});
+  const Value state = add_node(test.graph, op::State{0}, {}, DType::f32, x.shape());
+  test.graph.states.push_back({"state", state.id, state.id, test.elements(DType::f32, x.shape())});
+  const Value rows = softmax(x, 1);
+  add_output(rows * constant(test.graph, test.elements(DType::f32, x.shape())) + state + x);
+  add_output(reduce(rows, Combine::max, {0}));
+  expect_right(test);
+}
+
 TEST(Hazards, EveryBarrierOfARealPlanIsNeeded) {
   Case test(1);
   const Value x = test.input(DType::f32, {64, 64});
