@@ -150,7 +150,7 @@ def test_one_model_serves_many_sizes(device):
         x = torch.randn(shape)
         assert_close(model(x), module(x))
     assert model.summary((8, 3, 64, 64)).activation_bytes > model.summary().activation_bytes
-    with pytest.raises(pumice.InvalidArgumentError, match="is 9, but must be from . to 8"):
+    with pytest.raises(pumice.InvalidArgumentError, match="is 9, but must be from 0 to 8"):
         model(torch.ones(9, 3, 8, 10))
     with pytest.raises(pumice.InvalidArgumentError, match=r"\[2, 3, 8, 11\], but the model takes"):
         model(torch.ones(2, 3, 8, 11))
