@@ -23,9 +23,12 @@ struct Arguments {
   double warmup_seconds = 1;
   int repeat = 20;    ///< profile and check
   std::string trace;  ///< profile
+  bool fix = false;   ///< check
+  std::string save_case;
 };
 
 Status run(const Arguments& arguments);
+Status check(const Arguments& arguments);
 Status inspect(const Arguments& arguments);
 Status bench(const Arguments& arguments);
 Status profile(const Arguments& arguments);

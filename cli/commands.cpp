@@ -5,6 +5,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "pumice/npy.h"
 #include "session.h"
 
 namespace pumice::cli {
@@ -23,6 +24,11 @@ std::string dump(const Json& json) { return json.dump(2, ' ', false, Json::error
 Status print_json(const Json& json) {
   fmt::print("{}", dump(json));
   return done;
+}
+
+void write_file(const std::string& path, std::string_view contents) {
+  std::ofstream file(path, std::ios::binary);
+  if (!(file << contents << std::flush)) refuse("cannot write {}", path);
 }
 
 double mebibytes(uint64_t bytes) { return static_cast<double>(bytes) / (1U << 20U); }
@@ -114,8 +120,7 @@ void write_trace(const std::string& path, const Profile& profile) {
                       {"args", to_json(dispatch, true)}});
     start += dispatch.gpu_ms * 1e3;
   }
-  std::ofstream file(path);
-  if (!(file << dump({{"traceEvents", events}}) << std::flush)) refuse("cannot write {}", path);
+  write_file(path, dump({{"traceEvents", events}}));
 }
 
 /// The sorted times of runs that together last `seconds`, and number at least `fewest`.
@@ -128,6 +133,64 @@ std::vector<double> time_runs(Model& model, const std::vector<Tensor>& inputs, d
   }
   std::sort(times.begin(), times.end());
   return times;
+}
+
+std::string describe(const Fault& fault) {
+  const DispatchInfo& dispatch = fault.dispatch;
+  return fmt::format("first fault: {}, in dispatch {}\n  kernel: {}\n  variant: {}\n  modules: {}\n  {}\n",
+                     name_of(fault.kind), fault.position, dispatch.problem, dispatch.variant, dispatch.origin,
+                     fault.difference);
+}
+
+void save_case(const std::string& folder, const Fault& fault, const DeviceInfo& device) {
+  write_npy(folder + "/expected.npy", fault.expected);
+  write_npy(folder + "/actual.npy", fault.actual);
+  for (size_t i = 0; i < fault.inputs.size(); ++i) write_npy(fmt::format("{}/input{}.npy", folder, i), fault.inputs[i]);
+  for (size_t i = 0; i < fault.modules.size(); ++i) {
+    const std::vector<uint32_t>& words = fault.modules[i];
+    write_file(fmt::format("{}/kernel{}.spv", folder, i),
+               {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(uint32_t)});
+  }
+  write_file(folder + "/case.txt", fmt::format("pumice {} on {} ({})\n{}\n{}", version(), device.name, device.driver,
+                                               describe(fault), fault.graph));
+}
+
+Json to_json(const CheckReport& report) {
+  Json json{{"passed", report.passed()},
+            {"findings", Json::array()},
+            {"fault", nullptr},
+            {"avoided", to_json(report.avoided, false)}};
+  for (const Finding& finding : report.findings)
+    json["findings"].push_back({{"claim", finding.claim}, {"failure", finding.failure}});
+  if (const auto& fault = report.fault) {
+    json["fault"] = {{"kind", name_of(fault->kind)},
+                     {"position", fault->position},
+                     {"difference", fault->difference},
+                     {"dispatch", to_json(fault->dispatch, false)}};
+  }
+  return json;
+}
+
+void print_check(const CheckReport& report, bool fixes) {
+  for (const DispatchInfo& item : report.avoided)
+    fmt::print("now avoiding the variant '{}' of {}\n", item.variant, item.problem);
+  for (const auto& [claim, failure] : report.findings) {
+    fmt::print("{} {}{}{}\n", failure.empty() ? "ok    " : "FAILED", claim, failure.empty() ? "" : ": ", failure);
+  }
+  if (report.passed()) return;
+  if (!report.fault) {
+    fmt::print(
+        "Each kernel is right and stable by itself. Either the model amplifies rounding (near ties do), or the fault "
+        "is rare (raise --repeat), or it lies in how kernels share memory.\n");
+    return;
+  }
+  fmt::print("{}", describe(*report.fault));
+  if (report.fault->kind == FaultKind::overflow) {
+    fmt::print("Values there exceed fp16's 65504; use --precision fp32.\n");
+  } else {
+    fmt::print("{}; --save-case DIR writes it out for a bug report.\n",
+               fixes ? "No variant of this kernel works" : "--fix tries other variants");
+  }
 }
 
 InputShapes shapes_of(const std::vector<Tensor>& inputs) {
@@ -153,6 +216,20 @@ Status run(const Arguments& arguments) {
   print_specs("outputs", specs);
   if (arguments.output.empty()) fmt::print(stderr, "pumice: the outputs were not saved; give --output DIR for that\n");
   return done;
+}
+
+Status check(const Arguments& arguments) {
+  Model model = load(arguments);
+  const std::vector<Tensor> inputs = read_or_sample_inputs(arguments, model);
+  if (arguments.tune) model.tune(inputs);
+  const CheckReport report = model.check(inputs, {arguments.repeat, arguments.fix});
+  if (arguments.json) {
+    print_json(to_json(report));
+  } else {
+    print_check(report, arguments.fix);
+  }
+  if (report.fault && !arguments.save_case.empty()) save_case(arguments.save_case, *report.fault, model.device());
+  return report.passed() ? done : check_failed;
 }
 
 Status inspect(const Arguments& arguments) {

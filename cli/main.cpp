@@ -71,6 +71,16 @@ int dispatch(int count, char** words) {
   runs.add_option("-o,--output", arguments.output, "The folder for 0.npy, 1.npy, ...")->type_name("DIR");
   finish(runs, run);
 
+  CLI::App& checks = add_model_command(
+      app, "check", "Check the device against the CPU reference, and bit for bit against itself", arguments);
+  add_inputs(checks, arguments, true);
+  checks.add_option("--repeat", arguments.repeat, "Runs that must give the same bits; the default is 20")
+      ->type_name("N");
+  checks.add_flag("--fix", arguments.fix, "Replace faulty kernels by other variants, and remember that");
+  checks.add_option("--save-case", arguments.save_case, "Write the first faulty kernel out, for a bug report")
+      ->type_name("DIR");
+  finish(checks, check);
+
   CLI::App& inspects =
       add_model_command(app, "inspect", "Describe a model's inputs, outputs, plan and memory", arguments);
   inspects.add_flag("--dispatches", arguments.dispatches, "List every dispatch");

@@ -82,6 +82,8 @@ nb::object to_python(const DispatchInfo& item) {
                 item.workgroups, item.flops, item.bytes, item.gpu_ms);
 }
 
+nb::object to_python(const Finding& finding) { return record("Finding", finding.claim, text(finding.failure)); }
+
 template <class T>
 nb::list to_python(const std::vector<T>& items) {
   nb::list list;
@@ -143,6 +145,17 @@ nb::object profile(Model& model, const std::vector<Input>& inputs, int repeats) 
   return record("Profile", to_python(result.dispatches), result.gpu_ms);
 }
 
+nb::object check(Model& model, const std::optional<std::vector<Input>>& inputs, int repeats, bool fix) {
+  const CheckReport report = unlocked([&] {
+    return model.check(inputs ? borrow(*inputs) : model.sample_inputs(), {repeats, fix});
+  });
+  nb::object fault = nb::none();
+  if (const auto& found = report.fault) {
+    fault = record("Fault", name_of(found->kind), found->position, to_python(found->dispatch), found->difference);
+  }
+  return record("CheckReport", report.passed(), to_python(report.findings), fault, to_python(report.avoided));
+}
+
 void tune(Model& model, const std::optional<std::vector<Input>>& inputs) {
   unlocked([&] { model.tune(inputs ? borrow(*inputs) : model.sample_inputs()); });
 }
@@ -168,6 +181,7 @@ void define(nb::module_& module) {
       .def("input_structure", [](const Model& model) { return text(model.input_structure()); })
       .def("output_structure", [](const Model& model) { return text(model.output_structure()); })
       .def("summary", summarize)
+      .def("check", check, arg().none(), arg(), arg())
       .def("profile", profile)
       .def("tune", tune, arg().none());
 }

@@ -42,6 +42,12 @@ struct ModelOptions {
   std::function<bool()> cancelled;
 };
 
+struct CheckOptions {
+  int repeats = 20;
+  /// Replaces each wrong or unstable kernel by another variant, and remembers that for this device and driver.
+  bool fix = false;
+};
+
 /// An input or output of a model.
 struct TensorSpec {
   std::string name;
@@ -87,6 +93,9 @@ class Model {
   /// Times the variants of each kernel, and keeps the fastest that give the same outputs. Later loads on this device
   /// and driver find them in the cache folder. It resets the model.
   void tune(std::span<const Tensor> inputs);
+  /// Holds the outputs against the CPU reference, and demands the same bits from repeated runs, from memory full of NaN
+  /// and with memory reuse off. It resets the model.
+  CheckReport check(std::span<const Tensor> inputs, const CheckOptions& options = {});
 
  private:
   explicit Model(std::unique_ptr<engine::Engine> engine);

@@ -1,9 +1,13 @@
-// What a model tells about its plan and its speed.
+// What a model tells about its plan, its speed and its faults.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
+
+#include "pumice/tensor.h"
 
 namespace pumice {
 
@@ -34,6 +38,42 @@ struct Profile {
   std::vector<DispatchInfo> dispatches;
   double gpu_ms =
       0;  ///< The whole plan as it really runs, with its copies and with independent dispatches overlapping.
+};
+
+struct Finding {
+  std::string claim;    ///< As in "matches the reference".
+  std::string failure;  ///< Empty if the claim holds.
+};
+
+enum class FaultKind : uint8_t {
+  wrong,     ///< It differs from the reference, given the same operands.
+  unstable,  ///< It differs from run to run.
+  overflow,  ///< Its values do not fit fp16.
+};
+std::string_view name_of(FaultKind kind);
+
+/// The first bad kernel, with all that a report to a driver's makers needs.
+struct Fault {
+  FaultKind kind = FaultKind::wrong;
+  size_t position = 0;  ///< Among the plan's dispatches.
+  DispatchInfo dispatch;
+  std::string difference;  ///< How many elements differ, and where.
+  std::string graph;       ///< What the kernel computes from `inputs`, as text.
+  std::vector<Tensor> inputs;
+  Tensor expected, actual;
+  std::vector<std::vector<uint32_t>> modules;  ///< Its SPIR-V.
+};
+
+struct CheckReport {
+  std::vector<Finding> findings;
+  /// After a failure, unless every kernel is right and stable by itself.
+  std::optional<Fault> fault;
+  /// The faulty variants that `CheckOptions::fix` ruled out on the way to these findings.
+  std::vector<DispatchInfo> avoided;
+
+  bool passed() const {
+    return std::all_of(findings.begin(), findings.end(), [](const Finding& item) { return item.failure.empty(); });
+  }
 };
 
 }  // namespace pumice

@@ -20,12 +20,13 @@ from pumice.errors import (
     OutOfMemoryError,
     UnsupportedError,
 )
-from pumice.records import DeviceInfo, DispatchInfo, Profile, Summary, TensorSpec
+from pumice.records import CheckReport, DeviceInfo, DispatchInfo, Fault, Finding, Profile, Summary, TensorSpec
 
 __version__: str = _native.version
 
 __all__ = [
     "CancelledError",
+    "CheckReport",
     "Device",
     "DeviceError",
     "DeviceInfo",
@@ -33,6 +34,8 @@ __all__ = [
     "DeviceTimeoutError",
     "DispatchInfo",
     "Error",
+    "Fault",
+    "Finding",
     "InternalError",
     "InvalidArgumentError",
     "InvalidFileError",

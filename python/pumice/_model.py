@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 from pumice import _arrays, _native, _structure
 from pumice._device import Device, FilePath, shared_device
 from pumice.errors import InvalidArgumentError
-from pumice.records import DeviceInfo, Profile, Summary, TensorSpec
+from pumice.records import CheckReport, DeviceInfo, Profile, Summary, TensorSpec
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -91,6 +91,14 @@ class Model:
     def tune(self, *args: Any, **kwargs: Any) -> None:
         """Keeps the fastest variant of each kernel for these inputs, or for random ones. It resets the model."""
         self._native.tune(self._to_arrays(self._flatten(args, kwargs)) if args or kwargs else None)
+
+    def check(self, *args: Any, repeat: int = 20, fix: bool = False, **kwargs: Any) -> CheckReport:
+        """Holds the device against the CPU reference, and bit for bit against itself. It resets the model.
+
+        Without inputs it uses random ones. `fix` replaces each wrong or unstable kernel by another variant, and
+        remembers that for this device and driver.
+        """
+        return self._native.check(self._to_arrays(self._flatten(args, kwargs)) if args or kwargs else None, repeat, fix)
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{spec.name}: {spec.dtype}{spec.shape_text}" for spec in self.inputs)

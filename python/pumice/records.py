@@ -68,3 +68,36 @@ class Profile:
     dispatches: list[DispatchInfo]
     gpu_ms: float
     """The whole plan as it really runs."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    claim: str
+    """As in "matches the reference"."""
+    failure: str
+    """Empty if the claim holds."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    """The first bad kernel."""
+
+    kind: str
+    """One of "wrong", "unstable" and "overflow" (of fp16)."""
+    position: int
+    """Among the plan's dispatches."""
+    dispatch: DispatchInfo
+    difference: str
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    passed: bool
+    findings: list[Finding]
+    fault: Fault | None
+    """After a failure, unless every kernel is right and stable by itself."""
+    avoided: list[DispatchInfo]
+    """The faulty variants that `fix` ruled out on the way to these findings."""
+
+    def __bool__(self) -> bool:
+        return self.passed

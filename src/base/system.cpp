@@ -1,6 +1,10 @@
 #include "base/system.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <array>
 #include <cerrno>
@@ -8,6 +12,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <random>
+#include <utility>
 
 #include "base/error.h"
 
@@ -74,6 +79,35 @@ void write_file_atomically(const std::string& path, std::initializer_list<std::s
     static_cast<void>(std::remove(temporary.c_str()));
     fail(ErrorKind::invalid_file, "cannot write {}: {}", path, error.message());
   }
+}
+
+LockedFile::LockedFile(std::string path) : path_(std::move(path)) {
+  std::error_code ignored;
+  std::filesystem::create_directories(std::filesystem::path(path_).parent_path(), ignored);
+  descriptor_ = open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
+  if (descriptor_ < 0) return;
+  // The last holder may have removed the file between our opening and our locking it.
+  struct stat status {};
+  if (flock(descriptor_, LOCK_EX | LOCK_NB) != 0 || fstat(descriptor_, &status) != 0 || status.st_nlink == 0) {
+    close(std::exchange(descriptor_, -1));
+  }
+}
+
+LockedFile::~LockedFile() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+std::optional<char> LockedFile::read() const {
+  char letter = 0;
+  return descriptor_ >= 0 && pread(descriptor_, &letter, 1, 0) == 1 ? std::optional(letter) : std::nullopt;
+}
+
+void LockedFile::write(char letter) const {
+  if (descriptor_ >= 0 && pwrite(descriptor_, &letter, 1, 0) != 1) remove();
+}
+
+void LockedFile::remove() const {
+  if (descriptor_ >= 0) unlink(path_.c_str());
 }
 
 }  // namespace pumice

@@ -23,4 +23,22 @@ std::optional<std::string> read_file(const std::string& path);
 /// folders. Throws `ErrorKind::invalid_file`.
 void write_file_atomically(const std::string& path, std::initializer_list<std::span<const std::byte>> parts);
 
+/// A file of one letter, which no other thread or process has open in this way. If one has, or the file cannot be made,
+/// it reads as empty and writing does nothing. The lock ends with the process, and what was written stays.
+class LockedFile {
+ public:
+  explicit LockedFile(std::string path);
+  LockedFile(const LockedFile&) = delete;
+  LockedFile& operator=(const LockedFile&) = delete;
+  ~LockedFile();
+
+  std::optional<char> read() const;
+  void write(char letter) const;
+  void remove() const;
+
+ private:
+  std::string path_;
+  int descriptor_;
+};
+
 }  // namespace pumice

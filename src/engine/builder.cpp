@@ -1,10 +1,12 @@
 #include "engine/builder.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/error.h"
 #include "base/parallel.h"
 #include "plan/hazards.h"
+#include "vulkan/crash_marker.h"
 
 namespace pumice::engine {
 namespace {
@@ -64,7 +66,7 @@ Draft Builder::draft(const SymbolValues& symbols, const Choices& forced) {
   return draft;
 }
 
-Choices Builder::build(Draft& draft, const vulkan::Patience& patience, Progress& progress) {
+bool Builder::build(Draft& draft, const vulkan::Patience& patience, Progress& progress) {
   const Stopwatch building;
   std::vector<const plan::Module*> modules;
   for (const plan::Dispatch& dispatch : draft.plan.dispatches) {
@@ -74,7 +76,7 @@ Choices Builder::build(Draft& draft, const vulkan::Patience& patience, Progress&
   std::sort(modules.begin(), modules.end(), [](auto* a, auto* b) { return a->words.size() > b->words.size(); });
   progress.expect(modules.size());
   std::mutex mutex;
-  std::map<uint64_t, std::string> reasons;
+  std::map<uint64_t, Refusal> refusals;
   parallel_for(static_cast<int64_t>(modules.size()), [&](int64_t i) {
     patience.throw_if_cancelled();
     try {
@@ -82,30 +84,41 @@ Choices Builder::build(Draft& draft, const vulkan::Patience& patience, Progress&
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::device) throw;
       const std::lock_guard lock(mutex);
-      reasons[modules[i]->hash] = error.what();
+      refusals[modules[i]->hash] = {error.what(), dynamic_cast<const vulkan::SuspectKernel*>(&error) == nullptr};
     }
     progress.step();
   });
 
-  Choices refused;
-  for (const plan::Dispatch& dispatch : draft.plan.dispatches) {
-    const auto reason = reasons.find(dispatch.module->hash);
-    if (reason == reasons.end()) continue;
-    const auto offer = draft.offers.find(dispatch.problem);
-    if (offer == draft.offers.end() || context_.saved_choices().is_avoided(dispatch.problem, offer->second.chosen)) {
-      fail(ErrorKind::device, "the driver builds no variant of the {} kernel for '{}' ({}): {}", dispatch.kernel,
-           dispatch.origin, dispatch.problem, reason->second);
-    }
-    if (refused.emplace(dispatch.problem, offer->second.chosen).second) {
-      context_.log()(LogLevel::warning, "avoiding the variant '{}' of {}: {}", offer->second.chosen, dispatch.problem,
-                     reason->second);
-    }
-  }
   const auto cached = std::count_if(draft.pipelines.begin(), draft.pipelines.end(),
                                     [](const auto& entry) { return entry.second && entry.second->was_cached; });
   context_.log()(LogLevel::debug, "built {} pipelines ({} from the cache) in {:.1f} ms", modules.size(), cached,
                  building.milliseconds());
-  return refused;
+  avoid(draft, refusals);
+  return refusals.empty();
+}
+
+void Builder::avoid(const Draft& draft, const std::map<uint64_t, Refusal>& refusals) {
+  SavedChoices& saved = context_.saved_choices();
+  std::set<std::string> problems;
+  for (const plan::Dispatch& dispatch : draft.plan.dispatches) {
+    const auto found = refusals.find(dispatch.module->hash);
+    if (found == refusals.end() || !problems.insert(dispatch.problem).second) continue;
+    const auto& [reason, lasting] = found->second;
+    // A variant that is already avoided is in use only because its problem has no other.
+    if (lasting && saved.is_avoided(dispatch.problem, dispatch.variant)) {
+      fail(ErrorKind::device, "the driver builds no variant of {} for '{}': {}", dispatch.problem, dispatch.origin,
+           reason);
+    }
+    context_.log()(LogLevel::warning, "avoiding the variant '{}' of {}: {}", dispatch.variant, dispatch.problem,
+                   reason);
+    saved.avoid(dispatch.problem, dispatch.variant, lasting);
+  }
+}
+
+std::vector<plan::Step> Builder::steps(const Draft& draft) const {
+  return program_.steps(draft.symbols, [&](const std::string& problem, const std::vector<std::string>& variants) {
+    return std::find(variants.begin(), variants.end(), draft.offers.at(problem).chosen) - variants.begin();
+  });
 }
 
 }  // namespace pumice::engine

@@ -43,10 +43,20 @@ class Builder {
   const plan::Residents& residents() const { return program_.residents(); }
   /// Plans with the `forced` variants, and the usual ones for all other problems.
   Draft draft(const SymbolValues& symbols, const Choices& forced = {});
-  /// Builds the pipelines on all cores. Returns the variants that the driver refused, if any.
-  Choices build(Draft& draft, const vulkan::Patience& patience, Progress& progress);
+  /// Builds the pipelines on all cores. If the driver refuses a variant, that is avoided from now on, and the result
+  /// is false: draft again.
+  bool build(Draft& draft, const vulkan::Patience& patience, Progress& progress);
+
+  std::vector<plan::Step> steps(const Draft& draft) const;
+  const Graph& optimised_graph() const { return program_.graph(); }
 
  private:
+  struct Refusal {
+    std::string reason;
+    bool lasting;
+  };
+  /// `refusals` is by module hash.
+  void avoid(const Draft& draft, const std::map<uint64_t, Refusal>& refusals);
   size_t choose(const std::string& problem, const std::vector<std::string>& variants, const Choices& forced) const;
 
   Context& context_;

@@ -43,11 +43,11 @@ void SavedChoices::use(const Choices& winners) {
   write();
 }
 
-void SavedChoices::avoid(const Choices& failures) {
+void SavedChoices::avoid(const std::string& problem, const std::string& variant, bool lasting) {
   const std::lock_guard lock(mutex_);
   read();
-  avoided_.insert(failures.begin(), failures.end());
-  write();
+  avoided_[{problem, variant}] |= lasting;
+  if (lasting) write();
 }
 
 void SavedChoices::read() {
@@ -65,7 +65,7 @@ void SavedChoices::read() {
     if (first == last) continue;
     std::pair entry(line.substr(first + 1, last - first - 1), line.substr(last + 1));
     if (line.starts_with("use\t")) used_.insert(entry);
-    if (line.starts_with("avoid\t")) avoided_.insert(entry);
+    if (line.starts_with("avoid\t")) avoided_[entry] = true;
   }
 }
 
@@ -73,7 +73,9 @@ void SavedChoices::write() const {
   if (path_.empty()) return;
   std::string text = fmt::format("{}\n", version_line);
   for (const auto& [problem, variant] : used_) text += fmt::format("use\t{}\t{}\n", problem, variant);
-  for (const auto& [problem, variant] : avoided_) text += fmt::format("avoid\t{}\t{}\n", problem, variant);
+  for (const auto& [entry, lasting] : avoided_) {
+    if (lasting) text += fmt::format("avoid\t{}\t{}\n", entry.first, entry.second);
+  }
   try {
     write_file_atomically(path_, {std::as_bytes(std::span(text))});
   } catch (const Error& error) {

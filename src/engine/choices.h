@@ -3,7 +3,6 @@
 
 #include <map>
 #include <mutex>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -25,7 +24,8 @@ class SavedChoices {
   size_t choose(const std::string& problem, const std::vector<std::string>& variants) const;
   bool is_avoided(const std::string& problem, const std::string& variant) const;
   void use(const Choices& winners);
-  void avoid(const Choices& failures);
+  /// Unless `lasting`, only until the device is closed.
+  void avoid(const std::string& problem, const std::string& variant, bool lasting = true);
 
  private:
   void read();
@@ -35,7 +35,8 @@ class SavedChoices {
   Log log_;
   mutable std::mutex mutex_;
   Choices used_;
-  std::set<std::pair<std::string, std::string>> avoided_;
+  /// Whether each is kept in the file.
+  std::map<std::pair<std::string, std::string>, bool> avoided_;
 };
 
 }  // namespace pumice::engine

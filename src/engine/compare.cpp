@@ -66,4 +66,12 @@ std::optional<std::string> find_difference(const Tensor& actual, const Tensor& e
                                 std::not_equal_to<>());
 }
 
+std::optional<std::string> find_changed_bits(const Tensor& actual, const Tensor& expected) {
+  if (actual.shape() == expected.shape() && std::equal(actual.data(), actual.data() + actual.byte_count(),
+                                                       expected.data(), expected.data() + expected.byte_count())) {
+    return std::nullopt;
+  }
+  return find_difference(actual, expected, 0).value_or("the sign of a zero, or the bits of a NaN, differ");
+}
+
 }  // namespace pumice::engine

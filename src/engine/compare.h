@@ -15,4 +15,7 @@ double tolerance_for(DType dtype, Precision precision);
 /// `tolerance` as a whole, and each within ten times that, since a few wrong elements hide in a norm.
 std::optional<std::string> find_difference(const Tensor& actual, const Tensor& expected, double tolerance);
 
+/// How `actual` differs from `expected`, if even one bit does.
+std::optional<std::string> find_changed_bits(const Tensor& actual, const Tensor& expected);
+
 }  // namespace pumice::engine

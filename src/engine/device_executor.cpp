@@ -4,6 +4,7 @@
 #include <future>
 
 #include "base/error.h"
+#include "engine/locate.h"
 #include "engine/plan_report.h"
 #include "engine/tuner.h"
 
@@ -88,12 +89,11 @@ void DeviceExecutor::build(Draft& draft) {
     uploading = std::async(std::launch::async | std::launch::deferred, [&] { upload_weights(progress); });
   }
   draft.pipelines.clear();
-  Choices refused = builder_.build(draft, patience_, progress);
+  bool is_built = builder_.build(draft, patience_, progress);
   if (uploading.valid()) uploading.get();
-  while (!refused.empty()) {
-    context_.saved_choices().avoid(refused);
+  while (!is_built) {
     Draft next = builder_.draft(draft.symbols, draft.forced);
-    refused = builder_.build(next, patience_, progress);
+    is_built = builder_.build(next, patience_, progress);
     draft = std::move(next);
   }
 }
@@ -230,6 +230,25 @@ void DeviceExecutor::tune(std::span<const Tensor> inputs, const SymbolValues& sy
   entries_.clear();
   prepare(symbols);
   tried_pipelines_.clear();
+}
+
+std::optional<Fault> DeviceExecutor::locate(std::span<const Tensor> inputs, const SymbolValues& symbols, int repeats) {
+  using plan::Arena;
+  ensure(!settings_.reuse_memory, "tensors outlive the run that a fault is sought in");
+  Entry& entry = ready(symbols);
+  const auto run_once = [&] {
+    reset();
+    Snapshot snapshot{.state_before = workspace_.download(Arena::state, patience_)};
+    write_inputs(entry.draft.plan, inputs);
+    entry.recording->replay(patience_);
+    for (const Arena arena : {Arena::state, Arena::inputs, Arena::outputs, Arena::scratch}) {
+      snapshot.after.at(static_cast<size_t>(arena)) = workspace_.download(arena, patience_);
+    }
+    return snapshot;
+  };
+  return locate_fault(
+      {builder_.optimised_graph(), entry.draft.plan, builder_.steps(entry.draft), symbols, settings_.model.precision},
+      run_once, repeats);
 }
 
 }  // namespace pumice::engine

@@ -28,6 +28,7 @@ class DeviceExecutor final : public Executor {
   Summary summary(const SymbolValues& symbols) override;
   Profile profile(std::span<const Tensor> inputs, const SymbolValues& symbols, int repeats) override;
   void tune(std::span<const Tensor> inputs, const SymbolValues& symbols) override;
+  std::optional<Fault> locate(std::span<const Tensor> inputs, const SymbolValues& symbols, int repeats) override;
 
  private:
   struct Entry {

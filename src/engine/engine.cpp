@@ -1,19 +1,12 @@
 #include "engine/engine.h"
 
 #include "base/error.h"
-#include "engine/device_executor.h"
+#include "engine/checker.h"
 #include "engine/inputs.h"
-#include "engine/segments.h"
 #include "reference/reference.h"
 
 namespace pumice::engine {
 namespace {
-
-std::unique_ptr<Executor> make_executor(const Graph& graph, Context& context, const Settings& settings) {
-  if (context.is_reference()) return make_reference_executor(graph);
-  if (has_data_dependent_sizes(graph)) return make_segmented_executor(graph, context, settings);
-  return std::make_unique<DeviceExecutor>(graph, context, settings);
-}
 
 std::span<const Tensor> tensors_of(const BoundInputs& bound, std::span<const Tensor> given) {
   return bound.converted.empty() ? given : bound.converted;
@@ -69,6 +62,14 @@ void Engine::tune(std::span<const Tensor> inputs) {
   const std::lock_guard lock(mutex_);
   executor_->tune(tensors_of(bound, inputs), bound.symbols);
   executor_->reset();
+}
+
+CheckReport Engine::check(std::span<const Tensor> inputs, const CheckOptions& options) {
+  const BoundInputs bound = bind_inputs(graph_, inputs);
+  const std::lock_guard lock(mutex_);
+  // Its memory is freed for the check's own executors, and its plans may use variants that the check rules out.
+  executor_ = make_executor(graph_, *context_, settings_);
+  return check_graph(graph_, *context_, settings_, tensors_of(bound, inputs), bound.symbols, options);
 }
 
 }  // namespace pumice::engine

@@ -23,6 +23,7 @@ class Engine {
   Summary summary(const InputShapes& shapes = {});
   Profile profile(std::span<const Tensor> inputs, int repeats);
   void tune(std::span<const Tensor> inputs);
+  CheckReport check(std::span<const Tensor> inputs, const CheckOptions& options);
 
   const Graph& graph() const { return graph_; }
   const Context& context() const { return *context_; }

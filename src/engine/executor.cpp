@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "engine/device_executor.h"
+#include "engine/segments.h"
 
 namespace pumice::engine {
 
@@ -14,6 +16,12 @@ Tensor copy_of(const Tensor& tensor) {
   Tensor copy = Tensor::uninitialized(tensor.dtype(), tensor.shape());
   std::copy_n(tensor.data(), tensor.byte_count(), copy.data());
   return copy;
+}
+
+std::unique_ptr<Executor> make_executor(const Graph& graph, Context& context, const Settings& settings) {
+  if (context.is_reference()) return make_reference_executor(graph);
+  if (has_data_dependent_sizes(graph)) return make_segmented_executor(graph, context, settings);
+  return std::make_unique<DeviceExecutor>(graph, context, settings);
 }
 
 }  // namespace pumice::engine

@@ -45,9 +45,11 @@ class Executor {
   /// Does now what the first run with these symbols would have to.
   virtual void prepare(const SymbolValues& symbols) = 0;
   virtual Summary summary(const SymbolValues& symbols) = 0;
-  // These two leave the state undefined.
+  // These three leave the state undefined.
   virtual Profile profile(std::span<const Tensor> inputs, const SymbolValues& symbols, int repeats) = 0;
   virtual void tune(std::span<const Tensor> inputs, const SymbolValues& symbols) = 0;
+  /// The first kernel that is wrong, or unstable within `repeats` runs. Memory reuse must be off.
+  virtual std::optional<Fault> locate(std::span<const Tensor> inputs, const SymbolValues& symbols, int repeats) = 0;
 };
 
 /// Throws `ErrorKind::invalid_argument` with the check's message unless the bool at `holds` is true.
@@ -55,6 +57,7 @@ void enforce(const Check& check, const std::byte* holds);
 Tensor copy_of(const Tensor& tensor);
 
 // The graph, the context and the settings must outlive an executor.
+std::unique_ptr<Executor> make_executor(const Graph& graph, Context& context, const Settings& settings);
 std::unique_ptr<Executor> make_reference_executor(const Graph& graph);
 /// For a graph with sizes that depend on data.
 std::unique_ptr<Executor> make_segmented_executor(const Graph& graph, Context& context, const Settings& settings);

@@ -28,6 +28,11 @@ std::string_view name_of(DeviceKind kind) {
   return names.at(static_cast<size_t>(kind));
 }
 
+std::string_view name_of(FaultKind kind) {
+  constexpr std::array<std::string_view, 3> names{"wrong", "unstable", "overflow"};
+  return names.at(static_cast<size_t>(kind));
+}
+
 Device::Device(const DeviceOptions& options) : context_(std::make_shared<engine::Context>(options)) {}
 const DeviceInfo& Device::info() const { return context_->info(); }
 bool Device::is_lost() const { return context_->is_lost(); }
@@ -68,5 +73,9 @@ std::vector<Tensor> Model::sample_inputs(const InputShapes& shapes) const {
 Summary Model::summary(const InputShapes& shapes) { return engine_->summary(shapes); }
 Profile Model::profile(std::span<const Tensor> inputs, int repeats) { return engine_->profile(inputs, repeats); }
 void Model::tune(std::span<const Tensor> inputs) { engine_->tune(inputs); }
+
+CheckReport Model::check(std::span<const Tensor> inputs, const CheckOptions& options) {
+  return engine_->check(inputs, options);
+}
 
 }  // namespace pumice

@@ -37,6 +37,12 @@ uint64_t hash_of(uint64_t hash, const plan::Dispatch& dispatch) {
 
 }  // namespace
 
+DispatchInfo describe_dispatch(const plan::Dispatch& dispatch) {
+  const auto [x, y, z] = dispatch.groups;
+  return {dispatch.kernel,         dispatch.problem,    dispatch.variant, dispatch.origin,
+          dispatch.barrier_before, uint64_t{x} * y * z, dispatch.flops,   dispatch.bytes};
+}
+
 Summary summarize(const plan::Plan& plan) {
   Summary summary{.segments = 1,
                   .weight_bytes = bytes_in(plan, {Arena::weights}),
@@ -44,9 +50,7 @@ Summary summarize(const plan::Plan& plan) {
                   .activation_bytes = bytes_in(plan, {Arena::inputs, Arena::outputs, Arena::scratch, Arena::counters})};
   std::unordered_set<uint64_t> modules;
   for (const plan::Dispatch& dispatch : plan.dispatches) {
-    const auto [x, y, z] = dispatch.groups;
-    summary.dispatches.push_back({dispatch.kernel, dispatch.problem, dispatch.variant, dispatch.origin,
-                                  dispatch.barrier_before, uint64_t{x} * y * z, dispatch.flops, dispatch.bytes});
+    summary.dispatches.push_back(describe_dispatch(dispatch));
     summary.plan_hash = hash_of(summary.plan_hash, dispatch);
     modules.insert(dispatch.module->hash);
   }

@@ -8,6 +8,7 @@
 
 namespace pumice::engine {
 
+DispatchInfo describe_dispatch(const plan::Dispatch& dispatch);
 /// All but `staging_bytes`, which depends on the device.
 Summary summarize(const plan::Plan& plan);
 /// The device memory that a plan needs.

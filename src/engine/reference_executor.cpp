@@ -50,6 +50,11 @@ class ReferenceExecutor final : public Executor {
     fail(ErrorKind::invalid_argument, "the reference has no kernels to tune; choose a Vulkan device");
   }
 
+  std::optional<Fault> locate(std::span<const Tensor> /*inputs*/, const SymbolValues& /*symbols*/,
+                              int /*repeats*/) override {
+    return std::nullopt;
+  }
+
  private:
   const Graph& graph_;
   std::vector<NodeId> wanted_;

@@ -73,6 +73,23 @@ class SegmentedExecutor final : public Executor {
     execute(inputs, symbols, &Executor::tune);
   }
 
+  std::optional<Fault> locate(std::span<const Tensor> inputs, const SymbolValues& symbols, int repeats) override {
+    std::optional<Fault> fault;
+    size_t earlier_dispatches = 0;
+    try {
+      execute(inputs, symbols, [&](Executor& executor, std::span<const Tensor> given, const SymbolValues& sizes) {
+        if (fault) return;
+        fault = executor.locate(given, sizes, repeats);
+        if (fault) fault->position += earlier_dispatches;
+        earlier_dispatches += executor.summary(sizes).dispatches.size();
+      });
+    } catch (const Error& error) {
+      // A wrong size or assertion may follow from the fault.
+      if (error.kind() != ErrorKind::invalid_argument) throw;
+    }
+    return fault;
+  }
+
  private:
   using Values = std::unordered_map<NodeId, Tensor>;
   using Visit = std::function<void(Executor&, std::span<const Tensor>, const SymbolValues&)>;

@@ -228,4 +228,22 @@ Plan Program::plan(const SymbolValues& symbols, const Chooser& choose) {
   return plan;
 }
 
+const Graph& Program::graph() const { return stages_->graph; }
+
+std::vector<Step> Program::steps(const SymbolValues& symbols, const Chooser& choose) const {
+  std::vector<Job> jobs = stages_->schedule(symbols, choose);
+  Plan unused;
+  const std::vector<Region> regions = stages_->allocate(jobs, symbols, unused);
+  const auto place = [&](NodeId id, const kernels::Storage& at) {
+    return Place{id, regions[at.allocation], at.dtype, at.offset.evaluate(symbols), evaluate(at.strides, symbols)};
+  };
+  std::vector<Step> steps;
+  for (const Job& job : jobs) {
+    const Task& task = stages_->placement.tasks[job.task];
+    Step& step = steps.emplace_back(Step{job.problem, task.origin, {}, place(task.group.root, task.group.destination)});
+    for (const NodeId id : task.reads) step.reads.push_back(place(id, stages_->placement.layout.homes[id].value()));
+  }
+  return steps;
+}
+
 }  // namespace pumice::plan

@@ -8,6 +8,7 @@
 
 #include "graph/graph.h"
 #include "plan/plan.h"
+#include "plan/step.h"
 #include "target/capabilities.h"
 
 namespace pumice::plan {
@@ -35,6 +36,9 @@ class Program {
   /// Kernels read symbols from push constants, so plans for other sizes share most of their modules. Not thread-safe.
   /// Throws `ErrorKind::device` if the device's limits cannot be met.
   Plan plan(const SymbolValues& symbols, const Chooser& choose = {});
+  /// The steps of that same plan, each after those that it reads from, and the graph that their nodes belong to.
+  std::vector<Step> steps(const SymbolValues& symbols, const Chooser& choose) const;
+  const Graph& graph() const;
 
  private:
   struct Stages;

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/system.h"
+#include "vulkan/crash_marker.h"
 
 namespace pumice::vulkan {
 namespace {
@@ -101,6 +102,8 @@ Pipeline PipelineStore::build(const plan::Module& module) {
   }
   const std::string path = fmt::format("{}/{:016x}.bin", folder_, module.hash);
   const std::string saved = read_checked(path);
+  std::optional<CrashMarker> marker;
+  if (saved.empty()) marker.emplace(path + ".compiling", retries_);
   const VkPipelineCacheCreateInfo info{.sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
                                        .initialDataSize = saved.size(),
                                        .pInitialData = saved.empty() ? nullptr : saved.data()};

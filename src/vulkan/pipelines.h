@@ -30,7 +30,7 @@ class PipelineStore {
   PipelineStore(Device& device, std::string folder, Log log)
       : device_(device), folder_(std::move(folder)), log_(std::move(log)) {}
 
-  /// Thread-safe. Throws `ErrorKind::device` if the driver refuses the module.
+  /// Thread-safe. Throws `ErrorKind::device` if the driver refuses the module, or has crashed on it.
   std::shared_ptr<const Pipeline> get(const plan::Module& module);
 
  private:
@@ -40,6 +40,7 @@ class PipelineStore {
   Device& device_;
   std::string folder_;
   Log log_;
+  std::mutex retries_;
   std::mutex mutex_;
   std::unordered_map<uint64_t, std::weak_ptr<const Pipeline>> alive_;
   size_t next_sweep_ = 0;

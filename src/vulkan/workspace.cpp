@@ -109,4 +109,22 @@ const Buffer& Workspace::host_buffer(const plan::Region& region) const {
   return twin.mapped() != nullptr ? twin : buffer(region);
 }
 
+std::vector<Tensor> Workspace::download(Arena arena, const Patience& patience) const {
+  std::vector<Tensor> contents;
+  for (const Buffer& buffer : buffers(arena)) {
+    const Buffer host(device_, buffer.size(), Memory::readback);
+    Commands commands(device_);
+    commands.begin();
+    commands.copy(buffer, 0, host, 0, buffer.size());
+    commands.barrier(Stage::copies, Stage::host);
+    commands.end();
+    commands.submit();
+    commands.wait(patience);
+    host.invalidate();
+    contents.push_back(Tensor::uninitialized(DType::u8, {static_cast<int64_t>(buffer.size())}));
+    std::copy_n(host.mapped(), buffer.size(), contents.back().data());
+  }
+  return contents;
+}
+
 }  // namespace pumice::vulkan

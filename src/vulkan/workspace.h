@@ -28,6 +28,9 @@ class Workspace {
   /// The bytes of host memory that `plan` needs beside its arenas.
   uint64_t staging_bytes(const plan::Plan& plan) const;
 
+  /// The bytes of each of an arena's buffers, for checks.
+  std::vector<Tensor> download(plan::Arena arena, const Patience& patience) const;
+
   const std::vector<Buffer>& buffers(plan::Arena arena) const { return buffers_.at(static_cast<size_t>(arena)); }
   const Buffer& buffer(const plan::Region& region) const { return buffers(region.arena).at(region.buffer); }
   /// Where the host writes an input or reads an output: `buffer(region)` itself, or else its twin for copies.

@@ -1,3 +1,4 @@
+import collections
 import json
 import subprocess
 from pathlib import Path
@@ -152,3 +153,20 @@ def test_index_out_of_range():
     path = save("model.pt2", torch.nn.Embedding(5, 4), torch.tensor([0, 1]))
     np.save("ids.npy", np.array([1, 5]))
     assert "range" in command("run", path, "--input", "ids.npy", status=2).stderr
+
+
+def test_check_passes(network):
+    facts = report("check", network.path, "--input", network.input, "--repeat", 3)
+    assert facts["passed"] and len(facts["findings"]) == 4 and facts["fault"] is None
+
+
+def test_check_names_the_first_overflow():
+    layers = collections.OrderedDict((name, torch.nn.Linear(32, 32)) for name in ("calm", "loud", "later"))
+    layers["loud"].weight.data.fill_(60000)
+    layers["calm"].bias.data.fill_(1)
+    path = save("model.pt2", torch.nn.Sequential(layers), torch.ones(16, 32))
+    command("check", path)
+    printed = command("check", path, "--precision", "fp16", "--fix", "--save-case", "case", status=1).stdout
+    assert "first fault: overflow" in printed and "modules: loud\n" in printed
+    assert np.load("case/expected.npy").min() > 65504
+    assert Path("case/kernel0.spv").read_bytes()[:4] == b"\x03\x02\x23\x07"

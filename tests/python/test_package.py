@@ -138,6 +138,7 @@ def test_state_and_reset(device, masked, on_reference):
         for _ in range(3):
             assert_close(model(x), eager(x))
         model.reset()
+    assert on_reference or model.check(x, repeat=2).passed
 
 
 def test_one_model_serves_many_sizes(device):
@@ -227,3 +228,12 @@ def test_profile(network, model):
     profile = model.profile(network.x)
     assert [item.problem for item in profile.dispatches] == [item.problem for item in model.summary().dispatches]
     assert profile.gpu_ms > 0
+
+
+def test_check_finds_an_overflow_in_a_later_segment(device):
+    weight = torch.full((32, 32), 60000.0)
+    function = Lambda(lambda x: ((x[x[:, 0] > 0] @ weight).relu() @ weight).sum())
+    model = pumice.compile(function, torch.ones(16, 32), device=device, precision="fp16")
+    report = model.check(torch.ones(16, 32), repeat=2)
+    assert not report
+    assert (report.fault.kind, report.fault.dispatch.kernel) == ("overflow", "matmul")

@@ -1,0 +1,126 @@
+#include "engine/checker.h"
+
+#include "base/error.h"
+#include "engine/compare.h"
+
+namespace pumice::engine {
+namespace {
+
+using Outputs = std::vector<Tensor>;
+using Compare = std::function<std::optional<std::string>(const Tensor& actual, const Tensor& expected)>;
+
+class Checker {
+ public:
+  Checker(const Graph& graph, Context& context, const Settings& settings, std::span<const Tensor> inputs,
+          const SymbolValues& symbols, int repeats)
+      : graph_(graph),
+        context_(context),
+        settings_(settings),
+        inputs_(inputs),
+        symbols_(symbols),
+        repeats_(repeats),
+        expected_(outputs_of(*make_reference_executor(graph))) {}
+
+  CheckReport run() const {
+    CheckReport report;
+    Outputs first;
+    {
+      const std::unique_ptr<Executor> executor = make_executor(graph_, context_, settings_);
+      report.findings.push_back(attempt("matches the reference", [&] {
+        first = outputs_of(*executor);
+        return compare(first, expected_, [&](const Tensor& actual, const Tensor& expected) {
+          return find_difference(actual, expected, tolerance_for(expected.dtype(), settings_.model.precision));
+        });
+      }));
+      if (!first.empty()) report.findings.push_back(replay(*executor, first));
+    }
+    Settings strict = settings_;
+    strict.poison = true;
+    if (!first.empty())
+      report.findings.push_back(repeat_with("gives the same bits on memory full of NaN", strict, first));
+    strict.reuse_memory = false;
+    strict.model.memory_limit = 0;
+    if (!first.empty())
+      report.findings.push_back(repeat_with("gives the same bits with memory reuse off", strict, first));
+    if (!report.passed()) report.fault = make_executor(graph_, context_, strict)->locate(inputs_, symbols_, repeats_);
+    return report;
+  }
+
+ private:
+  /// From the first state. A model with state runs twice, so that what it keeps is checked too.
+  Outputs outputs_of(Executor& executor) const {
+    executor.reset();
+    Outputs outputs = executor.run(inputs_, symbols_);
+    if (graph_.states.empty()) return outputs;
+    for (Tensor& output : executor.run(inputs_, symbols_)) outputs.push_back(std::move(output));
+    return outputs;
+  }
+
+  /// The reference accepted the inputs, so a device that refuses them computed something wrongly.
+  static Finding attempt(std::string claim, const std::function<std::string()>& find_failure) {
+    try {
+      return {std::move(claim), find_failure()};
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::invalid_argument) throw;
+      return {std::move(claim), fmt::format("the device alone fails an assertion: {}", error.what())};
+    }
+  }
+
+  std::string compare(const Outputs& actual, const Outputs& expected, const Compare& differ) const {
+    const size_t count = graph_.outputs.size();
+    for (size_t i = 0; i < actual.size(); ++i) {
+      if (const auto difference = differ(actual[i], expected[i])) {
+        return fmt::format("output {}{}: {}", i % count, i < count ? "" : " of the second call", *difference);
+      }
+    }
+    return "";
+  }
+
+  Finding replay(Executor& executor, const Outputs& first) const {
+    return attempt(fmt::format("gives the same bits in {} runs", repeats_), [&] {
+      for (int repeat = 2; repeat <= repeats_; ++repeat) {
+        const std::string failure = compare(outputs_of(executor), first, find_changed_bits);
+        if (!failure.empty()) return fmt::format("run {}, {}", repeat, failure);
+      }
+      return std::string();
+    });
+  }
+
+  Finding repeat_with(std::string claim, const Settings& settings, const Outputs& first) const {
+    return attempt(std::move(claim), [&] {
+      return compare(outputs_of(*make_executor(graph_, context_, settings)), first, find_changed_bits);
+    });
+  }
+
+  const Graph& graph_;
+  Context& context_;
+  const Settings& settings_;
+  std::span<const Tensor> inputs_;
+  const SymbolValues& symbols_;
+  int repeats_;
+  Outputs expected_;
+};
+
+}  // namespace
+
+CheckReport check_graph(const Graph& graph, Context& context, const Settings& settings, std::span<const Tensor> inputs,
+                        const SymbolValues& symbols, const CheckOptions& options) {
+  if (context.is_reference()) {
+    fail(ErrorKind::invalid_argument, "a check holds a device against the reference; choose a Vulkan device");
+  }
+  if (options.repeats < 1) fail(ErrorKind::invalid_argument, "a check needs at least 1 run, not {}", options.repeats);
+  const Checker checker(graph, context, settings, inputs, symbols, options.repeats);
+  std::vector<DispatchInfo> avoided;
+  while (true) {
+    CheckReport report = checker.run();
+    report.avoided = avoided;
+    if (!options.fix || !report.fault || report.fault->kind == FaultKind::overflow) return report;
+    const DispatchInfo& guilty = report.fault->dispatch;
+    // A variant that is already avoided is in use only because its problem has no other.
+    if (context.saved_choices().is_avoided(guilty.problem, guilty.variant)) return report;
+    context.saved_choices().avoid(guilty.problem, guilty.variant);
+    avoided.push_back(guilty);
+  }
+}
+
+}  // namespace pumice::engine

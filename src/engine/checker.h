@@ -1,0 +1,12 @@
+// Holds a device against the reference, and against itself.
+#pragma once
+
+#include "engine/executor.h"
+
+namespace pumice::engine {
+
+/// As `Model::check`, with executors of its own. With `fix` it may add to the variants that the context avoids.
+CheckReport check_graph(const Graph& graph, Context& context, const Settings& settings, std::span<const Tensor> inputs,
+                        const SymbolValues& symbols, const CheckOptions& options);
+
+}  // namespace pumice::engine
