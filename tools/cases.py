@@ -1,7 +1,7 @@
 """A model with inputs to try, and how to hold a result against PyTorch's."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -60,7 +60,7 @@ class Case:
     model: nn.Module
     inputs: Inputs
     dynamic_shapes: Any = None
-    other_inputs: list[Inputs] = field(default_factory=list)
+    other_inputs: Sequence[Inputs] = ()
     """Further runs, of other sizes."""
 
 

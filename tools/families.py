@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +13,7 @@ from cases import Case, Cases, Lambda, enlivened
 
 SMALL_SIDE = 96
 # Each with its usual side, the smallest that it takes, and its options.
-CLASSIFIERS: dict[str, tuple[int, int, dict[str, object]]] = {
+CLASSIFIERS: dict[str, tuple[int, int, dict[str, Any]]] = {
     "alexnet": (224, SMALL_SIDE, {}),
     "convnext_tiny": (224, SMALL_SIDE, {}),
     "densenet121": (224, SMALL_SIDE, {}),

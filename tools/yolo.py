@@ -126,8 +126,8 @@ def yolo26n() -> Case:
     with importing("ultralytics"):
         from ultralytics.nn.tasks import DetectionModel
 
-        model = DetectionModel("yolo26n.yaml", verbose=False)
-    head = model.model[-1]
+        model: Any = DetectionModel("yolo26n.yaml", verbose=False)
+    head: Any = model.model[-1]
     head.end2end = True
     scale_predictors(model)
 

@@ -4,7 +4,7 @@ PyTorch is never imported here: if a caller holds a tensor, it already has been.
 """
 
 import sys
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from pumice.errors import InvalidArgumentError
 from pumice.records import TensorSpec
 
 Array = NDArray[Any]
+DENSE: Final = ("C_CONTIGUOUS", "ALIGNED")
 DTYPES = frozenset(map(np.dtype, ("?", "u1", "i1", "i2", "i4", "i8", "f2", "f4", "f8")))
 
 
@@ -50,7 +51,7 @@ def to_array(value: Any, spec: TensorSpec) -> Array:
     if is_tensor(value):
         torch = sys.modules["torch"]
         if value.dtype == torch.bfloat16:
-            return np.require(value.detach().view(torch.int16).numpy(force=True), requirements="CA").view(np.uint16)
+            return np.require(value.detach().view(torch.int16).numpy(force=True), requirements=DENSE).view(np.uint16)
         try:
             value = value.numpy(force=True)
         except (TypeError, RuntimeError) as error:
@@ -61,10 +62,10 @@ def to_array(value: Any, spec: TensorSpec) -> Array:
     if array.dtype in DTYPES and array.flags.c_contiguous and array.flags.aligned:
         return array
     if array.dtype.name == "bfloat16":
-        return np.require(array, requirements="CA").view(np.uint16)
+        return np.require(array, requirements=DENSE).view(np.uint16)
     if array.dtype.kind not in "buif" or array.dtype.newbyteorder("=") not in DTYPES:
         raise refuse(spec, array.dtype)
-    return np.require(array, array.dtype.newbyteorder("="), "CA")
+    return np.require(array, array.dtype.newbyteorder("="), DENSE)
 
 
 def from_array(array: Array, spec: TensorSpec, torch_device: Any) -> Any:

@@ -135,7 +135,8 @@ class Part(torch.nn.Module):
         if not refused:
             return self.graph
         # Even pieces are ours, and odd ones PyTorch's.
-        piece, pieces = 0, {}
+        piece = 0
+        pieces: dict[fx.Node, int] = {}
         for node in self.graph.graph.nodes:
             if node.target is operator.getitem and node.args[0].op == "call_function":
                 pieces[node] = pieces[node.args[0]]
