@@ -67,6 +67,7 @@ Draft Builder::draft(const SymbolValues& symbols, const Choices& forced) {
 }
 
 bool Builder::build(Draft& draft, const vulkan::Patience& patience, Progress& progress) {
+  context_.device().api();  // A failure to open the device must not be blamed on a kernel.
   const Stopwatch building;
   std::vector<const plan::Module*> modules;
   for (const plan::Dispatch& dispatch : draft.plan.dispatches) {

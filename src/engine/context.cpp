@@ -32,7 +32,7 @@ Context::Context(const DeviceOptions& options) : log_(options.log) {
   };
   pipelines_ = std::make_unique<vulkan::PipelineStore>(*device_, within_cache("pipelines"), log_);
   saved_choices_ = std::make_unique<SavedChoices>(within_cache("tuning.tsv"), log_);
-  log_(LogLevel::debug, "opened the device in {:.1f} ms", opening.milliseconds());
+  log_(LogLevel::debug, "found the device in {:.1f} ms", opening.milliseconds());
 }
 
 Context::~Context() = default;

@@ -65,11 +65,12 @@ DeviceExecutor::Entry& DeviceExecutor::entry_for(const SymbolValues& symbols) {
 
 DeviceExecutor::Entry& DeviceExecutor::ready(const SymbolValues& symbols) {
   settle();
-  Entry& entry = entry_for(symbols);
-  if (!entry.is_built) {
-    build(entry.draft);
-    entry.is_built = true;
+  const auto found = by_symbols_.find(symbols);
+  if (found == by_symbols_.end() || !found->second->is_built) {
+    build([&]() -> Draft& { return entry_for(symbols).draft; });
+    entries_.front().is_built = true;
   }
+  Entry& entry = entry_for(symbols);
   if (!has_state_) reset();
   if (!entry.recording) {
     const Stopwatch recording;
@@ -80,14 +81,19 @@ DeviceExecutor::Entry& DeviceExecutor::ready(const SymbolValues& symbols) {
   return entry;
 }
 
-void DeviceExecutor::build(Draft& draft) {
-  require_memory(draft.plan);
+void DeviceExecutor::build(const std::function<Draft&()>& get_draft) {
   Progress progress(settings_.model);
   std::future<void> uploading;
-  if (!has_weights_) {
+  const auto start_uploading = [&] {
+    if (uploading.valid() || has_weights_) return;
     progress.expect(builder_.residents().weights.size());
     uploading = std::async(std::launch::async | std::launch::deferred, [&] { upload_weights(progress); });
-  }
+  };
+  // Under a limit nothing is allocated until the plan is known to fit.
+  if (settings_.model.memory_limit == 0) start_uploading();
+  Draft& draft = get_draft();
+  require_memory(draft.plan);
+  start_uploading();
   draft.pipelines.clear();
   bool is_built = builder_.build(draft, patience_, progress);
   if (uploading.valid()) uploading.get();
@@ -199,7 +205,7 @@ Trial DeviceExecutor::try_out(std::span<const Tensor> inputs, const SymbolValues
                               int repeats) {
   settle();
   Draft draft = builder_.draft(symbols, forced);
-  build(draft);
+  build([&]() -> Draft& { return draft; });
   tried_pipelines_.insert(draft.pipelines.begin(), draft.pipelines.end());
   make_room(draft.plan);
   reset();

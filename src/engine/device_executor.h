@@ -39,7 +39,8 @@ class DeviceExecutor final : public Executor {
 
   Entry& entry_for(const SymbolValues& symbols);
   Entry& ready(const SymbolValues& symbols);
-  void build(Draft& draft);
+  /// Uploads the weights, if that is still to do, while it plans and builds pipelines.
+  void build(const std::function<Draft&()>& get_draft);
   void upload_weights(Progress& progress);
   void require_memory(const plan::Plan& plan) const;
   void make_room(const plan::Plan& plan);

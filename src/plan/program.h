@@ -31,7 +31,7 @@ class Program {
   Program& operator=(const Program&) = delete;
   ~Program();
 
-  /// Its uploads must not outlive the program.
+  /// Its uploads must not outlive the program. They may run while it plans.
   const Residents& residents() const;
   /// Kernels read symbols from push constants, so plans for other sizes share most of their modules. Not thread-safe.
   /// Throws `ErrorKind::device` if the device's limits cannot be met.

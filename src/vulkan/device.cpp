@@ -27,7 +27,10 @@ Adapter choose_adapter(const Instance& instance, const DeviceOptions& options) {
 
 Device::Device(const DeviceOptions& options, const Log& log)
     : instance_(options.emulate.empty() ? VK_API_VERSION_1_3 : VK_API_VERSION_1_1, options.validate, log),
-      adapter_(choose_adapter(instance_, options)) {
+      adapter_(choose_adapter(instance_, options)),
+      opened_(std::async(std::launch::async, [this] { open(); })) {}
+
+void Device::open() {
   const float priority = 1;
   const VkDeviceQueueCreateInfo queue{.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
                                       .queueFamilyIndex = adapter_.queue_family,
@@ -46,7 +49,15 @@ Device::Device(const DeviceOptions& options, const Log& log)
   api_.vkGetDeviceQueue(handle_, adapter_.queue_family, 0, &queue_);
 }
 
-Device::~Device() { api_.vkDestroyDevice(handle_, nullptr); }
+Device::~Device() {
+  opened_.wait();
+  if (api_.vkDestroyDevice != nullptr) api_.vkDestroyDevice(handle_, nullptr);
+}
+
+DeviceApi& Device::api() {
+  opened_.get();
+  return api_;
+}
 
 void Device::check(VkResult result, const char* action) {
   if (result == VK_ERROR_DEVICE_LOST) lost_ = true;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <future>
 #include <memory>
 #include <mutex>
 
@@ -12,16 +13,17 @@ namespace pumice::vulkan {
 class Device {
  public:
   /// An emulated device gets Vulkan 1.1 and no optional feature, so that the validation layer holds kernels to that.
+  /// Only the adapter is known on return: the driver opens the device meanwhile, and `api` waits for that.
   Device(const DeviceOptions& options, const Log& log);
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
   ~Device();
 
   const Adapter& adapter() const { return adapter_; }
+  /// Throws if the device could not be opened. Tests replace functions in it to inject faults.
+  DeviceApi& api();
+  /// Valid once `api` has returned.
   VkDevice handle() const { return handle_; }
-  const DeviceApi& api() const { return api_; }
-  /// For tests, which replace functions to inject faults.
-  DeviceApi& api() { return api_; }
   bool is_lost() const { return lost_; }
 
   /// Calls one of the `vkCreate` functions and takes charge of the result.
@@ -37,6 +39,8 @@ class Device {
   void submit(VkCommandBuffer commands, VkFence fence);
 
  private:
+  void open();
+
   Instance instance_;
   Adapter adapter_;
   DeviceApi api_;
@@ -44,6 +48,7 @@ class Device {
   VkQueue queue_ = VK_NULL_HANDLE;
   std::mutex queue_mutex_;
   std::atomic<bool> lost_ = false;
+  std::shared_future<void> opened_;
 };
 
 }  // namespace pumice::vulkan
