@@ -62,6 +62,12 @@ Value Case::input(const Tensor& tensor, Shape shape) {
   return add_input(graph, "x" + std::to_string(inputs.size() - 1), tensor.dtype(), std::move(shape));
 }
 
+Value Case::state(DType dtype, const Shape& shape) {
+  const Value value = add_node(graph, op::State{static_cast<int>(graph.states.size())}, {}, dtype, shape);
+  graph.states.push_back({"state" + std::to_string(graph.states.size()), value.id, value.id, elements(dtype, shape)});
+  return value;
+}
+
 Value Case::integers(DType dtype, const Shape& shape, int64_t low, int64_t high) {
   std::vector<int64_t> values(value_of(element_count(shape)));
   for (int64_t& value : values) value = random.between(low, high);

@@ -35,6 +35,8 @@ struct Case {
   Value input(const Tensor& tensor, Shape shape);
   Value input(const Tensor& tensor) { return input(tensor, to_shape(tensor.shape())); }
   Value input(DType dtype, const Shape& shape) { return input(elements(dtype, shape), shape); }
+  /// A state that stays as it is, until its slot in the graph is given an update.
+  Value state(DType dtype, const Shape& shape);
   /// An input of integers in [low, high].
   Value integers(DType dtype, const Shape& shape, int64_t low, int64_t high);
   /// An input, by chance seen through a permutation or a slice, or computed by an earlier kernel.

@@ -56,12 +56,25 @@ Tolerance tolerance_for(const Case& test, const Setting& setting, const Tensor& 
   return {0, 4 * rounding * std::max(1.0, largest_magnitude(expected))};
 }
 
-std::string compare(const Case& test, const Setting& setting, const std::vector<Tensor>& actual) {
-  std::vector<NodeId> wanted;
-  for (const Port& output : test.graph.outputs) wanted.push_back(output.node);
+/// A second run shows whether the first left the right state.
+int steps_of(const Case& test) { return test.graph.states.empty() ? 1 : 2; }
+
+std::vector<Tensor> expected_outputs(const Case& test) {
+  std::vector<NodeId> outputs;
+  std::vector<NodeId> updated;
   std::vector<Tensor> states;
-  for (const StateSlot& state : test.graph.states) states.push_back(state.initial);
-  const std::vector<Tensor> expected = reference::evaluate(test.graph, wanted, {test.inputs, states, test.symbols});
+  for (const Port& output : test.graph.outputs) outputs.push_back(output.node);
+  for (const StateSlot& state : test.graph.states) {
+    updated.push_back(state.updated);
+    states.push_back(state.initial);
+  }
+  for (int step = 1; step < steps_of(test); ++step)
+    states = reference::evaluate(test.graph, updated, {test.inputs, states, test.symbols});
+  return reference::evaluate(test.graph, outputs, {test.inputs, states, test.symbols});
+}
+
+std::string compare(const Case& test, const Setting& setting, const std::vector<Tensor>& actual) {
+  const std::vector<Tensor> expected = expected_outputs(test);
   std::string faults;
   for (size_t i = 0; i < expected.size(); ++i) {
     const std::string fault = difference(actual.at(i), expected[i], tolerance_for(test, setting, expected[i]));
@@ -106,7 +119,8 @@ std::string check(const Case& test, const Setting& setting) {
   for (const std::string& fault : find_hazards(plan)) faults += fault + "\n";
   for (const std::string& fault : find_exceeded_limits(plan, capabilities)) faults += fault + "\n";
   if (faults.empty())
-    faults = compare(test, setting, rig_for(setting.profile).run(program.residents(), plan, test.inputs));
+    faults =
+        compare(test, setting, rig_for(setting.profile).run(program.residents(), plan, test.inputs, steps_of(test)));
   return faults.empty() ? "" : faults + describe(plan);
 }
 

@@ -42,13 +42,13 @@ Value combinable(Case& test, DType dtype, const Shape& shape, std::optional<Comb
   return test.input(tensor_from(values, dtype), shape);
 }
 
-/// Adds `y` as an output, by chance through a bias, a residual, an activation and another layout.
+/// Adds `y` as an output, by chance through a bias, a scale, a residual, an activation and another layout.
 void finish(Case& test, Value y, int channel_axis) {
-  if (test.random.one_in(2)) {
-    Shape bias(y.rank(), 1);
-    bias[channel_axis] = y.size(channel_axis);
-    y = y + test.weight(y.dtype(), bias);
-  }
+  Shape channels(y.rank(), 1);
+  channels[channel_axis] = y.size(channel_axis);
+  if (test.random.one_in(2)) y = y + test.weight(y.dtype(), channels);
+  if (test.random.one_in(4))
+    y = y * apply(Function::max, {test.weight(y.dtype(), channels), fill(test.graph, 1.0, y.dtype())});
   if (test.random.one_in(3)) y = y + test.operand(y.dtype(), y.shape());
   if (test.random.one_in(3)) y = apply(Function::max, {y, fill_like(y, int64_t{0})});
   if (test.random.one_in(3)) y = materialize(y);
@@ -252,6 +252,27 @@ void make_concat(Case& test) {
   if (test.random.one_in(3)) y = concat({y, parts[1] * parts[1]}, axis);
   add_output(test.random.one_in(2) ? y : reduce(y, Combine::max, random_axes(test, y.rank())));
   if (test.random.one_in(3)) add_output(parts[0]);
+}
+
+void make_branches(Case& test) {
+  const Shape shape = test.awkward_shape(2 + test.random.below(3), 2000);
+  const int axis = test.random.below(shape.size());
+  std::vector<Value> parts{test.operand(DType::f32, shape)};
+  for (int i = 2 + test.random.below(4); i > 0; --i) {
+    const Value joined =
+        concat({parts.begin() + (test.random.one_in(3) ? test.random.below(parts.size()) : 0), parts.end()}, axis);
+    const Value source = test.random.one_in(4) ? test.random.pick(parts) : joined;
+    const Value rows = transpose(source, axis, source.rank() - 1);
+    const Value mixed = matmul(rows, softmax(test.weight(DType::f32, {rows.size(-1), test.awkward(24)}), 0));
+    const Value part =
+        test.random.one_in(4) ? scan(parts[0], Combine::max, axis) : transpose(mixed, axis, source.rank() - 1);
+    parts.insert(test.random.one_in(5) ? parts.begin() : parts.end(),
+                 test.random.one_in(2) ? part : apply(Function::abs, {part}));
+    if (test.random.one_in(5)) parts.push_back(joined);
+    if (test.random.one_in(6)) add_output(test.random.one_in(2) ? joined : part);
+  }
+  const Value all = concat(parts, axis);
+  add_output(test.random.one_in(3) ? concat({all, all * all}, test.random.below(shape.size())) : all);
 }
 
 void make_gather(Case& test) {

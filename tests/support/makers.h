@@ -16,6 +16,8 @@ void make_softmax(Case& test);
 void make_norm(Case& test);
 void make_views(Case& test);
 void make_concat(Case& test);
+/// Kernels that write into concatenations which later ones read, as in a dense block.
+void make_branches(Case& test);
 void make_gather(Case& test);
 void make_scan(Case& test);
 void make_sort(Case& test);

@@ -25,9 +25,11 @@ class GraphMaker {
       items_.push_back({test_.input(dtype, test_.awkward_shape(random_.pick({1, 2, 3, 4, 4}), 3000)), true});
     }
     for (int64_t steps = random_.between(3, 24); steps > 0; --steps) {
-      const Item item = grow(random_.one_in(3) ? random_.pick(items_) : items_.back());
+      const Item item = grow(random_.one_in(3) ? random_.pick(items_) : Item(items_.back()));
       if (count_of(item.value) <= most_elements) items_.push_back(item);
     }
+    is_finished_ = true;
+    for (StateSlot& state : test_.graph.states) state.updated = partner({&test_.graph, state.node}).value.id;
     add_output(items_.back().value);
     for (int i = random_.below(4); i > 0; --i) add_output(random_.pick(items_).value);
   }
@@ -56,6 +58,9 @@ class GraphMaker {
     }
     if (!matches.empty() && !random_.one_in(4)) return random_.pick(matches);
     Shape shape = x.shape();
+    if (is_static(shape) && test_.graph.states.size() < 2 && !is_finished_ && random_.one_in(6)) {
+      return items_.emplace_back(Item{test_.state(x.dtype(), shape), !is_float(x.dtype())});
+    }
     for (Expr& size : shape) size = random_.one_in(2) ? 1 : size;
     return {expand(test_.weight(x.dtype(), shape), x.shape()), true};
   }
@@ -188,6 +193,7 @@ class GraphMaker {
   Case& test_;
   Random& random_;
   std::vector<Item> items_;
+  bool is_finished_ = false;
 };
 
 }  // namespace

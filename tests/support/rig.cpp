@@ -99,7 +99,7 @@ std::string Rig::missing_tools() const {
 }
 
 std::vector<Tensor> Rig::run(const plan::Residents& residents, const plan::Plan& plan,
-                             const std::vector<Tensor>& inputs) {
+                             const std::vector<Tensor>& inputs, int steps) {
   vulkan::PipelineSet pipelines;
   for (const plan::Dispatch& dispatch : plan.dispatches) {
     if (!pipelines.contains(dispatch.module->hash)) pipelines[dispatch.module->hash] = parts_->build(dispatch);
@@ -107,14 +107,20 @@ std::vector<Tensor> Rig::run(const plan::Residents& residents, const plan::Plan&
   const vulkan::Patience patience;
   vulkan::Workspace workspace(parts_->device, false);
   workspace.fill(plan::Arena::weights, residents.weight_buffers, residents.weights, patience, [] {});
-  workspace.fill(plan::Arena::state, residents.state_buffers, residents.states, patience, [] {});
+  const auto reset = [&] {
+    workspace.fill(plan::Arena::state, residents.state_buffers, residents.states, patience, [] {});
+  };
+  reset();
   workspace.grow(plan, true, patience);
   vulkan::Recording recording(parts_->device, plan, workspace, pipelines, {.poison = true});
   write_inputs(plan, workspace, inputs);
-  recording.replay(patience);
-  const std::vector<Tensor> first = read_outputs(plan, workspace);
-  recording.replay(patience);
-  std::vector<Tensor> second = read_outputs(plan, workspace);
+  const auto replay = [&] {
+    for (int step = 0; step < steps; ++step) recording.replay(patience);
+    return read_outputs(plan, workspace);
+  };
+  const std::vector<Tensor> first = replay();
+  reset();
+  std::vector<Tensor> second = replay();
   if (!parts_->complaints.empty()) fail(ErrorKind::internal, "{}", std::exchange(parts_->complaints, ""));
   for (size_t i = 0; i < first.size(); ++i) {
     if (std::memcmp(first[i].data(), second[i].data(), first[i].byte_count()) != 0) {

@@ -24,8 +24,10 @@ class Rig {
   const Capabilities& capabilities() const;
   std::string missing_tools() const;
 
-  /// The outputs of the plan. Throws if a module is invalid, the validation layer speaks, or a second run differs.
-  std::vector<Tensor> run(const plan::Residents& residents, const plan::Plan& plan, const std::vector<Tensor>& inputs);
+  /// The outputs of the last of `steps` runs. Throws if a module is invalid, the validation layer speaks, or doing it
+  /// all again gives other bits.
+  std::vector<Tensor> run(const plan::Residents& residents, const plan::Plan& plan, const std::vector<Tensor>& inputs,
+                          int steps);
 
  private:
   struct Parts;

@@ -120,11 +120,24 @@ TEST(FourBindings, ServeWeightsOfAnySize) {
 TEST(FourBindings, ServeAKernelThatMeetsEveryArena) {
   Case test(1);
   const Value x = test.input(DType::f32, {8, 8});
-  const Value state = add_node(test.graph, op::State{0}, {}, DType::f32, x.shape());
-  test.graph.states.push_back({"state", state.id, state.id, test.elements(DType::f32, x.shape())});
+  const Value state = test.state(DType::f32, x.shape());
   const Value rows = softmax(x, 1);
   add_output(rows * constant(test.graph, test.elements(DType::f32, x.shape())) + state + x);
   add_output(reduce(rows, Combine::max, {0}));
+  expect_right(test);
+}
+
+TEST(States, MayTradePlacesAndBeOutputs) {
+  Case test(1);
+  const Value a = test.state(DType::f32, {7, 7});
+  const Value b = test.state(DType::f32, {7, 7});
+  const Value cache = test.state(DType::f16, {2, 9, 5});
+  const Value positions = expand(test.integers(DType::i64, {1, 3, 1}, 0, 8), {2, 3, 5});
+  const Value written = scatter(cache, positions, test.input(DType::f16, {2, 3, 5}), Combine::sum);
+  test.graph.states[0].updated = b.id;
+  test.graph.states[1].updated = transpose(a, 0, 1).id;
+  test.graph.states[2].updated = written.id;
+  for (const Value& output : {a, b, cache, written}) add_output(output);
   expect_right(test);
 }
 

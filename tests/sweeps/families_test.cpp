@@ -49,6 +49,7 @@ std::vector<Family> families() {
   add("norm", make_norm, 8);
   add("views", make_views, 15);
   add("concat", make_concat, 8);
+  add("branches", make_branches, 3);
   add("gather", make_gather, 10);
   add("scan", make_scan, 8);
   add("sort", make_sort, 6);
