@@ -13,7 +13,7 @@ struct Arguments {
   std::string model;
   std::string device, emulate, method, memory_limit, cache_dir;
   std::string precision = "fp32";
-  std::vector<std::string> inputs, shapes;
+  std::vector<std::string> inputs, shapes, keep_fp32;
   double timeout_seconds = 0;
   bool no_cache = false, tune = false, validate = false, verbose = false, json = false;
 

@@ -186,7 +186,7 @@ void print_check(const CheckReport& report, bool fixes) {
   }
   fmt::print("{}", describe(*report.fault));
   if (report.fault->kind == FaultKind::overflow) {
-    fmt::print("Values there exceed fp16's 65504; use --precision fp32.\n");
+    fmt::print("Values there exceed fp16's 65504; name the module with --keep-fp32, or use --precision fp32.\n");
   } else {
     fmt::print("{}; --save-case DIR writes it out for a bug report.\n",
                fixes ? "No variant of this kernel works" : "--fix tries other variants");

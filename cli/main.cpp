@@ -26,6 +26,10 @@ CLI::App& add_model_command(CLI::App& app, const char* name, const char* descrip
   text("--device", arguments.device, "INDEX|NAME|reference",
        "See `pumice devices`; the default is the most capable GPU");
   text("--precision", arguments.precision, "fp32|fp16", "fp16 stores halves and sums in fp32; the default is fp32");
+  command
+      .add_option("--keep-fp32", arguments.keep_fp32, "At fp16, a module whose values overflow it, as mlp or block.2")
+      ->type_name("MODULE")
+      ->allow_extra_args(false);
   command.add_option("--shape", arguments.shapes, "The shape of a dynamic input, as 1x3x224x224; once for each input")
       ->type_name("[NAME=]SIZES")
       ->allow_extra_args(false);

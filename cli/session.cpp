@@ -125,7 +125,7 @@ Tensor read_input(const std::string& word, const TensorSpec& spec, const std::op
 }
 
 ModelOptions model_options(const Arguments& arguments) {
-  ModelOptions options{.method = arguments.method, .lazy = true};
+  ModelOptions options{.keep_fp32 = arguments.keep_fp32, .method = arguments.method, .lazy = true};
   if (arguments.precision != "fp32" && arguments.precision != "fp16") {
     refuse("--precision is fp32 or fp16, not '{}'", arguments.precision);
   }

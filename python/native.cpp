@@ -117,10 +117,11 @@ void open_device(Device* place, const std::string& name, const std::string& emul
   unlocked([&] { new (place) Device({name, emulate, cache_dir, validate, forward}); });
 }
 
-Model load(const nb::bytes& path, const Device& device, bool half, const std::string& method, uint64_t memory_limit,
-           std::optional<int64_t> timeout_ms, const std::function<void(size_t, size_t)>& progress,
-           const std::function<bool()>& cancelled) {
+Model load(const nb::bytes& path, const Device& device, bool half, const std::vector<std::string>& keep_fp32,
+           const std::string& method, uint64_t memory_limit, std::optional<int64_t> timeout_ms,
+           const std::function<void(size_t, size_t)>& progress, const std::function<bool()>& cancelled) {
   ModelOptions options{.precision = half ? Precision::fp16 : Precision::fp32,
+                       .keep_fp32 = keep_fp32,
                        .method = method,
                        .memory_limit = memory_limit,
                        .progress = progress,
@@ -173,7 +174,7 @@ void define(nb::module_& module) {
       .def("is_lost", &Device::is_lost);
 
   nb::class_<Model>(module, "Model")
-      .def_static("load", load, arg(), arg(), arg(), arg(), arg(), arg().none(), arg().none(), arg().none())
+      .def_static("load", load, arg(), arg(), arg(), arg(), arg(), arg(), arg().none(), arg().none(), arg().none())
       .def("run", run)
       .def("reset", &Model::reset, nb::call_guard<Released>())
       .def("inputs", [](const Model& model) { return to_python(model.inputs()); })

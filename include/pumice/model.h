@@ -28,6 +28,8 @@ enum class Precision : uint8_t {
 
 struct ModelOptions {
   Precision precision = Precision::fp32;
+  /// At fp16, modules whose values overflow it. Each is a part of a module path, as "mlp" or "encoder.block.2".
+  std::vector<std::string> keep_fp32;
   /// Which of the file's methods to load; empty means the first.
   std::string method;
   /// The most bytes of device memory for weights, state and activations; 0 means no limit.

@@ -23,6 +23,8 @@ class Options(TypedDict, total=False):
 
     precision: Literal["fp32", "fp16"]
     """fp16 stores halves and sums in fp32. Inputs and outputs keep their dtypes."""
+    keep_fp32: Sequence[str]
+    """At fp16, modules whose values overflow it. Each is a part of a module path, as "mlp" or "block.2"."""
     device: Device | int | str | None
     """An open device, an index, a part of a name, or "reference". The default is the most capable GPU."""
     emulate: str | None
@@ -176,12 +178,13 @@ def open_native(path: FilePath, options: Options) -> tuple[_native.Model, Device
     check_options(options)
     memory_limit, timeout = parse_size(options.get("memory_limit")), parse_timeout(options.get("timeout"))
     half, method, cancel = options.get("precision") == "fp16", options.get("method") or "", options.get("cancel")
-    device = device_for(options)
+    device, kept = device_for(options), options.get("keep_fp32", ())
     with progress_bar(options.get("progress", sys.stderr is not None and sys.stderr.isatty())) as progress:
         native = _native.Model.load(
             os.fsencode(path),
             device._native,
             half,
+            [kept] if isinstance(kept, str) else list(kept),
             method,
             memory_limit,
             timeout,

@@ -22,6 +22,7 @@ class Model:
         path: bytes,
         device: Device,
         half: bool,
+        keep_fp32: Sequence[str],
         method: str,
         memory_limit: int,
         timeout_ms: int | None,

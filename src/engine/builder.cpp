@@ -35,8 +35,9 @@ Builder::Builder(const Graph& graph, Context& context, const Settings& settings)
       settings_(settings),
       capabilities_(settings.capabilities.value_or(context.capabilities())),
       program_(graph, capabilities_,
-               {.half_precision = settings.model.precision == Precision::fp16, .reuse_memory = settings.reuse_memory}) {
-}
+               {.half_precision = settings.model.precision == Precision::fp16,
+                .reuse_memory = settings.reuse_memory,
+                .keep_fp32 = settings.model.keep_fp32}) {}
 
 size_t Builder::choose(const std::string& problem, const std::vector<std::string>& variants,
                        const Choices& forced) const {

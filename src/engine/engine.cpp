@@ -3,10 +3,19 @@
 #include "base/error.h"
 #include "engine/checker.h"
 #include "engine/inputs.h"
+#include "plan/precision.h"
 #include "reference/reference.h"
 
 namespace pumice::engine {
 namespace {
+
+void require_module(const Graph& graph, const std::string& module) {
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (!module.empty() && plan::is_within(graph[id].origin, module)) return;
+  }
+  fail(ErrorKind::invalid_argument, "the model has no module '{}' to keep in fp32; a profile lists the modules",
+       module);
+}
 
 std::span<const Tensor> tensors_of(const BoundInputs& bound, std::span<const Tensor> given) {
   return bound.converted.empty() ? given : bound.converted;
@@ -18,6 +27,7 @@ Engine::Engine(Graph graph, std::shared_ptr<Context> context, Settings settings)
     : graph_(std::move(graph)), context_(std::move(context)), settings_(std::move(settings)) {
   for (const Port& port : graph_.inputs) inputs_.push_back(describe_port(graph_, port));
   for (const Port& port : graph_.outputs) outputs_.push_back(describe_port(graph_, port));
+  for (const std::string& module : settings_.model.keep_fp32) require_module(graph_, module);
   const Stopwatch optimising;
   executor_ = make_executor(graph_, *context_, settings_);
   context_->log()(LogLevel::debug, "optimised {} nodes in {:.1f} ms", graph_.size(), optimising.milliseconds());

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "plan/precision.h"
+
 namespace pumice::plan {
 namespace {
 
@@ -113,7 +115,7 @@ Arrangement arrange(const Graph& graph, const Fusion& fusion) {
   return result;
 }
 
-std::vector<DType> storage_dtypes(const Graph& graph, bool half_precision) {
+std::vector<DType> storage_dtypes(const Graph& graph, bool half_precision, const std::vector<std::string>& keep_fp32) {
   const SymbolValues hints = graph.hints();
   const std::vector<bool> known = graph.known_at_load();
   struct Facts {
@@ -144,6 +146,7 @@ std::vector<DType> storage_dtypes(const Graph& graph, bool half_precision) {
       own.may_be_huge = std::abs(to_double(fill->value)) > largest_half;
     }
     if (is_anchor(node) || node.inputs.empty()) own.elements = node.is<op::Fill>() ? 0 : count;
+    if (is_within(node, keep_fp32)) own.may_be_huge = true;
     const bool halved = half_precision && node.dtype == DType::f32 && own.is_activation && !own.may_be_huge;
     dtypes.push_back(halved ? DType::f16 : node.dtype);
   }

@@ -23,6 +23,6 @@ kernels::Steps steps_of(const Index& strides, const Shape& shape, const SymbolVa
 
 /// For each node, the dtype in which it is stored. Under `half_precision` that is float16 for the activations that
 /// come from contractions. Masks, positions and the results of long sums, which may not fit, stay in float32.
-std::vector<DType> storage_dtypes(const Graph& graph, bool half_precision);
+std::vector<DType> storage_dtypes(const Graph& graph, bool half_precision, const std::vector<std::string>& keep_fp32);
 
 }  // namespace pumice::plan

@@ -13,12 +13,12 @@ using kernels::Storage;
 
 class Placer {
  public:
-  Placer(const Graph& graph, const Fusion& fusion, bool half_precision)
+  Placer(const Graph& graph, const Fusion& fusion, bool half_precision, const std::vector<std::string>& keep_fp32)
       : graph_(graph),
         fusion_(fusion),
         hints_(graph.hints()),
         arrangement_(arrange(graph, fusion)),
-        dtypes_(storage_dtypes(graph, half_precision)),
+        dtypes_(storage_dtypes(graph, half_precision, keep_fp32)),
         groups_(fusion.groups),
         writers_(graph.size()),
         parts_(graph.size()) {
@@ -186,6 +186,6 @@ class Placer {
 
 }  // namespace
 
-Placement place(const Graph& graph, const Fusion& fusion, bool half_precision) { return Placer(graph, fusion, half_precision).run(); }
+Placement place(const Graph& graph, const Fusion& fusion, bool half_precision, const std::vector<std::string>& keep_fp32) { return Placer(graph, fusion, half_precision, keep_fp32).run(); }
 
 }  // namespace pumice::plan

@@ -8,6 +8,7 @@
 #include "plan/launch.h"
 #include "plan/memory.h"
 #include "plan/placement.h"
+#include "plan/precision.h"
 #include "reference/reference.h"
 
 namespace pumice::plan {
@@ -64,14 +65,15 @@ struct Program::Stages {
       : capabilities(device),
         options(wanted),
         graph(passes::optimize(source, device, wanted.half_precision)),
-        placement(place(graph, fuse(graph), wanted.half_precision)),
+        placement(place(graph, fuse(graph), wanted.half_precision, wanted.keep_fp32)),
         resident_regions(placement.allocations.size()),
         shaders(placement.tasks.size()) {
     place_residents();
   }
 
   kernels::Problem problem(size_t task, const SymbolValues& symbols) const {
-    return {graph, placement.layout, placement.tasks[task].group, capabilities, symbols, options.half_precision};
+    const kernels::Group& group = placement.tasks[task].group;
+    return {graph, placement.layout, group, capabilities, symbols, options.half_precision && !is_within(graph[group.anchor], options.keep_fp32)};
   }
 
   /// Weights lie in the order of their first use, so that those of one kernel can share a binding.

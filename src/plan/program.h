@@ -18,6 +18,8 @@ struct Options {
   bool half_precision = false;
   /// Let tensors that are never alive together share memory.
   bool reuse_memory = true;
+  /// Modules that compute in float32 even so. Their results stay in float32 up to the next reduction or product.
+  std::vector<std::string> keep_fp32;
 };
 
 /// Picks one of a problem's variants, which come best first by the default rules. It is called from one thread.

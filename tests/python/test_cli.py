@@ -170,3 +170,5 @@ def test_check_names_the_first_overflow():
     assert "first fault: overflow" in printed and "modules: loud\n" in printed
     assert np.load("case/expected.npy").min() > 65504
     assert Path("case/kernel0.spv").read_bytes()[:4] == b"\x03\x02\x23\x07"
+    command("check", path, "--precision", "fp16", "--keep-fp32", "loud", "--keep-fp32", "later")
+    assert "no module 'lou'" in command("check", path, "--keep-fp32", "lou", status=2).stderr
