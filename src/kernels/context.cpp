@@ -22,6 +22,17 @@ Expr Context::clamped(const Expr& position, const Expr& extent) const {
   return shader_.index(min(shader_.value(position), shader_.value(extent - 1)), extent);
 }
 
+Expr Context::clamped_lane(const Expr& first, int lane, int lanes, const Expr& extent) const {
+  if (extent.divisor() % lanes != 0) return clamped(first + lane, extent);
+  return clamped(first / lanes, extent / lanes) * lanes + lane;
+}
+
+Index Context::unravel(const Expr& position, const Shape& shape) const {
+  Index index = unflatten(position, shape);
+  for (size_t d = 0; d < shape.size(); ++d) index[d] = shader_.index(shader_.value(index[d]), shape[d]);
+  return index;
+}
+
 Element Context::load(int operand, const Index& index, std::optional<Bool> guard) {
   Frame frame{index, guard.value_or(shader_.boolean(true))};
   return read(problem_.node().inputs.at(operand), frame);
@@ -62,6 +73,11 @@ void Context::prefetch_for_store(const Index& index) {
   evaluate(group.root, frame);
   reads_alone_ = false;
   anchor_value_.reset();
+}
+
+Slot Context::memory_of(const PlainHalves& operand) {
+  nodes_read_.insert(operand.node);
+  return slot({problem_.layout.homes[operand.node].value().allocation, Usage::read});
 }
 
 Element Context::read(NodeId id, Frame& frame) {

@@ -37,6 +37,11 @@ class Context {
   U32 argument(int position) const { return shader_.parameter(argument_parameter(position)); }
   /// `min(position, extent - 1)`, as an index that is known to be in range.
   Expr clamped(const Expr& position, const Expr& extent) const;
+  /// One lane of the vector that starts at the aligned position `first`. Where `extent` allows, the vector is moved
+  /// into range as a whole, which keeps it one load.
+  Expr clamped_lane(const Expr& first, int lane, int lanes, const Expr& extent) const;
+  /// `unflatten`, with each position computed once and then taken as given.
+  Index unravel(const Expr& position, const Shape& shape) const;
 
   /// An element of one of the anchor's operands. `index` must be in range unless `guard` is false, and then the
   /// result is arbitrary.
@@ -50,6 +55,8 @@ class Context {
   /// Issues the memory reads of the work fused after the anchor.
   void prefetch_for_store(const Index& index);
 
+  /// The memory behind an operand that needs no fused work.
+  Slot memory_of(const PlainHalves& operand);
   Slot temporary(int position, Usage usage) { return slot({-1 - position, usage}); }
 
   /// The nodes that were read from memory.

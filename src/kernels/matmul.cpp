@@ -1,20 +1,13 @@
 // Matrix products, and through a sliding-window view of the left factor, convolutions.
 #include "kernels/kernel.h"
 #include "kernels/matmul_tilings.h"
+#include "kernels/product_matrices.h"
 
 namespace pumice::kernels {
 namespace {
 
 constexpr int partial_sums = 0;
 constexpr int arrivals = 1;
-
-/// The blocks of the result: [batch..., down, across].
-Shape block_grid(const Problem& problem, const ProductShape& product) {
-  Shape grid = problem.node().shape;
-  grid[grid.size() - 2] = ceil_div(grid[grid.size() - 2], product.rows);
-  grid.back() = ceil_div(grid.back(), product.columns);
-  return grid;
-}
 
 class MatmulWriter {
  public:
@@ -26,22 +19,35 @@ class MatmulWriter {
         memory_(shader_, tiling.shared_vectors(), 4),
         block_(context.group() / tiling.split),
         part_(context.group() % tiling.split) {
-    const Shape grid = block_grid(context.problem(), tiling.product);
-    batch_ = unflatten(block_, grid);
-    for (size_t d = 0; d < grid.size(); ++d) batch_[d] = shader_.index(shader_.value(batch_[d]), grid[d]);
-    first_row_ = batch_[grid.size() - 2] * tiling.product.rows;
+    const Shape grid = block_grid(shape_, tiling.product);
+    batch_ = context.unravel(block_, grid);
+    first_row_ = first_own_row_ = batch_[grid.size() - 2] * tiling.product.rows;
     first_column_ = batch_.back() * tiling.product.columns;
     batch_.resize(grid.size() - 2);
   }
 
   void write() {
+    const Handout handout = choose_handout();
+    std::vector<Piece> pieces = tiling_.product.direct ? multiply_directly(handout) : multiply_tiles(handout);
+    if (tiling_.split == 1) return store(pieces);
+    shader_.when(arrives_last(pieces), [&] {
+      sum_parts(pieces);
+      store(pieces);
+    });
+  }
+
+ private:
+  const Expr& row_count() const { return shape_[shape_.size() - 2]; }
+  const Expr& depth_count() const { return context_.problem().operand(0).shape.back(); }
+  Expr steps() const { return max(ceil_div(ceil_div(depth_count(), tiling_.left.depth), tiling_.split), 1); }
+  Expr depth_at(const Expr& step) const { return (part_ * steps() + step) * tiling_.left.depth; }
+  TileWindow left_at(const Expr& step) const { return {0, batch_, true, first_row_, depth_at(step)}; }
+  TileWindow right_at(const Expr& step) const { return {1, batch_, false, first_column_, depth_at(step)}; }
+
+  std::vector<Piece> multiply_tiles(const Handout& handout) {
     const Tile left(context_, memory_, 0, tiling_.left);
     const Tile right(context_, memory_, tiling_.left.vectors(), tiling_.right);
     const std::unique_ptr<Product> product = Product::make(context_, tiling_.product, memory_);
-    const int depth = tiling_.left.depth;
-    const Expr steps = max(ceil_div(ceil_div(context_.problem().operand(0).shape.back(), depth), tiling_.split), 1);
-    const auto left_at = [&](const Expr& step) { return TileWindow{0, batch_, true, first_row_, (part_ * steps + step) * depth}; };
-    const auto right_at = [&](const Expr& step) { return TileWindow{1, batch_, false, first_column_, (part_ * steps + step) * depth}; };
     const auto stage = [&](const Expr& step) {
       left.stage(left_at(step));
       right.stage(right_at(step));
@@ -51,29 +57,35 @@ class MatmulWriter {
       left.prefetch(left_at(step));
       right.prefetch(right_at(step));
     };
-
     // The next tiles travel to registers while the present ones are multiplied.
     prefetch(0);
     stage(0);
-    shader_.repeat(steps - 1, [&](const Expr& step) {
+    shader_.repeat(steps() - 1, [&](const Expr& step) {
       prefetch(step + 1);
       product->accumulate(left, right);
       shader_.barrier();
       stage(step + 1);
     });
-    const Handout handout = choose_handout();
     prefetch_epilogue(product->places(handout), handout.lanes);
     product->accumulate(left, right);
     if (tiling_.product.spills()) shader_.barrier();
-    std::vector<Piece> pieces = product->collect(handout);
-    if (tiling_.split == 1) return store(pieces);
-    shader_.when(arrives_last(pieces), [&] {
-      sum_parts(pieces);
-      store(pieces);
-    });
+    return product->collect(handout);
   }
 
- private:
+  std::vector<Piece> multiply_directly(const Handout& handout) {
+    // Loads that need no clamping are much faster, so the last block moves back into range.
+    const Expr last_start = row_count() - tiling_.product.rows;
+    if (proves_less_equal(0, last_start)) first_row_ = context_.clamped(first_row_, last_start + 1);
+    MatrixProduct product(context_, tiling_.product, memory_);
+    // The driver overlaps the loads of steps that are unrolled together.
+    int unroll = steps().is_constant() ? 8 : 1;
+    while (steps().divisor() % unroll != 0) --unroll;
+    shader_.repeat(steps() / unroll, [&](const Expr& round) {
+      for (int i = 0; i < unroll; ++i) product.accumulate_directly(left_at(round * unroll + i), right_at(round * unroll + i));
+    });
+    return product.collect(handout);
+  }
+
   Handout choose_handout() const {
     const Group& group = context_.problem().group;
     const ProductShape& product = tiling_.product;
@@ -88,7 +100,7 @@ class MatmulWriter {
     std::vector<Index> result(lanes, batch_);
     const Expr first = context_.clamped((first_column_ + column) / lanes, shape_.back() / lanes) * lanes;
     for (int lane = 0; lane < lanes; ++lane) {
-      result[lane].insert(result[lane].end(), {context_.clamped(first_row_ + row, shape_[shape_.size() - 2]), first + lane});
+      result[lane].insert(result[lane].end(), {context_.clamped(first_row_ + row, row_count()), first + lane});
     }
     return result;
   }
@@ -108,7 +120,7 @@ class MatmulWriter {
         const std::vector<Index> at = indices(piece.row, piece.column + first, together);
         std::vector<Element> values;
         for (int lane = 0; lane < together; ++lane) values.push_back(convert(Element::of(piece.values[first + lane]), context_.problem().node().dtype));
-        const Bool inside = shader_.less(first_row_ + piece.row, shape_[shape_.size() - 2]) && shader_.less(first_column_ + piece.column + first, shape_.back());
+        const Bool inside = shader_.less(first_row_ + piece.row, row_count()) && shader_.non_negative(first_row_ + piece.row - first_own_row_) && shader_.less(first_column_ + piece.column + first, shape_.back());
         // Outside the branch, the reads of all pieces can be in flight together.
         for (const Index& index : at) context_.prefetch_for_store(index);
         shader_.when(piece.real && inside, [&] { context_.store(at, values); });
@@ -172,7 +184,7 @@ class MatmulWriter {
   shader::Shared memory_;
   Expr block_, part_;
   Index batch_;
-  Expr first_row_, first_column_;
+  Expr first_row_, first_own_row_, first_column_;
 };
 
 }  // namespace
@@ -182,7 +194,7 @@ std::vector<Recipe> matmul_recipes(const Problem& problem) {
   std::vector<Recipe> recipes;
   for (const MatmulTiling& tiling : matmul_tilings(problem)) {
     const ProductShape& product = tiling.product;
-    const Expr blocks = element_count(block_grid(problem, product));
+    const Expr blocks = element_count(block_grid(problem.node().shape, product));
     Stage stage{static_cast<uint32_t>(product.threads()), blocks * tiling.split, [tiling](Context& context) { MatmulWriter(context, tiling).write(); }};
     stage.uses_subgroups = stage.uses_matrices = product.matrix.has_value();
     Recipe recipe{tiling.name(), {std::move(stage)}, {}, flops};

@@ -1,6 +1,7 @@
 #include "kernels/matmul_tilings.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "base/error.h"
@@ -45,35 +46,52 @@ std::vector<ProductShape> matrix_shapes(MatrixShape matrix, int subgroup_size) {
   return shapes;
 }
 
-/// Cycles, roughly. A step waits for memory once, unless other workgroups on its unit fill the wait.
+/// One workgroup-wide fragment, or two above each other where the sums of one would not pass through shared memory.
+std::vector<ProductShape> direct_shapes() {
+  std::vector<ProductShape> shapes;
+  for (const auto& [rows, columns, units, threads] : {std::array{64, 64, 1, 128}, {64, 128, 1, 128}, {128, 64, 1, 128}, {64, 128, 1, 256}, {64, 128, 2, 256}, {64, 128, 2, 128}, {32, 256, 4, 256}, {32, 64, 1, 128}}) {
+    for (const int depth : {32, 64, 128}) shapes.push_back({rows * units, columns, 1, 1, 1, MatrixShape{rows, columns, depth}, threads, true});
+  }
+  return shapes;
+}
+
+/// Cycles for each unit of work, fitted to timings of the benchmark networks' matmuls on an H100.
+struct Costs {
+  double wait;                          ///< For each step, whatever its size.
+  double multiply, read, move;          ///< A unit's, for a product, a read of shared memory, and a vector staged.
+  double thread_multiply, thread_move;  ///< The same, as they lengthen one thread's chain.
+  double finish, thread_finish;         ///< For each sum.
+  double join, join_part;               ///< Of a split: once, and for each partial sum.
+  double regs_sum, regs_move;           ///< Registers for each sum, and for each vector in flight.
+  double even;                          ///< How far units share out a last, partial round of workgroups.
+};
+constexpr Costs register_costs{.wait = 179, .multiply = 0.0145, .read = 0.0128, .move = 0.108, .thread_multiply = 2.56, .thread_move = 19.4, .finish = 0.126, .thread_finish = 24.6, .join = 4420, .join_part = 0.124, .regs_sum = 2.12, .regs_move = 7.88, .even = 0.445};
+constexpr Costs matrix_costs{.wait = 1160, .multiply = 0.000653, .read = 0.0151, .move = 0.144, .thread_multiply = 0.0155, .thread_move = 37.1, .finish = 0.246, .thread_finish = 68.2, .join = 4240, .join_part = 0.371, .regs_sum = 1.37, .regs_move = 5.21, .even = 0.06};
+constexpr Costs direct_costs{.wait = 500, .multiply = 0.001, .read = 0.0151, .move = 0.3, .thread_multiply = 0.1, .thread_move = 37.1, .finish = 0.246, .thread_finish = 68.2, .join = 4240, .join_part = 0.371, .regs_sum = 1.37, .regs_move = 5.21, .even = 0.06};
+
+/// Cycles: the chain of waits in one workgroup, against the work of all those on the busiest unit.
 double estimate(const Problem& problem, const Sizes& sizes, const MatmulTiling& tiling) {
   const ProductShape& shape = tiling.product;
+  const Costs& staged = shape.matrix ? matrix_costs : register_costs;
+  const Costs& costs = shape.direct ? direct_costs : staged;
   const double depth = tiling.left.depth;
   const double threads = shape.threads();
   const double area = 1.0 * shape.rows * shape.columns;
   const double vectors = (shape.rows + shape.columns) * depth / tiling.left.lanes();
   const double reads = (1.0 * shape.rows * shape.column_workers + 1.0 * shape.columns * shape.row_workers) * depth;
-  const double multiply = shape.matrix ? area * depth / 1100 : area * depth / 100;
-  const double shared = vectors / 8 + (shape.matrix ? reads / 64 : reads / 90);
-  const double busy = std::max({multiply, shared, vectors * 16 / 45}) + 0.3 * (multiply + shared);
-  const double alone = std::max(600.0, vectors * 16 / 45) * 0.8 + (multiply + shared) * (threads < 256 ? 1.1 : 0.9) +
-                       vectors / threads * 25 + 80;
-
-  const double registers = 40 + area * shape.slices / threads * (shape.matrix ? 1.3 : 1.8) + vectors / threads * 6;
-  const double fit =
-      std::floor(std::min({65536 / (registers * threads), 200000 / (16.0 * tiling.shared_vectors()), 2048 / threads}));
-  const auto blocks =
-      static_cast<double>(sizes.batch * divide_up(sizes.rows, shape.rows) * divide_up(sizes.columns, shape.columns));
-  const double load = std::ceil(blocks * tiling.split / static_cast<double>(problem.compute_units()));
-  const double together = std::clamp(load, 1.0, std::max(fit, 1.0));
   const auto steps = static_cast<double>(divide_up(divide_up(sizes.depth, tiling.left.depth), tiling.split));
+  const double splits = tiling.split > 1 ? 1 : 0;
+  const double work = steps * (area * depth * costs.multiply + reads * costs.read + vectors * costs.move) + area * (shape.slices + splits) * costs.finish;
+  const double chain = steps * (costs.wait + (area * depth * costs.thread_multiply + vectors * costs.thread_move) / threads) + area / threads * costs.thread_finish +
+                       splits * (costs.join + tiling.split * area * costs.join_part);
 
-  const double finish = area * (shape.slices / 12.0 + 0.05) + (tiling.split > 1 ? area / 8 : 0);
-  const double latency =
-      500 + steps * alone + finish + area / threads * 12 + (tiling.split > 1 ? 2000 + tiling.split * area / 12 : 0);
-  const double work = steps * busy + finish;
-  return std::ceil(load / together) * latency * (registers > 230 ? 2 : 1) +
-         (load - std::ceil(load / together)) * work * 0.75;
+  const double registers = std::min(255.0, 32 + (area * shape.slices * costs.regs_sum + vectors * costs.regs_move) / threads);
+  const double resident = std::max(1.0, std::floor(std::min({65536 / (registers * threads), 220000 / (16.0 * tiling.shared_vectors()), 2048 / threads})));
+  const auto blocks = static_cast<double>(sizes.batch * divide_up(sizes.rows, shape.rows) * divide_up(sizes.columns, shape.columns));
+  const double share = blocks * tiling.split / static_cast<double>(problem.compute_units());
+  const double latency = std::ceil(std::ceil(share) / resident) * chain;
+  const double throughput = std::lerp(std::ceil(share), std::max(share, 1.0), costs.even) * work;
+  return std::pow(latency * std::sqrt(latency) + throughput * std::sqrt(throughput), 2.0 / 3);
 }
 
 /// The tiling with the fewest passes that fits the device, if any does.
@@ -90,15 +108,18 @@ bool fit_to_device(const Capabilities& capabilities, MatmulTiling& tiling) {
   return false;
 }
 
-std::vector<MatmulTiling> ranked(const Problem& problem, const Sizes& sizes, const std::vector<ProductShape>& shapes,
+using Scored = std::pair<double, MatmulTiling>;
+
+std::vector<Scored> ranked(const Problem& problem, const Sizes& sizes, const std::vector<ProductShape>& shapes,
                                  size_t count) {
   // Partial sums take two more bindings, and pay only where the chip is known to be large.
   const bool may_split = problem.capabilities.max_storage_buffers >= 8 && problem.capabilities.compute_units != 0;
-  std::vector<std::pair<double, MatmulTiling>> scored;
+  std::vector<Scored> scored;
   for (const ProductShape& shape : shapes) {
     const int unit = (shape.matrix ? shape.matrix->k : 4) * shape.slices;
     const int64_t blocks = sizes.batch * divide_up(sizes.rows, shape.rows) * divide_up(sizes.columns, shape.columns);
     for (const int depth : {8, 16, 32, 48, 64, 96, 128, 192, 256}) {
+      if (shape.direct && (depth != unit || sizes.depth % depth != 0)) continue;
       if (depth % unit != 0 || (depth > unit && depth >= 2 * sizes.depth && depth > 16)) continue;
       if (depth % 3 == 0 && round_up(sizes.depth, depth) > round_up(sizes.depth, depth / 3)) continue;
       MatmulTiling tiling{shape, shape.left_tile(depth, runs_along_depth(problem, 0, true)),
@@ -114,20 +135,30 @@ std::vector<MatmulTiling> ranked(const Problem& problem, const Sizes& sizes, con
   }
   std::stable_sort(scored.begin(), scored.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
   // Near twins teach a tuner little, so each block size appears a few times at most.
-  std::vector<MatmulTiling> best;
+  std::vector<Scored> best;
   for (const auto& [cycles, tiling] : scored) {
     const ProductShape& shape = tiling.product;
-    const auto twins = std::count_if(best.begin(), best.end(), [&](const MatmulTiling& other) {
-      return other.product.rows == shape.rows && other.product.columns == shape.columns;
+    const auto twins = std::count_if(best.begin(), best.end(), [&](const Scored& other) {
+      return other.second.product.rows == shape.rows && other.second.product.columns == shape.columns;
     });
-    if (best.size() < count && twins < 4) best.push_back(tiling);
+    if (twins < (shape.direct ? 2 : 3)) best.emplace_back(cycles, tiling);
+    if (best.size() == count) break;
   }
   return best;
+}
+
+bool can_load_directly(const Problem& problem) {
+  const auto is_plain = [&](int operand) {
+    return problem.plain_halves(operand).has_value();
+  };
+  // No allocation may span bindings.
+  return problem.capabilities.matrix2 && problem.capabilities.max_binding_bytes >= problem.capabilities.max_buffer_bytes && problem.capabilities.storage_16bit && is_plain(0) && is_plain(1);
 }
 
 }  // namespace
 
 std::string MatmulTiling::name() const {
+  if (product.direct) return fmt::format("coopmat2 {}x{}x{} threads {} split {}", product.rows, product.columns, left.depth, product.threads(), split);
   return fmt::format("{} {}x{}x{} by {}x{}x{} split {}", product.matrix ? "coopmat" : "portable", product.rows,
                      product.columns, left.depth, product.row_workers, product.column_workers, product.slices, split);
 }
@@ -142,14 +173,18 @@ std::vector<MatmulTiling> matmul_tilings(const Problem& problem) {
   const Shape& shape = problem.node().shape;
   const Sizes sizes{problem.now(element_count({shape.begin(), shape.end() - 2})), problem.now(shape[shape.size() - 2]),
                     problem.now(shape.back()), problem.now(problem.operand(0).shape.back())};
-  constexpr size_t most_tilings = 24;
-  std::vector<MatmulTiling> tilings;
+  std::vector<Scored> scored;
   if (const auto matrix = usable_matrices(problem)) {
-    tilings = ranked(problem, sizes, matrix_shapes(*matrix, static_cast<int>(problem.capabilities.subgroup_size)),
-                     most_tilings - 1);
+    scored = ranked(problem, sizes, matrix_shapes(*matrix, static_cast<int>(problem.capabilities.subgroup_size)), 18);
+    if (can_load_directly(problem)) {
+      for (const Scored& direct : ranked(problem, sizes, direct_shapes(), 8)) scored.push_back(direct);
+      std::stable_sort(scored.begin(), scored.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
+    }
   }
-  for (const MatmulTiling& tiling : ranked(problem, sizes, register_shapes(), tilings.empty() ? most_tilings : 1))
-    tilings.push_back(tiling);
+  for (const Scored& portable : ranked(problem, sizes, register_shapes(), scored.empty() ? 24 : 1)) scored.push_back(portable);
+  std::vector<MatmulTiling> tilings;
+  tilings.reserve(scored.size());
+  for (const auto& [cycles, tiling] : scored) tilings.push_back(tiling);
   return tilings;
 }
 

@@ -11,6 +11,34 @@ Expr Storage::address(const Index& index) const {
   return recombine(sum);
 }
 
+std::optional<PlainHalves> Problem::plain_halves(int position) const {
+  const Index axes = axes_of(operand(position).shape);
+  Index index = axes;
+  NodeId id = node().inputs.at(position);
+  for (; !layout.homes[id]; id = graph[id].inputs[0]) {
+    const auto* view = graph[id].as<op::View>();
+    const bool widens = graph[id].is(Function::cast) && graph[id].dtype == DType::f32;
+    if (!widens && (view == nullptr || !view->conditions.empty())) return std::nullopt;
+    if (view != nullptr) index = compose(view->index, index);
+  }
+  const Storage& home = layout.homes[id].value();
+  const Expr address = home.address(index);
+  const auto at = [&](int x, int y) {
+    Index corner = axes;
+    corner[axes.size() - 2] = x;
+    corner.back() = y;
+    return address.at(corner);
+  };
+  const Expr first = at(0, 0);
+  const Expr down = at(1, 0) - first;
+  const Expr across = at(0, 1) - first;
+  const PlainHalves plain{id, first, across == 1 ? down : across, across == 1};
+  const bool linear = address == first + axes[axes.size() - 2] * down + axes.back() * across && !plain.pitch.has(AtomKind::axis);
+  const bool aligned = first.divisor() % 8 == 0 && plain.pitch.divisor() % 8 == 0 && plain.pitch.range().low > 0;
+  if (home.dtype != DType::f16 || !linear || !aligned || (across != 1 && down != 1)) return std::nullopt;
+  return plain;
+}
+
 std::vector<int> order_by_step(const Steps& steps) {
   std::vector<int> order = other_axes({}, static_cast<int>(steps.size()));
   const auto key = [&](int d) { return steps[d] == 0 ? std::numeric_limits<double>::infinity() : steps[d]; };

@@ -44,6 +44,14 @@ struct Group {
   Steps result_steps;  ///< Of the destination, along the anchor's dimensions.
 };
 
+/// An operand [batch..., x, y] that is plain halves in memory, with lines that start on 16 bytes.
+struct PlainHalves {
+  NodeId node;  ///< The one with the memory.
+  Expr first;   ///< The address of [batch..., 0, 0], in terms of the batch axes.
+  Expr pitch;
+  bool last_is_dense;  ///< Whether lines run along y, or else along x.
+};
+
 struct Problem {
   const Graph& graph;
   const Layout& layout;
@@ -56,6 +64,7 @@ struct Problem {
   const Node& node() const { return graph[group.anchor]; }
   const Node& operand(int position) const { return graph[node().inputs.at(position)]; }
   const Steps& operand_steps(int position) const { return layout.steps[node().inputs.at(position)]; }
+  std::optional<PlainHalves> plain_halves(int position) const;
   int64_t now(const Expr& size) const { return size.evaluate(symbols); }
   /// How many workgroups run side by side at the least. Phones do not tell, and have few cores.
   int64_t compute_units() const { return capabilities.compute_units != 0 ? capabilities.compute_units : 8; }

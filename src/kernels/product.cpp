@@ -1,6 +1,14 @@
 #include "kernels/product.h"
 
+#include "kernels/product_matrices.h"
+
 namespace pumice::kernels {
+
+Shape block_grid(Shape result, const ProductShape& block) {
+  result[result.size() - 2] = ceil_div(result[result.size() - 2], block.rows);
+  result.back() = ceil_div(result.back(), block.columns);
+  return result;
+}
 
 Handout handout_for(const ProductShape& shape, int lanes, int team, int passes, int base) {
   if (!shape.spills()) return {4, shape.column_workers};
@@ -12,7 +20,8 @@ Handout handout_for(const ProductShape& shape, int lanes, int team, int passes, 
 }
 
 std::unique_ptr<Product> Product::make(Context& context, const ProductShape& shape, const shader::Shared& memory) {
-  return shape.matrix ? make_matrix_product(context, shape, memory) : make_register_product(context, shape, memory);
+  if (shape.matrix) return std::make_unique<MatrixProduct>(context, shape, memory);
+  return make_register_product(context, shape, memory);
 }
 
 Product::Product(Context& context, const ProductShape& shape, const shader::Shared& memory) : context_(context), shape_(shape), memory_(memory) {

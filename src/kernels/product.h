@@ -16,6 +16,8 @@ struct ProductShape {
   int slices = 1;
   std::optional<MatrixShape> matrix;
   int worker_threads = 1;
+  /// Whether the one worker is the workgroup, whose matrices the driver loads straight from buffers.
+  bool direct = false;
 
   int threads() const { return row_workers * column_workers * slices * worker_threads; }
   /// A worker's rows come in runs of this many, dealt out in turn.
@@ -32,6 +34,9 @@ struct ProductShape {
   /// The vectors of shared memory that this takes, when done in `passes`.
   int spill_vectors(int passes) const { return spills() ? slices * rows / passes * spill_pitch() : 0; }
 };
+
+/// The blocks of a result [batch..., rows, columns].
+Shape block_grid(Shape result, const ProductShape& block);
 
 /// Neighbouring sums in one row, held by one thread.
 struct Piece {
@@ -94,6 +99,6 @@ class Product {
 };
 
 std::unique_ptr<Product> make_register_product(Context& context, const ProductShape& shape, const shader::Shared& memory);
-std::unique_ptr<Product> make_matrix_product(Context& context, const ProductShape& shape, const shader::Shared& memory);
+
 
 }  // namespace pumice::kernels

@@ -42,7 +42,7 @@ double estimate(const Problem& problem, const RowTiling& tiling, int64_t length)
   const double load = 10 * std::max(1.0, 32 / together);
   const double instructions = rounds * (load * (1 + (tiling.run - 1) * 0.4) + 3.0 * tiling.lanes * tiling.run) + rows * (3 * levels + 8) + 40;
   const bool meets_in_memory = tiling.team > 1 && (!tiling.shuffles || (tiling.along_rows ? tiling.team : tiling.threads) > static_cast<int>(problem.capabilities.subgroup_size));
-  const double latency = std::ceil(rounds / (tiling.rounds != 0 ? 12 : 4)) * 500 + 3 * instructions + levels * 30 + (meets_in_memory ? 150 + 20 * rows : 0);
+  const double latency = std::ceil(rounds / (tiling.rounds != 0 ? 12 : 4)) * 500 + 8 * instructions + levels * 30 + (meets_in_memory ? 150 + 20 * rows : 0);
   const double groups_per_unit = std::ceil(std::ceil(tiles / teams) / static_cast<double>(problem.compute_units()));
   const double threads_per_unit = groups_per_unit * tiling.threads;
   return std::max(1.0, threads_per_unit / 1536) * latency * 0.7 + threads_per_unit / 64 * instructions * 0.7;

@@ -27,9 +27,9 @@ Rows::Rows(Context& context, const RowTiling& tiling)
   const Expr tile = context.group() * teams + (tiling.along_rows ? thread / tiling.team : thread % teams);
   const Shape tiles = kept_tiles(shape, tiling);
   const Bool real = shader.less(tile, element_count(tiles));
-  Index start = unflatten(context.clamped(tile, element_count(tiles)), tiles);
+  const Index start = context.unravel(context.clamped(tile, element_count(tiles)), tiles);
   Index index(shape.size());
-  for (size_t d = 0; d < start.size(); ++d) index[tiling.kept[d]] = start[d] = shader.index(shader.value(start[d]), tiles[d]);
+  for (size_t d = 0; d < start.size(); ++d) index[tiling.kept[d]] = start[d];
 
   for (int step = 0; step < tiling.run; ++step) {
     Bool mine = real;

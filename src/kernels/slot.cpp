@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "base/error.h"
+
 namespace pumice::kernels {
 namespace {
 
@@ -60,6 +62,11 @@ U32 Slot::atomic(shader::Atomic operation, U32 position, U32 value) const {
   const shader::Variable<uint32_t> earlier(shader_->u32(0));
   in_its_binding(position, 4, [&](const Buffer& buffer, U32 at) { earlier.set(buffer.atomic(operation, at, value)); });
   return earlier.get();
+}
+
+std::pair<Buffer, U32> Slot::halves_at(const Expr& address) const {
+  ensure(binding_.count == 1, "a matrix is loaded through one binding");
+  return {Buffer(*shader_, binding_.first, usage_), shifted(shader_->value(address), 2)};
 }
 
 Slot::Vector Slot::load_around(const Expr& address, DType dtype, Bool guard) const {

@@ -41,6 +41,9 @@ class Slot {
   /// Runs of neighbouring addresses become vector stores. float32 values may be stored as float16.
   void store_elements(const std::vector<Expr>& addresses, const std::vector<Element>& values, DType dtype) const;
 
+  /// The buffer of an allocation with a single binding, and where the half at `address` is in it.
+  std::pair<shader::Buffer, U32> halves_at(const Expr& address) const;
+
  private:
   struct Vector {
     std::vector<U32> words;

@@ -28,11 +28,6 @@ void Tile::transfer(const TileWindow& window, bool reads_alone) const {
   const Expr& row_count = sizes[sizes.size() - (window.depth_is_last ? 2 : 1)];
   const Expr& depth_count = sizes[sizes.size() - (window.depth_is_last ? 1 : 2)];
   const int lanes = shape_.lanes();
-  // A vector is moved into range as a whole where the size allows, which keeps it one load.
-  const auto in_range = [&](const Expr& first, int lane, const Expr& count) {
-    if (count.divisor() % lanes != 0) return context_.clamped(first + lane, count);
-    return context_.clamped(first / lanes, count / lanes) * lanes + lane;
-  };
 
   const int total = shape_.lines() * shape_.vectors_in_line();
   for (int start = 0; start < total; start += static_cast<int>(shader.threads())) {
@@ -45,8 +40,8 @@ void Tile::transfer(const TileWindow& window, bool reads_alone) const {
     const Expr at_depth = window.first_depth + depth;
     std::vector<F32> values;
     for (int lane = 0; lane < lanes; ++lane) {
-      const Expr r = shape_.along_depth ? context_.clamped(at_row, row_count) : in_range(at_row, lane, row_count);
-      const Expr d = shape_.along_depth ? in_range(at_depth, lane, depth_count) : context_.clamped(at_depth, depth_count);
+      const Expr r = shape_.along_depth ? context_.clamped(at_row, row_count) : context_.clamped_lane(at_row, lane, lanes, row_count);
+      const Expr d = shape_.along_depth ? context_.clamped_lane(at_depth, lane, lanes, depth_count) : context_.clamped(at_depth, depth_count);
       Index index = window.batch;
       index.insert(index.end(), {window.depth_is_last ? r : d, window.depth_is_last ? d : r});
       // A dynamic depth may be 0, and then no address is in range.

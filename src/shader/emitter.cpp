@@ -1,6 +1,7 @@
 #include "shader/emitter.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "base/hash.h"
@@ -116,7 +117,7 @@ Id Emitter::once(const Words& key, const std::function<Id()>& make) {
 
 bool Emitter::visible(Id id) const {
   const Definition& made = definitions_[id];
-  return made.depth < blocks_.size() && blocks_[made.depth].serial == made.block;
+  return made.block == 0 || (made.depth < blocks_.size() && blocks_[made.depth].serial == made.block);
 }
 
 Id Emitter::numbered(spv::Op op, Id type, const Words& operands, size_t first_input, size_t input_count) {
@@ -161,7 +162,7 @@ Id Emitter::effect(spv::Op op, Id type, const Words& operands) {
 
 void Emitter::statement(spv::Op op, const Words& operands) { put(blocks_.back().code, op, operands); }
 
-void Emitter::open(Nesting nesting, bool uniform) { blocks_.push_back({{}, block_count_++, nesting, uniform}); }
+void Emitter::open(Nesting nesting, bool uniform) { blocks_.push_back({{}, ++block_count_, nesting, uniform}); }
 
 Words Emitter::close() {
   Words code = std::move(blocks_.back().code);
@@ -175,6 +176,21 @@ void Emitter::append(const Words& code) {
 
 bool Emitter::in_uniform_flow() const {
   return std::all_of(blocks_.begin(), blocks_.end(), [](const Block& block) { return block.uniform; });
+}
+
+Id Emitter::function(Id result_type, const Words& parameter_types, const std::function<Id(const Words&)>& body) {
+  const Id id = new_id();
+  std::vector<Block> outer = std::exchange(blocks_, {});
+  open(Nesting::branch, false);
+  statement(spv::OpFunction, {result_type, id, spv::FunctionControlInlineMask, type(spv::OpTypeFunction, joined({result_type}, parameter_types))});
+  Words parameters;
+  for (const Id parameter : parameter_types) parameters.push_back(effect(spv::OpFunctionParameter, parameter, {}));
+  statement(spv::OpLabel, {new_id()});
+  statement(spv::OpReturnValue, {body(parameters)});
+  statement(spv::OpFunctionEnd, {});
+  functions_ = joined(std::move(functions_), close());
+  blocks_ = std::move(outer);
+  return id;
 }
 
 Words Emitter::finish() {
@@ -199,7 +215,7 @@ Words Emitter::finish() {
   put(code, spv::OpEntryPoint, joined(joined({spv::ExecutionModelGLCompute, main}, text_words("main")), interface_));
   put(code, spv::OpExecutionMode, {main, spv::ExecutionModeLocalSize, settings_.threads, 1, 1});
   if (settings_.preserves_nan) put(code, spv::OpExecutionMode, {main, spv::ExecutionModeSignedZeroInfNanPreserve, 32});
-  for (const Words* section : {&names_, &decorations_, &declarations_}) code = joined(std::move(code), *section);
+  for (const Words* section : {&names_, &decorations_, &declarations_, &functions_}) code = joined(std::move(code), *section);
   put(code, spv::OpFunction, {nothing, main, spv::FunctionControlMaskNone, signature});
   put(code, spv::OpLabel, {entry});
   code = joined(joined(std::move(code), locals_), blocks_.front().code);

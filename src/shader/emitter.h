@@ -17,7 +17,7 @@ namespace pumice::shader {
 struct Definition {
   spv::Op op = spv::OpNop;
   Words operands;
-  /// How deep the block that holds it is nested, and that block's serial number.
+  /// How deep the block that holds it is nested, and that block's serial number; 0 for the module itself.
   uint32_t depth = 0;
   uint32_t block = 0;
   /// Whether all threads of a workgroup hold the same value.
@@ -81,6 +81,10 @@ class Emitter {
   void append(const Words& code);
   bool in_uniform_flow() const;
 
+  /// Defines a function, for instructions that call back. `body` gets the parameters and returns the result; it cannot
+  /// use values from outside, or variables.
+  Id function(Id result_type, const Words& parameter_types, const std::function<Id(const Words&)>& body);
+
   Words finish();
 
   bool exact = false;
@@ -106,7 +110,7 @@ class Emitter {
   std::map<Words, Id> kept_;
   std::set<uint32_t> capabilities_;
   std::set<std::string> extensions_;
-  Words names_, decorations_, declarations_, locals_, interface_;
+  Words names_, decorations_, declarations_, functions_, locals_, interface_;
   Id library_, bool_, unsigned_, signed_, float_;
 };
 

@@ -6,16 +6,6 @@
 namespace pumice::shader {
 namespace {
 
-Id type_id(Emitter& emitter, MatrixType type) {
-  emitter.require(newer::capability_cooperative_matrix);
-  emitter.require(spv::CapabilityFloat16);
-  emitter.require_extension("SPV_KHR_cooperative_matrix");
-  const Id component = emitter.type(spv::OpTypeFloat, {type.use == MatrixUse::sum ? 32U : 16U});
-  return emitter.type(newer::op_type_cooperative_matrix,
-                      {component, emitter.word(spv::ScopeSubgroup), emitter.word(type.rows), emitter.word(type.columns),
-                       emitter.word(static_cast<uint32_t>(type.use))});
-}
-
 Words with_place(Words operands, const Shared& memory, const MatrixPlace& place, bool store) {
   Emitter& emitter = memory.shader().emitter();
   operands.push_back(emitter.word(place.column_major ? 1 : 0));
@@ -26,15 +16,27 @@ Words with_place(Words operands, const Shared& memory, const MatrixPlace& place,
 
 }  // namespace
 
-Matrix zero_matrix(Shader& shader, MatrixType type) {
+Id type_id(Shader& shader, MatrixType type) {
   Emitter& emitter = shader.emitter();
-  const Id id = type_id(emitter, type);
-  return {&shader, id, emitter.constant(spv::OpConstantComposite, id, {shader.f32(0).id})};
+  emitter.require(newer::capability_cooperative_matrix);
+  emitter.require(spv::CapabilityFloat16);
+  emitter.require_extension("SPV_KHR_cooperative_matrix");
+  const Id component = emitter.type(spv::OpTypeFloat, {type.use == MatrixUse::sum ? 32U : 16U});
+  return emitter.type(newer::op_type_cooperative_matrix,
+                      {component, emitter.word(type.whole_workgroup ? spv::ScopeWorkgroup : spv::ScopeSubgroup), emitter.word(type.rows), emitter.word(type.columns),
+                       emitter.word(static_cast<uint32_t>(type.use))});
+}
+
+Matrix filled_matrix(Shader& shader, MatrixType type, float value) {
+  Emitter& emitter = shader.emitter();
+  const Id id = type_id(shader, type);
+  const Id element = type.use == MatrixUse::sum ? shader.f32(value).id : emitter.constant(spv::OpConstant, emitter.type(spv::OpTypeFloat, {16}), {0});
+  return {&shader, id, emitter.constant(spv::OpConstantComposite, id, {element})};
 }
 
 Matrix load_matrix(const Shared& memory, const MatrixPlace& place, MatrixType type) {
   Emitter& emitter = memory.shader().emitter();
-  const Id id = type_id(emitter, type);
+  const Id id = type_id(memory.shader(), type);
   const Words operands = with_place({memory.pointer(place.position)}, memory, place, false);
   return {&memory.shader(), id, emitter.effect(newer::op_cooperative_matrix_load, id, operands)};
 }
@@ -52,6 +54,8 @@ Matrix multiply_add(Matrix a, Matrix b, Matrix sum) {
 Matrix operator*(Matrix a, Matrix b) {
   return {a.shader, a.type, a.shader->emitter().effect(spv::OpFMul, a.type, {a.id, b.id})};
 }
+
+Matrix operator+(Matrix a, Matrix b) { return {a.shader, a.type, a.shader->emitter().effect(spv::OpFAdd, a.type, {a.id, b.id})}; }
 
 MatrixVariable::MatrixVariable(Matrix initial)
     : pointer_{initial.shader, initial.type, initial.shader->emitter().local(initial.type)} {

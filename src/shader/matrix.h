@@ -1,4 +1,4 @@
-// Subgroup-wide cooperative matrices (SPV_KHR_cooperative_matrix): float16 factors and float32 sums.
+// Cooperative matrices (SPV_KHR_cooperative_matrix): float16 factors and float32 sums.
 #pragma once
 
 #include "shader/memory.h"
@@ -10,6 +10,7 @@ enum class MatrixUse : uint8_t { a, b, sum };
 struct MatrixType {
   MatrixUse use;
   int rows, columns;
+  bool whole_workgroup = false;  ///< Needs the second extension.
 };
 
 struct Matrix {
@@ -25,13 +26,16 @@ struct MatrixPlace {
   bool column_major = false;
 };
 
-Matrix zero_matrix(Shader& shader, MatrixType type);
+Id type_id(Shader& shader, MatrixType type);
+/// Only sums may be filled with another value than 0.
+Matrix filled_matrix(Shader& shader, MatrixType type, float value = 0);
 Matrix load_matrix(const Shared& memory, const MatrixPlace& place, MatrixType type);
 void store_matrix(const Shared& memory, const MatrixPlace& place, Matrix matrix);
 /// `a * b + sum`.
 Matrix multiply_add(Matrix a, Matrix b, Matrix sum);
 /// Element by element.
 Matrix operator*(Matrix a, Matrix b);
+Matrix operator+(Matrix a, Matrix b);
 
 class MatrixVariable {
  public:

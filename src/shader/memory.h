@@ -27,8 +27,10 @@ class Buffer {
   /// Unsigned; returns the earlier word.
   U32 atomic(Atomic operation, U32 position, Operand<uint32_t> value) const;
 
- private:
+  /// To an element of the SPIR-V type `element`, which takes `stride` bytes.
   Id pointer(U32 position, Id element, uint32_t stride) const;
+
+ private:
 
   Shader* shader_;
   uint32_t binding_;
