@@ -69,7 +69,7 @@ constexpr Costs register_costs{.wait = 179, .multiply = 0.0145, .read = 0.0128, 
 constexpr Costs matrix_costs{.wait = 1160, .multiply = 0.000653, .read = 0.0151, .move = 0.144, .thread_multiply = 0.0155, .thread_move = 37.1, .finish = 0.246, .thread_finish = 68.2, .join = 4240, .join_part = 0.371, .regs_sum = 1.37, .regs_move = 5.21, .even = 0.06};
 constexpr Costs direct_costs{.wait = 500, .multiply = 0.001, .read = 0.0151, .move = 0.3, .thread_multiply = 0.1, .thread_move = 37.1, .finish = 0.246, .thread_finish = 68.2, .join = 4240, .join_part = 0.371, .regs_sum = 1.37, .regs_move = 5.21, .even = 0.06};
 
-/// Cycles: the chain of waits in one workgroup, against the work of all those on the busiest unit.
+/// Grows with the time: the chain of waits in one workgroup, against the work of all those on the busiest unit.
 double estimate(const Problem& problem, const Sizes& sizes, const MatmulTiling& tiling) {
   const ProductShape& shape = tiling.product;
   const Costs& staged = shape.matrix ? matrix_costs : register_costs;
@@ -91,7 +91,7 @@ double estimate(const Problem& problem, const Sizes& sizes, const MatmulTiling& 
   const double share = blocks * tiling.split / static_cast<double>(problem.compute_units());
   const double latency = std::ceil(std::ceil(share) / resident) * chain;
   const double throughput = std::lerp(std::ceil(share), std::max(share, 1.0), costs.even) * work;
-  return std::pow(latency * std::sqrt(latency) + throughput * std::sqrt(throughput), 2.0 / 3);
+  return latency * std::sqrt(latency) + throughput * std::sqrt(throughput);
 }
 
 /// The tiling with the fewest passes that fits the device, if any does.

@@ -97,14 +97,19 @@ struct Program::Stages {
 
   /// Picks each task's recipe, and starts it in the first wave after all that it waits for.
   std::vector<Job> schedule(const SymbolValues& symbols, const Chooser& choose) const {
+    std::vector<std::vector<kernels::Recipe>> offers(placement.tasks.size());
+    parallel_for(std::ssize(offers), [&](int64_t index) {
+      const Shape& result = graph[placement.tasks[index].group.root].shape;
+      if (element_count(result).evaluate(symbols) != 0) offers[index] = kernels::recipes_for(problem(index, symbols));
+    });
     std::vector<Job> jobs;
     std::vector<int> finished(placement.tasks.size());
     for (size_t index = 0; index < placement.tasks.size(); ++index) {
       const Task& task = placement.tasks[index];
       for (const size_t earlier : task.after) finished[index] = std::max(finished[index], finished[earlier]);
-      if (element_count(graph[task.group.root].shape).evaluate(symbols) == 0) continue;
+      std::vector<kernels::Recipe>& recipes = offers[index];
+      if (recipes.empty()) continue;
       const kernels::Problem asked = problem(index, symbols);
-      std::vector<kernels::Recipe> recipes = kernels::recipes_for(asked);
       std::vector<std::string> names;
       names.reserve(recipes.size());
       for (const kernels::Recipe& recipe : recipes) names.push_back(recipe.name);

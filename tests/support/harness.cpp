@@ -111,10 +111,7 @@ std::string check(const Case& test, const Setting& setting) {
   if (setting.max_binding_bytes != 0) capabilities.max_binding_bytes = setting.max_binding_bytes;
   plan::Program program(test.graph, capabilities, {.half_precision = setting.half_precision});
   plan_other_sizes(program, test, setting);
-  Random random(setting.variant_seed);
-  const plan::Plan plan = program.plan(test.symbols, [&](const std::string&, const std::vector<std::string>& variants) {
-    return setting.variant_seed == 0 ? 0 : random.below(variants.size());
-  });
+  const plan::Plan plan = program.plan(test.symbols, chooser_for(setting));
   std::string faults;
   for (const std::string& fault : find_hazards(plan)) faults += fault + "\n";
   for (const std::string& fault : find_exceeded_limits(plan, capabilities)) faults += fault + "\n";
@@ -139,6 +136,17 @@ std::optional<Capabilities> capabilities_for(Profile profile) {
   if (profile != Profile::native) capabilities.matrix2 = false;
   if (profile == Profile::subgroup) capabilities.matrix.reset();
   return capabilities;
+}
+
+plan::Chooser chooser_for(const Setting& setting) {
+  return [setting, random = Random(setting.variant_seed)](const std::string&, const std::vector<std::string>& variants) mutable {
+    std::vector<size_t> allowed;
+    for (size_t i = 0; i < variants.size(); ++i) {
+      if (variants[i].starts_with(setting.preferred)) allowed.push_back(i);
+    }
+    if (setting.variant_seed == 0) return allowed.empty() ? 0 : allowed[0];
+    return allowed.empty() ? static_cast<size_t>(random.below(variants.size())) : allowed[random.below(allowed.size())];
+  };
 }
 
 std::string missing_tools() { return rig_for(Profile::native).missing_tools(); }

@@ -11,7 +11,7 @@
 #include <optional>
 #include <string>
 
-#include "plan/plan.h"
+#include "plan/program.h"
 #include "support/case.h"
 #include "target/capabilities.h"
 
@@ -34,7 +34,12 @@ struct Setting {
   uint64_t variant_seed = 0;
   /// If not 0, in place of the profile's.
   uint64_t max_binding_bytes = 0;
+  /// If some variants start with this, the choice is among those.
+  std::string preferred;
 };
+
+/// Picks variants as `setting` says.
+plan::Chooser chooser_for(const Setting& setting);
 
 /// Nothing if the device lacks the profile's tier.
 std::optional<Capabilities> capabilities_for(Profile profile);

@@ -57,6 +57,15 @@ std::string environment(const char* name) {
   return value == nullptr ? "" : value;
 }
 
+bool has_validator() {
+  static const bool found = succeeds("spirv-val --version >/dev/null 2>&1");
+  return found;
+}
+
+bool is_valid(const plan::Module& module, const Capabilities& capabilities) {
+  return succeeds(fmt::format("spirv-val --target-env {} -", capabilities.matrix ? "vulkan1.2" : "vulkan1.1"), module.words);
+}
+
 struct Rig::Parts {
   Parts(const std::string& emulate, bool validate)
       : has_layer(validate),
@@ -65,15 +74,13 @@ struct Rig::Parts {
 
   std::shared_ptr<const vulkan::Pipeline> build(const plan::Dispatch& dispatch) {
     dump(dispatch);
-    const char* target = device.adapter().capabilities.matrix ? "vulkan1.2" : "vulkan1.1";
-    if (has_validator && !succeeds(fmt::format("spirv-val --target-env {} -", target), dispatch.module->words)) {
+    if (has_validator() && !is_valid(*dispatch.module, device.adapter().capabilities)) {
       fail(ErrorKind::internal, "spirv-val refuses {} {}", dispatch.kernel, dispatch.variant);
     }
     return store.get(*dispatch.module);
   }
 
   bool has_layer;
-  bool has_validator = succeeds("spirv-val --version >/dev/null 2>&1");
   std::string complaints;
   Log log{[this](LogLevel level, std::string_view message) {
     if (level >= LogLevel::warning && message.starts_with("validation")) complaints.append(message).append("\n");
@@ -95,7 +102,7 @@ Rig::~Rig() = default;
 const Capabilities& Rig::capabilities() const { return parts_->device.adapter().capabilities; }
 
 std::string Rig::missing_tools() const {
-  return std::string(parts_->has_layer ? "" : "the validation layer; ") + (parts_->has_validator ? "" : "spirv-val; ");
+  return std::string(parts_->has_layer ? "" : "the validation layer; ") + (has_validator() ? "" : "spirv-val; ");
 }
 
 std::vector<Tensor> Rig::run(const plan::Residents& residents, const plan::Plan& plan,

@@ -13,6 +13,10 @@ namespace pumice::test {
 /// The value of an environment variable, or nothing.
 std::string environment(const char* name);
 
+bool has_validator();
+/// Whether spirv-val accepts the module. It prints its reasons if not.
+bool is_valid(const plan::Module& module, const Capabilities& capabilities);
+
 class Rig {
  public:
   /// `emulate` is as in `DeviceOptions`.

@@ -1,0 +1,46 @@
+"""Fusion, asserted by counting dispatches."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+import torchvision
+from torch import nn
+
+from conftest import report, save
+
+
+def dispatches(model, *inputs, precision="fp16"):
+    return report("inspect", save("model.pt2", model, *inputs), "--precision", precision)["dispatches"]
+
+
+@pytest.mark.parametrize(("name", "most"), [("mobilenet_v2", 60), ("resnet50", 80), ("vit_b_16", 110)])
+def test_networks_stay_within_their_budgets(name, most):
+    assert dispatches(torchvision.models.get_model(name), torch.ones(1, 3, 224, 224)) <= most
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_batch_norm_and_activation_join_their_convolution(precision):
+    block = nn.Sequential(nn.Conv2d(3, 16, 3, padding=1), nn.BatchNorm2d(16), nn.SiLU())
+    assert dispatches(block, torch.ones(1, 3, 20, 20), precision=precision) == 1
+
+
+def test_a_residual_joins_its_matmul():
+    assert dispatches(lambda x, w: F.gelu(x @ w) + x, torch.ones(40, 32), torch.ones(32, 32)) == 1
+
+
+def test_views_and_padding_cost_no_dispatch():
+    assert dispatches(lambda x: F.pad(x.permute(2, 0, 1).reshape(6, 20)[1:], (1, 2)).exp(), torch.ones(4, 5, 6)) == 1
+
+
+def test_attention_and_norms_take_one_dispatch_each():
+    x = torch.ones(1, 2, 50, 32)
+    assert dispatches(lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=True), x, x + 1, x + 2) == 1
+    assert dispatches(nn.LayerNorm(32), x) == 1
+    assert dispatches(lambda x: (x * 2).softmax(-1), x) == 1
+
+
+def test_branches_write_their_concat_in_place():
+    def branches(x, a, b, w):
+        return torch.cat([(x @ a).relu(), (x @ b).relu()], 1) @ w
+
+    assert dispatches(branches, torch.ones(20, 8), torch.ones(8, 16), torch.ones(8, 24), torch.ones(40, 8)) == 3
