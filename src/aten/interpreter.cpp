@@ -83,7 +83,7 @@ Interpreter::Interpreter(const formats::Program& program, Context& context)
         creation_lowerings,   einsum_lowerings,        indexing_lowerings,  joining_lowerings, loss_lowerings,
         matrix_lowerings,     normalization_lowerings, number_lowerings,    pooling_lowerings, recurrent_lowerings,
         reduction_lowerings,  resize_lowerings,        sampling_lowerings,  scatter_lowerings, sorting_lowerings,
-        strided_lowerings,    unary_lowerings,         view_lowerings}) {
+        special_lowerings,    strided_lowerings,       unary_lowerings,     view_lowerings}) {
     for (auto [names, lowering] : family()) {
       while (!names.empty()) {
         const std::string_view name = names.substr(0, names.find(' '));

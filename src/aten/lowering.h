@@ -37,6 +37,7 @@ Lowerings resize_lowerings();
 Lowerings sampling_lowerings();
 Lowerings scatter_lowerings();
 Lowerings sorting_lowerings();
+Lowerings special_lowerings();
 Lowerings strided_lowerings();
 Lowerings unary_lowerings();
 Lowerings view_lowerings();

@@ -77,6 +77,14 @@ Value power(const Value& x, double exponent) {
 Value replace(const Value& x, const Value& condition, double number) {
   return select(condition, number_like(x, number), x);
 }
+Value log_add_exp(const Value& a, const Value& b) {
+  return select(is_infinite(a) & equal(a, b), a, maximum(a, b) + unary(Function::log1p, exp(-abs(a - b))));
+}
+
+Value shortening(const Value& length, double most) {
+  return select(length > most, most / (length + 1e-7), number_like(length, 1));
+}
+
 Value widen(const Value& x) { return cast(x, widened(x.dtype())); }
 
 Value iota(Graph& graph, const Expr& size, DType dtype, int axis, int rank) {

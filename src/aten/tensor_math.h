@@ -61,6 +61,9 @@ Value at_most(const Value& x, double high);
 Value power(const Value& x, double exponent);
 /// `x`, with `number` wherever `condition` holds.
 Value replace(const Value& x, const Value& condition, double number);
+Value log_add_exp(const Value& a, const Value& b);
+/// The factor by which `renorm` brings a vector of this length down to `most`.
+Value shortening(const Value& length, double most);
 /// A half-precision tensor as float32; any other as it is.
 Value widen(const Value& x);
 

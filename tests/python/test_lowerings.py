@@ -149,9 +149,9 @@ def test_map_and_scan():
 def test_every_unsupported_op_is_named_at_once():
     class Odd(nn.Module):
         def forward(self, x):
-            return F.dropout(x.digamma().digamma() + torch.rand_like(x), training=True), torch.fft.rfft(x).abs()
+            return F.dropout(x.i0().i0() + torch.rand_like(x), training=True), torch.fft.rfft(x).abs()
 
     with pytest.raises(pumice.UnsupportedError) as caught:
         models(nn.Sequential(nn.ReLU(), Odd()), randn(4))
-    for words in ("digamma.default: no such op in Pumice (2 calls) [in 1]", "rand_like", "model.eval()", "fft_rfft"):
+    for words in ("i0.default: no such op in Pumice (2 calls) [in 1]", "rand_like", "model.eval()", "fft_rfft"):
         assert words in str(caught.value)

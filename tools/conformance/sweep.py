@@ -5,6 +5,7 @@ import copy
 import hashlib
 import io
 import logging
+import re
 import warnings
 from collections import Counter
 from dataclasses import dataclass, field
@@ -101,8 +102,9 @@ class Sweep:
                     error_text = fault(case, result)
                     tally.add("wrong" if error_text else "passed", error_text and f"{case.describe()}: {error_text}")
                 return
-        # An op that is missing altogether is missing for every sample.
-        if len(batch) == 1 or "no such op" in why:
+        # Halving is slow, and tells nothing new if each sample calls an op that is missing.
+        calls = re.search(r"no such op in Pumice \((\d+) calls", why)
+        if len(batch) == 1 or (calls and int(calls[1]) == len(batch)):
             for case in batch:
                 tally.add(verdict, why and f"{case.describe()}: {why}")
         else:

@@ -100,10 +100,6 @@ Value hypotenuse(const Value& a, const Value& b) {
                  infinity);
 }
 
-Value log_add_exp(const Value& a, const Value& b) {
-  return select(is_infinite(a) & equal(a, b), a, maximum(a, b) + unary(Function::log1p, exp(-abs(a - b))));
-}
-
 Value log_add_exp2(const Value& a, const Value& b) {
   const Value rest = unary(Function::log1p, exp(abs(a - b) * -std::numbers::ln2)) * std::numbers::log2e;
   return select(is_infinite(a) & equal(a, b), a, maximum(a, b) + rest);

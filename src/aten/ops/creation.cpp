@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "aten/lowering.h"
+#include "aten/positions.h"
 
 namespace pumice::aten {
 namespace {
@@ -38,7 +39,9 @@ Item copy(Call& call) { return broadcast_into(call.operand("src", call.input().d
 
 Expr range_length(Call& call, const Scalar& start, const Scalar& end, const Scalar& step, DType dtype) {
   if (start.literal && end.literal && step.literal) {
-    const auto number = [&](const Scalar& x) { return to_double(*x.literal); };
+    const auto number = [&](const Scalar& x) {
+      return dtype == DType::i64 ? std::trunc(to_double(*x.literal)) : to_double(*x.literal);
+    };
     const bool is_whole = !is_float(start.dtype) && !is_float(end.dtype) && !is_float(step.dtype);
     const double length = std::ceil((number(end) - number(start)) / number(step));
     if (!(length >= 0 && length <= std::numeric_limits<int32_t>::max())) refuse("a range of {} numbers", length);
@@ -126,6 +129,24 @@ Item eye(Call& call) {
                      shape);
 }
 
+Item triangle_positions(Call& call) {
+  const int64_t rows = call.integer("row");
+  const int64_t columns = call.integer("col");
+  if (!is_small(rows) || !is_small(columns)) refuse("a matrix of {} by {}", rows, columns);
+  const int64_t offset = std::max(std::min(call.integer("offset"), columns), -rows);
+  const bool is_lower = call.op() == "tril_indices";
+  int64_t count = 0;
+  for (int64_t row = 0; row < rows; ++row)
+    count += std::max<int64_t>(std::min(is_lower ? row + offset + 1 : columns - row - offset, columns), 0);
+  const Shape shape{rows, columns};
+  const Expr above = axes_of(shape)[1] - axes_of(shape)[0] - offset;
+  const Value mask = index_value(call.graph, is_less(is_lower ? above : -above, 1), DType::boolean, shape);
+  const Value positions = unsqueeze(first_true_positions(mask, count), 0);
+  const Value width = size_like(positions, columns);
+  return cast(concat({positions / width, binary(Function::fmod, positions, width)}, 0),
+              call.dtype("dtype", DType::i64));
+}
+
 Item cosine_window(Call& call) {
   const int64_t length = call.integer("window_length");
   if (!is_small(length)) refuse("a window of {} elements", length);
@@ -151,6 +172,7 @@ Lowerings creation_lowerings() {
       {"arange", arange},
       {"linspace logspace", spaced},
       {"eye", eye},
+      {"tril_indices triu_indices", triangle_positions},
       {"hann_window hamming_window", cosine_window},
   };
 }

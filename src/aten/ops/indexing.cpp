@@ -57,6 +57,16 @@ Item embedding(Call& call) {
   return take(table, 0, checked(call, call.tensor("indices"), table.size(0)));
 }
 
+/// Shortens the rows that are looked up and whose norm exceeds `max_norm`.
+Item embedding_renorm(Call& call) {
+  const Value table = widen(call.input());
+  const Value rows = checked_and_wrapped(call, flat(call.tensor("indices")), table.size(0));
+  const Value chosen = take(table, 0, rows);
+  const Value length = norm_over(chosen, call.real("norm_type"), {1}, true);
+  const Value scale = shortening(length, call.real("max_norm"));
+  return cast(put(table, 0, along(rows, 0, 2), chosen * scale, std::nullopt), call.input().dtype());
+}
+
 Item embedding_bag(Call& call) {
   enum Mode : uint8_t { sum, mean, max };
   call.ignore({"scale_grad_by_freq", "sparse"});
@@ -155,6 +165,7 @@ Lowerings indexing_lowerings() {
       {"take_along_dim", take_along_dim},
       {"take", take_flat},
       {"embedding", embedding},
+      {"embedding_renorm", embedding_renorm},
       {"embedding_bag _embedding_bag _embedding_bag_forward_only", embedding_bag},
       {"one_hot", one_hot},
       {"nonzero argwhere", nonzero},

@@ -203,6 +203,22 @@ Item differences(Call& call) {
   return x;
 }
 
+Item block_diagonal(Call& call) {
+  std::vector<Value> blocks = promoted_parts(call);
+  Expr width = 0;
+  for (Value& block : blocks) {
+    if (block.rank() < 2) block = unsqueeze(flat(block), 0);
+    width = width + block.size(1);
+  }
+  Expr start = 0;
+  for (Value& block : blocks) {
+    const Expr end = start + block.size(1);
+    block = pad(block, {0, start}, {0, width - end}, int64_t{0});
+    start = end;
+  }
+  return concat(blocks, 0);
+}
+
 Item cartesian_product(Call& call) {
   std::vector<Value> columns = call.tensors("tensors");
   if (columns.size() == 1) return columns[0];
@@ -236,6 +252,7 @@ Lowerings joining_lowerings() {
       {"diag_embed", diagonal_matrices},
       {"diag diagflat", diag},
       {"diff", differences},
+      {"block_diag", block_diagonal},
       {"cartesian_prod", cartesian_product},
   };
 }

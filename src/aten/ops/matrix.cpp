@@ -1,5 +1,6 @@
 // Products of matrices and vectors.
 #include "aten/lowering.h"
+#include "aten/positions.h"
 
 namespace pumice::aten {
 namespace {
@@ -33,6 +34,18 @@ Item added_product(Call& call) {
   if (call.equals("beta", 0)) return cast(result, dtype);
   const Value self = call.operand("self", computed);
   return cast(result + (call.equals("beta", 1) ? self : self * call.operand("beta", computed)), dtype);
+}
+
+/// A mixture of experts: each run of rows, up to its offset, meets a matrix of its own. Later rows give zeros.
+Item grouped_product(Call& call) {
+  const Value rows = call.input();
+  const Value matrices = call.tensor(call.name_at(1));
+  if (rows.rank() != 2 || matrices.rank() != 3)
+    refuse("operands of {} and {} dimensions", rows.rank(), matrices.rank());
+  const Value groups = count_below(call.operand("offs", DType::i32), iota(call.graph, rows.size(0), DType::i32), true);
+  const Value result = sum_over(unsqueeze(widen(rows), 2) * widen(take(matrices, 0, groups)), {1});
+  const Value is_used = unsqueeze(groups < size_like(groups, matrices.size(0)), 1);
+  return cast(replace(result, ~is_used, 0), call.dtype("out_dtype", rows.dtype()));
 }
 
 Item bilinear(Call& call) {
@@ -120,6 +133,7 @@ Lowerings matrix_lowerings() {
       {"linear",
        [](Call& call) -> Item { return linear(call.input(), call.tensor("weight"), call.optional_tensor("bias")); }},
       {"addmm addmv addr baddbmm addbmm", added_product},
+      {"_grouped_mm transformers.grouped_mm_fallback", grouped_product},
       {"bilinear", bilinear},
       {"tensordot", tensor_dot},
       {"inner", inner},

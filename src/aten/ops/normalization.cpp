@@ -30,6 +30,10 @@ Value affine(Call& call, Value x, bool by_channel) {
 DType statistics_dtype(Call& call) { return call.promoted({"input", "weight", "bias", "running_mean"}); }
 
 Value with_running_statistics(Call& call) {
+  if (element_count(call.input().shape()) == Expr(0)) {
+    call.ignore({"weight", "bias", "eps"});
+    return call.input();
+  }
   const Value x = widen(call.input());
   const auto parameter = [&](Call::Name name) { return call.operand(name, x.dtype()); };
   Value scale = inverse_deviation(parameter("running_var"), call.real("eps"));

@@ -140,6 +140,24 @@ Item running_extreme(Call& call) {
   return Item::List{reshape(values, call.input().shape()), reshape(cast(latest, DType::i64), call.input().shape())};
 }
 
+/// Doubles the reach at each step. One shift by the maximum would underflow for the early elements.
+Item running_log_sum_exp(Call& call) {
+  Value x = at_least_1d(widen(call.input()));
+  const int axis = call.axis("dim", x.rank());
+  const int64_t most = std::min<int64_t>(x.size(axis).range().high, std::numeric_limits<int32_t>::max());
+  for (int64_t reach = 1; reach < most; reach *= 2) {
+    const Shape none(x.rank());
+    x = log_add_exp(x, pad(x, with_size(none, axis, reach), with_size(none, axis, -reach), -infinity));
+  }
+  return cast(reshape(x, call.input().shape()), call.input().dtype());
+}
+
+Item renormalized(Call& call) {
+  const Value x = widen(call.input());
+  const Value length = norm_over(x, call.real("p"), other_axes({call.axis("dim", x.rank())}, x.rank()), true);
+  return cast(x * shortening(length, call.real("maxnorm")), call.input().dtype());
+}
+
 Value distances(const Value& a, const Value& b, double order) {
   const Value difference = unsqueeze(widen(a), a.rank() - 1) - unsqueeze(widen(b), b.rank() - 2);
   return cast(norm_over(difference, order, {difference.rank() - 1}), a.dtype());
@@ -214,6 +232,8 @@ Lowerings reduction_lowerings() {
       {"norm frobenius_norm linalg_norm linalg_vector_norm linalg_matrix_norm", vector_or_matrix_norm},
       {"cumsum", running<Combine::sum>},
       {"cumprod", running<Combine::product>},
+      {"logcumsumexp", running_log_sum_exp},
+      {"renorm", renormalized},
       {"cummax", running_extreme<Combine::max>},
       {"cummin", running_extreme<Combine::min>},
       {"cdist _cdist_forward", cross_distances},

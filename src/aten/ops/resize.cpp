@@ -1,6 +1,7 @@
 // `interpolate` in all its modes. Positions and weights are vectors along one dimension, in float32 as in PyTorch.
 #include <cmath>
 
+#include "aten/byte_resize.h"
 #include "aten/interpolation.h"
 #include "aten/lowering.h"
 #include "aten/rounding.h"
@@ -98,10 +99,24 @@ Value source_coordinates(Call& call, const Dimension& dimension) {
   return aligns_corners ? output * step : (output + 0.5) * step - 0.5;
 }
 
-Value rounded_like(const Value& result, const Value& x) {
-  if (is_float(x.dtype())) return cast(result, x.dtype());
-  return cast(at_most(at_least(floor(result + 0.5), to_double(lowest(x.dtype()))), to_double(highest(x.dtype()))),
-              x.dtype());
+Value resized_bytes(Call& call) {
+  const ByteFilter filter{call.op().find("cubic") != std::string::npos, call.op().ends_with("aa"),
+                          call.flag("align_corners")};
+  Value x = call.input();
+  if (x.dtype() != DType::u8) refuse("a tensor of {}", name_of(x.dtype()));
+  const std::vector<Dimension> dimensions = read_dimensions(call);
+  for (auto dimension = dimensions.rbegin(); dimension != dimensions.rend(); ++dimension) {
+    if (dimension->from == dimension->to) continue;
+    if (!is_static({dimension->from, dimension->to}))
+      refuse("a uint8 image of dynamic size; convert it to float first");
+    x = resize_bytes(x, dimension->axis, dimension->to.value(), dimension->factor, filter);
+  }
+  return x;
+}
+
+template <Item (*ResizeFloats)(Call&)>
+Item by_dtype(Call& call) {
+  return is_float(call.input().dtype()) ? ResizeFloats(call) : resized_bytes(call);
 }
 
 Item linear_resize(Call& call) {
@@ -113,8 +128,9 @@ Item linear_resize(Call& call) {
   std::vector<Taps> taps;
   for (const Dimension& dimension : dimensions)
     taps.push_back(linear_taps(at_least(source_coordinates(call, dimension), 0)));
-  return rounded_like(
-      interpolate(taps, [&](const std::vector<Value>& at) { return cast(read_at(x, dimensions, at), DType::f32); }), x);
+  return cast(
+      interpolate(taps, [&](const std::vector<Value>& at) { return cast(read_at(x, dimensions, at), DType::f32); }),
+      x.dtype());
 }
 
 /// A dimension at a time, the last first, since all at once would read sixteen elements for each.
@@ -124,7 +140,6 @@ Item cubic_resize(Call& call) {
   for (auto dimension = dimensions.rbegin(); dimension != dimensions.rend(); ++dimension) {
     x = interpolate({cubic_taps(source_coordinates(call, *dimension))},
                     [&](const std::vector<Value>& at) { return cast(read_at(x, {*dimension}, at), DType::f32); });
-    if (!is_float(call.input().dtype())) x = rounded_like(x, call.input());
   }
   return cast(x, call.input().dtype());
 }
@@ -160,7 +175,6 @@ Item antialiased_resize(Call& call) {
   for (auto dimension = dimensions.rbegin(); dimension != dimensions.rend(); ++dimension) {
     if (dimension->from == dimension->to) continue;
     x = filtered(call, x, *dimension, call.op().find("cubic") != std::string::npos);
-    if (!is_float(call.input().dtype())) x = rounded_like(x, call.input());
   }
   return cast(x, call.input().dtype());
 }
@@ -171,9 +185,9 @@ Lowerings resize_lowerings() {
   return {
       {"upsample_nearest1d upsample_nearest2d upsample_nearest3d", nearest},
       {"_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d", nearest},
-      {"upsample_linear1d upsample_bilinear2d upsample_trilinear3d", linear_resize},
-      {"upsample_bicubic2d", cubic_resize},
-      {"_upsample_bilinear2d_aa _upsample_bicubic2d_aa", antialiased_resize},
+      {"upsample_linear1d upsample_bilinear2d upsample_trilinear3d", by_dtype<linear_resize>},
+      {"upsample_bicubic2d", by_dtype<cubic_resize>},
+      {"_upsample_bilinear2d_aa _upsample_bicubic2d_aa", by_dtype<antialiased_resize>},
   };
 }
 

@@ -156,6 +156,24 @@ Item fill_diagonal(Call& call) {
   return call.same();
 }
 
+Item histogram(Call& call) {
+  const Value x = flat(call.operand("self", DType::f32));
+  Value low = call.operand("min", DType::f32);
+  Value high = call.operand("max", DType::f32);
+  if (call.real("min") == call.real("max") && x.size(0) != Expr(0)) {
+    const Value least = reduce_over(x, Combine::min, {0});
+    const Value greatest = reduce_over(x, Combine::max, {0});
+    const Value margin = cast(equal(least, greatest), DType::f32);
+    low = least - margin;
+    high = greatest + margin;
+  }
+  const Value bins = size_like(x, call.size("bins"));
+  const Value bin = replace(minimum((x - low) * bins / (high - low), bins - 1), ~((low <= x) & (x <= high)), -1);
+  const Value zeros = fill(call.graph, int64_t{0}, DType::i32, {call.size("bins")});
+  const Value ones = fill(call.graph, int64_t{1}, DType::i32, x.shape());
+  return cast(put(zeros, 0, cast(bin, DType::i32), ones, Combine::sum), call.input().dtype());
+}
+
 Item bin_count(Call& call) {
   const Value x = call.operand("self", DType::i64);
   call.context.check(x >= 0, "bincount: an element is negative");
@@ -181,6 +199,7 @@ Lowerings scatter_lowerings() {
       {"diagonal_scatter", write_through<diagonal_step>},
       {"fill_diagonal_", fill_diagonal},
       {"bincount", bin_count},
+      {"histc", histogram},
   };
 }
 

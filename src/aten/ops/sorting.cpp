@@ -55,6 +55,41 @@ Item median(Call& call) {
   return call.takes("dim") ? result : result.list()[0];
 }
 
+/// The least of the most frequent elements, and the last place that holds it.
+Item most_frequent(Call& call) {
+  const Value x = at_least_1d(call.input());
+  const int axis = call.axis("dim", x.rank());
+  const Value ordered = take_along(x, axis, arg_sort(x, axis, false, x.size(axis)));
+  const Shape none(x.rank());
+  const Value previous = pad(ordered, with_size(none, axis, 1), with_size(none, axis, -1), int64_t{0});
+  const Value place = iota(call.graph, x.size(axis), DType::i32, axis, x.rank());
+  const Value run_start = scan(replace(place, equal(ordered, previous), 0), Combine::max, axis);
+  return order_statistic(call, x, axis, arg_reduce(place - run_start, Combine::max, {axis}, true));
+}
+
+Item quantile(Call& call) {
+  const Value x = call.has("dim") ? at_least_1d(call.input()) : flat(call.input());
+  const int axis = call.has("dim") ? call.axis("dim", x.rank()) : 0;
+  const Value rows = move_axis(x, axis, x.rank() - 1);
+  const int last = rows.rank() - 1;
+  const Value ordered = take_along(rows, last, arg_sort(rows, last, false, rows.size(last)));
+  const Value shares = call.operand("q", x.dtype());
+  call.context.check((shares >= 0) & (shares <= 1), "quantile: q must be between 0 and 1");
+  const Value numbers = sum_over(cast(~is_nan(rows), x.dtype()), {last}, true);
+  Value rank = flat(shares) * at_least(numbers - 1, 0);
+  // NaN sorts last.
+  if (call.op() == "quantile") rank = select(numbers < size_like(numbers, rows.size(last)), numbers, rank);
+  const auto at = [&](Function rounding) { return take_along(ordered, last, cast(unary(rounding, rank), DType::i32)); };
+  const std::string mode = call.text("interpolation");
+  Value result = at(mode == "higher" ? Function::ceil : (mode == "nearest" ? Function::round : Function::floor));
+  if (mode == "linear") result = result + (at(Function::ceil) - result) * (rank - floor(rank));
+  if (mode == "midpoint") result = result + (at(Function::ceil) - result) * 0.5;
+  Shape shape = part_of(rows.shape(), 0, last);
+  if (call.flag("keepdim"))
+    shape = call.has("dim") && call.input().rank() > 0 ? with_size(x.shape(), axis, 1) : Shape(call.input().rank(), 1);
+  return reshape(move_axis(result, last, 0), joined(shares.shape(), shape));
+}
+
 Item search(Call& call) {
   const Call::Name name = call.takes("boundaries") ? "boundaries" : "sorted_sequence";
   const DType dtype = call.promoted({name, "self"});
@@ -121,6 +156,8 @@ Lowerings sorting_lowerings() {
       {"topk", top_k},
       {"kthvalue", kth_value},
       {"median nanmedian", median},
+      {"mode", most_frequent},
+      {"quantile nanquantile", quantile},
       {"searchsorted bucketize", search},
       {"isin", is_in},
       {"_unique _unique2 unique_consecutive", unique},
