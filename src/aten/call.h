@@ -20,14 +20,21 @@ class Call {
   };
   using Name = std::string_view;
 
-  Call(Context& shared, std::string op, std::vector<Argument> arguments, std::vector<const formats::Declaration*> results)
-      : context(shared), graph(shared.graph), op_(std::move(op)), arguments_(std::move(arguments)), results_(std::move(results)) {}
+  Call(Context& shared, std::string op, std::vector<Argument> arguments,
+       std::vector<const formats::Declaration*> results)
+      : context(shared),
+        graph(shared.graph),
+        op_(std::move(op)),
+        arguments_(std::move(arguments)),
+        results_(std::move(results)) {}
 
   /// The name under which the lowering was found: "add" for `aten.add_.Tensor`.
   const std::string& op() const { return op_; }
   std::vector<Argument>& arguments() { return arguments_; }
   /// What the file says about a result, if anything.
-  const formats::Declaration* declared_result(size_t position = 0) const { return position < results_.size() ? results_[position] : nullptr; }
+  const formats::Declaration* declared_result(size_t position = 0) const {
+    return position < results_.size() ? results_[position] : nullptr;
+  }
 
   /// Whether this overload has such an argument.
   bool takes(Name name) const;

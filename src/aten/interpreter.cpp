@@ -25,7 +25,7 @@ std::string functional_name(const std::string& name) {
 
 std::string why_missing(const std::string& name) {
   for (const char* word : {"rand", "normal", "uniform", "bernoulli", "multinomial", "exponential", "poisson"}) {
-    if (name.starts_with(word)) return "a random op; pass the random numbers in as an input";
+    if (name.starts_with(word) && !name.ends_with("loss")) return "a random op; pass the random numbers in as an input";
   }
   return name.find("fft") != std::string::npos || name.ends_with("stft") ? "it needs complex numbers"
                                                                          : "no such op in Pumice";
@@ -78,12 +78,13 @@ Item write_out_arguments(Call& call, const Item& result) {
 
 Interpreter::Interpreter(const formats::Program& program, Context& context)
     : program_(program), context_(context), values_(program.values.size()) {
-  for (const auto family :
-       {activation_lowerings, arithmetic_lowerings,    attention_lowerings, control_lowerings, convolution_lowerings,
-        creation_lowerings,   einsum_lowerings,        indexing_lowerings,  joining_lowerings, loss_lowerings,
-        matrix_lowerings,     normalization_lowerings, number_lowerings,    pooling_lowerings, recurrent_lowerings,
-        reduction_lowerings,  resize_lowerings,        sampling_lowerings,  scatter_lowerings, sorting_lowerings,
-        special_lowerings,    strided_lowerings,       unary_lowerings,     view_lowerings}) {
+  for (const auto family : {activation_lowerings,    arithmetic_lowerings,     attention_lowerings, control_lowerings,
+                            convolution_lowerings,   creation_lowerings,       einsum_lowerings,    indexing_lowerings,
+                            joining_lowerings,       linear_algebra_lowerings, loss_lowerings,      matrix_lowerings,
+                            normalization_lowerings, number_lowerings,         pooling_lowerings,   recurrent_lowerings,
+                            reduction_lowerings,     resize_lowerings,         sampling_lowerings,  scatter_lowerings,
+                            sorting_lowerings,       special_lowerings,        strided_lowerings,   unary_lowerings,
+                            view_lowerings}) {
     for (auto [names, lowering] : family()) {
       while (!names.empty()) {
         const std::string_view name = names.substr(0, names.find(' '));
@@ -255,8 +256,10 @@ void Interpreter::run(const std::vector<formats::Call>& calls) {
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::out_of_memory) throw;
       cause = error.what();
+    } catch (const std::bad_optional_access&) {
+      cause = "arguments that do not fit the op";
     } catch (const std::logic_error&) {
-      cause = "arguments whose shapes or number do not fit the op";
+      cause = "arguments that do not fit the op";
     }
     if (!cause.empty()) {
       Refusal& refusal = refusals_[call.op + ": " + cause];

@@ -26,6 +26,7 @@ Lowerings creation_lowerings();
 Lowerings einsum_lowerings();
 Lowerings indexing_lowerings();
 Lowerings joining_lowerings();
+Lowerings linear_algebra_lowerings();
 Lowerings loss_lowerings();
 Lowerings matrix_lowerings();
 Lowerings normalization_lowerings();

@@ -10,7 +10,7 @@ namespace {
 
 /// Sorted lines of the form "aten.add.out self other alpha=1 out!".
 constexpr std::string_view table[] = {
-    // NOLINT(modernize-avoid-c-arrays): too long for deduction.
+// NOLINT(modernize-avoid-c-arrays): too long for deduction.
 #include "aten/signatures.inc"
 };
 

@@ -75,8 +75,12 @@ Item embedding_bag(Call& call) {
   const Value offsets = call.operand("offsets", DType::i32);
   const Expr bag_count = offsets.size(0) - (call.flag("include_last_offset") ? 1 : 0);
   Value bags = count_below(offsets, iota(call.graph, indices.size(0), DType::i32), true) - 1;
-  if (call.has("padding_idx") && call.integer("padding_idx") >= 0)
-    bags = replace(bags, equal(indices, call.real("padding_idx")), -1);
+  if (call.has("padding_idx")) {
+    // In the internal forms of the op, -1 means that there is none.
+    const Expr padding =
+        call.op() == "embedding_bag" ? from_start(call.size("padding_idx"), table.size(0)) : call.size("padding_idx");
+    bags = replace(bags, equal(indices, size_like(indices, padding)), -1);
+  }
   Value rows = widen(take(table, 0, indices));
   if (call.has("per_sample_weights")) rows = rows * along(call.operand("per_sample_weights", rows.dtype()), 0, 2);
   const auto bagged = [&](const Value& x, Combine combine) {

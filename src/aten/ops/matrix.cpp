@@ -48,6 +48,12 @@ Item grouped_product(Call& call) {
   return cast(replace(result, ~is_used, 0), call.dtype("out_dtype", rows.dtype()));
 }
 
+Item chained_product(Call& call) {
+  std::optional<Value> result;
+  for (const Value& factor : call.tensors(call.name_at(0))) result = result ? product(*result, factor) : factor;
+  return result.value();
+}
+
 Item bilinear(Call& call) {
   const Value weight = widen(call.tensor("weight"));
   const Value first = widen(call.tensor("input1"));
@@ -134,6 +140,7 @@ Lowerings matrix_lowerings() {
        [](Call& call) -> Item { return linear(call.input(), call.tensor("weight"), call.optional_tensor("bias")); }},
       {"addmm addmv addr baddbmm addbmm", added_product},
       {"_grouped_mm transformers.grouped_mm_fallback", grouped_product},
+      {"linalg_multi_dot chain_matmul", chained_product},
       {"bilinear", bilinear},
       {"tensordot", tensor_dot},
       {"inner", inner},
