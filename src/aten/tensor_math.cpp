@@ -188,12 +188,20 @@ Value put(const Value& base, int axis, const Value& positions, const Value& upda
   return reshape(result, base.shape());
 }
 
+DType biased_product_dtype(const Value& weight) {
+  constexpr int64_t least_for_matrix_units = 1024;
+  const bool is_small = proves_less_equal(element_count(weight.shape()), least_for_matrix_units - 1);
+  return is_small ? widened(weight.dtype()) : weight.dtype();
+}
+
 Value linear(const Value& x, const Value& weight, const std::optional<Value>& bias) {
+  if (x.dtype() != weight.dtype()) refuse("operands of two dtypes");
+  const DType dtype = bias ? biased_product_dtype(weight) : x.dtype();
   const Shape leading = part_of(x.shape(), 0, x.rank() - 1);
   const Value matrix = weight.rank() == 1 ? unsqueeze(weight, 1) : transpose(weight, 0, 1);
-  const Value product = matmul(reshape(x, {element_count(leading), x.size(-1)}), matrix);
+  const Value product = matmul(cast(reshape(x, {element_count(leading), x.size(-1)}), dtype), cast(matrix, dtype));
   const Value result = reshape(product, weight.rank() == 1 ? leading : joined(leading, {weight.size(0)}));
-  return bias ? result + cast(*bias, result.dtype()) : result;
+  return bias ? cast(result + cast(*bias, dtype), x.dtype()) : result;
 }
 
 }  // namespace pumice::aten

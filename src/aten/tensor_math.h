@@ -99,6 +99,10 @@ Value take(const Value& x, int axis, const Value& positions);
 Value take_along(const Value& x, int axis, const Value& positions);
 /// As `torch.scatter`, where `updates` has the shape of `base` but for `axis`, and `positions` is broadcast to it.
 Value put(const Value& base, int axis, const Value& positions, const Value& updates, std::optional<Combine> combine);
+/// The dtype in which to multiply by `weight` if a bias follows. A product of halves rounds before the bias is added,
+/// so small ones are widened. Large ones need the GPU's half-precision matrix units, and round twice, as PyTorch's own
+/// convolutions do with CUDA.
+DType biased_product_dtype(const Value& weight);
 /// `x @ weight.T + bias`.
 Value linear(const Value& x, const Value& weight, const std::optional<Value>& bias);
 

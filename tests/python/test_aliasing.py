@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+
 from eager import assert_matches, models
 
 VIEWS = {

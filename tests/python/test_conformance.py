@@ -4,6 +4,7 @@ import random
 
 import pytest
 import torch
+
 from conformance import report
 from conformance.judge import fault
 from conformance.samples import DTYPES, cases, is_core, operators

@@ -3,12 +3,12 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from eager import assert_matches, models
 from torch import randn, tensor
 from torch.export import Dim
 from torchvision.ops import batched_nms, nms, roi_align
 
 import pumice
+from eager import assert_matches, models
 
 
 def random_boxes(count):

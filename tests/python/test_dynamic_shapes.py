@@ -3,11 +3,11 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from eager import assert_matches, models
 from torch import nn, randn
 from torch.export import Dim
 
 import pumice
+from eager import assert_matches, models
 
 IMAGE = {0: Dim.AUTO, 2: Dim.AUTO, 3: Dim.AUTO}
 KERNEL = randn(4, 4, 3, 3) / 6

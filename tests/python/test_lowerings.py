@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-from eager import assert_matches, models
 from torch import nn, randn, tensor
 from torch._higher_order_ops.map import map as map_rows
 from torch._higher_order_ops.scan import scan
 from torchvision.ops import deform_conv2d
 
 import pumice
+from eager import assert_matches, models
 
 ROOT = Path(__file__).parents[2]
 DTYPES = [torch.bool, torch.uint8, torch.int8, torch.int32, torch.int64, torch.half, torch.bfloat16, torch.float]

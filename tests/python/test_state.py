@@ -4,10 +4,10 @@ import copy
 
 import pytest
 import torch
-from eager import assert_matches, models
 from torch import nn
 
 import pumice
+from eager import assert_matches, models
 
 
 class Accumulator(nn.Module):
@@ -115,6 +115,13 @@ def test_weights_of_any_layout():
 
         def forward(self, x):
             image = self.conv(x.expand(1, 3, 3, 3))
-            return self.gaps + x, self.transposed * 2, self.repeated + x, (self.wide + x).float(), self.nothing + x, image
+            return (
+                self.gaps + x,
+                self.transposed * 2,
+                self.repeated + x,
+                (self.wide + x).float(),
+                self.nothing + x,
+                image,
+            )
 
     assert_matches(Weights(), torch.randn(3))

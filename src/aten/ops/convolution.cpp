@@ -34,8 +34,10 @@ Item convolution(Call& call) {
     call.context.require(is_less(0, output.back()),
                          "the input of a convolution must be at least as large as its kernel");
   }
-  Value result = conv(x, weight, how, output);
-  if (call.has("bias")) result = result + along(call.operand("bias", result.dtype()), 1, result.rank());
+  if (x.dtype() != weight.dtype()) refuse("operands of two dtypes");
+  const DType dtype = call.has("bias") ? biased_product_dtype(weight) : x.dtype();
+  Value result = conv(cast(x, dtype), cast(weight, dtype), how, output);
+  if (call.has("bias")) result = cast(result + along(call.operand("bias", dtype), 1, result.rank()), x.dtype());
   return is_batched ? result : element_at(result, 0, 0);
 }
 

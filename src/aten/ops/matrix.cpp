@@ -25,7 +25,7 @@ Value outer(const Value& a, const Value& b) { return along(a, 0, 2) * along(b, 1
 Item added_product(Call& call) {
   const DType dtype = call.dtype("out_dtype", call.promoted({"self", call.name_at(1), call.name_at(2)}));
   const bool is_plain = call.op() == "addmm" && call.equals("alpha", 1) && call.equals("beta", 1);
-  const DType computed = is_plain ? dtype : widened(dtype);
+  const DType computed = is_plain ? biased_product_dtype(call.operand("mat2", dtype)) : widened(dtype);
   const Value a = call.operand(call.name_at(1), computed);
   const Value b = call.operand(call.name_at(2), computed);
   Value result = call.op() == "addr" ? outer(a, b) : product(a, b);
