@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/integer.h"
 
 namespace pumice::reference {
 namespace {
@@ -64,12 +65,6 @@ Field joined(const Field& a, const Field& b, const Box& box, Join join) {
   return result;
 }
 
-/// A divisor of 0 can only be met where a condition discards the result.
-int64_t floor_quotient(int64_t a, int64_t b) {
-  if (b == 0) return 0;
-  return a / b - static_cast<int64_t>(a % b != 0 && (a < 0) != (b < 0));
-}
-
 Field axis_field(size_t axis, const Box& box) {
   Field field{axis_bit(box, axis), std::vector<int64_t>(box.extent.at(axis))};
   for (size_t i = 0; i < field.values.size(); ++i) field.values[i] = box.start[axis] + static_cast<int64_t>(i);
@@ -81,9 +76,9 @@ Field apply_atom(AtomKind kind, const Field& a, const Field& b, const Box& box) 
     case AtomKind::product:
       return joined(a, b, box, std::multiplies<>());
     case AtomKind::floor_div:
-      return joined(a, b, box, [](int64_t x, int64_t y) { return floor_quotient(x, y); });
+      return joined(a, b, box, [](int64_t x, int64_t y) { return floor_divide(x, y); });
     case AtomKind::mod:
-      return joined(a, b, box, [](int64_t x, int64_t y) { return x - floor_quotient(x, y) * y; });
+      return joined(a, b, box, [](int64_t x, int64_t y) { return floor_modulo(x, y); });
     case AtomKind::min:
       return joined(a, b, box, [](int64_t x, int64_t y) { return std::min(x, y); });
     default:

@@ -109,6 +109,7 @@ std::string check(const Case& test, const Setting& setting) {
   Capabilities capabilities = capabilities_for(setting.profile).value();
   if (setting.profile == Profile::cramped) cramp(capabilities, test);
   if (setting.max_binding_bytes != 0) capabilities.max_binding_bytes = setting.max_binding_bytes;
+  if (setting.compute_units != 0) capabilities.compute_units = setting.compute_units;
   plan::Program program(test.graph, capabilities, {.half_precision = setting.half_precision});
   plan_other_sizes(program, test, setting);
   const plan::Plan plan = program.plan(test.symbols, chooser_for(setting));
@@ -170,8 +171,10 @@ std::string sweep(const std::function<void(Case&)>& make, Profile profile, int c
     test.is_dynamic = test.random.one_in(3);
     // Cooperative matrices multiply halves alone.
     const bool half_precision = profile == Profile::matrix || test.random.one_in(2);
-    const Setting setting{profile, half_precision, test.random.one_in(3) ? 0 : test.random.bits()};
+    Setting setting{profile, half_precision, test.random.one_in(3) ? 0 : test.random.bits()};
     make(test);
+    // The size of the chip decides tiles and split sums, and a software driver does not state one.
+    if (profile != Profile::cramped) setting.compute_units = test.random.pick({0U, 1U, 132U, 132U});
     const std::string fault = faults_of(test, setting);
     if (fault.empty()) continue;
     ++faults;

@@ -36,6 +36,8 @@ struct Setting {
   uint64_t max_binding_bytes = 0;
   /// If some variants start with this, the choice is among those.
   std::string preferred;
+  /// If not 0, in place of the device's.
+  uint32_t compute_units = 0;
 };
 
 /// Picks variants as `setting` says.
