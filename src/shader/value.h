@@ -51,6 +51,9 @@ template <class T> Scalar<T> operator<<(Scalar<T> a, Operand<uint32_t> count);
 template <class T> Scalar<T> operator>>(Scalar<T> a, Operand<uint32_t> count);
 template <class T> Bool operator==(Scalar<T> a, Like<T> b);
 template <class T> Bool operator!=(Scalar<T> a, Like<T> b);
+// Without these two, C++20 also tries the operands reversed, and finds the call ambiguous.
+template <class T> Bool operator==(Scalar<T> a, Scalar<T> b) { return operator==<T>(a, Operand<T>(b)); }
+template <class T> Bool operator!=(Scalar<T> a, Scalar<T> b) { return operator!=<T>(a, Operand<T>(b)); }
 template <class T> Bool operator<(Scalar<T> a, Like<T> b);
 template <class T> Bool operator<=(Scalar<T> a, Like<T> b);
 template <class T> Bool operator>(Scalar<T> a, Like<T> b);
