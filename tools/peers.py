@@ -131,6 +131,7 @@ def cuda_graph(dtype: torch.dtype, compiled: bool, job: Job) -> Measure:
             host.copy_(result, non_blocking=True)
 
     def warm_up() -> None:
+        torch.cuda.synchronize()
         with torch.cuda.stream(torch.cuda.Stream()):
             for _ in range(3):
                 step()

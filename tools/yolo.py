@@ -119,6 +119,8 @@ def yolo_nas_s() -> Case:
     case = enlivened(Lambda(scores_and_boxes, model), torch.randn(1, 3, SIDE, SIDE))
     # As for any deployment, this folds each block's branches into one convolution.
     model.prep_model_for_conversion(input_size=(1, 3, SIDE, SIDE))
+    # The head also returns anchors for its loss, which no peer should spend time on.
+    vars(sys.modules[type(model.heads).__module__]).update(generate_anchors_for_grid_cell=lambda *_: (None,) * 4)
     return case
 
 
@@ -131,12 +133,14 @@ def yolo26n() -> Case:
     head.end2end = True
     scale_predictors(model)
 
-    def candidates_and_best(net: nn.Module, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        best, raw = net(image)
-        candidates = head._inference(raw["one2one"])
-        return candidates[:, 4:], candidates[:, :4], best
-
-    return enlivened(Lambda(candidates_and_best, model), torch.randn(1, 3, SIDE, SIDE))
+    # Both what goes into the top-k and what comes out of it.
+    keep_best = head.postprocess
+    head.postprocess = lambda candidates: (candidates[..., 4:], candidates[..., :4], keep_best(candidates))
+    head.export = True
+    case = enlivened(model, torch.randn(1, 3, SIDE, SIDE))
+    # As for any deployment, this folds the batch norms and drops the head that only training uses.
+    model.fuse(verbose=False)
+    return case
 
 
 def judge_detections(actual: Sequence[Tensor], expected: Sequence[Tensor], tolerance: float) -> str | None:
@@ -149,8 +153,8 @@ def judge_detections(actual: Sequence[Tensor], expected: Sequence[Tensor], toler
         return f"the best scores: {fault}"
     # Each row must be one of PyTorch's candidates, and no candidate may serve twice.
     classes = ours[:, 5].long()
-    distance = torch.cdist(ours[:, :4], boxes.T, p=float("inf")) / boxes.square().mean().sqrt()
-    distance, anchors = distance.maximum((scores[classes] - ours[:, 4:5]).abs()).min(1)
+    distance = torch.cdist(ours[:, :4], boxes, p=float("inf")) / boxes.square().mean().sqrt()
+    distance, anchors = distance.maximum((scores.T[classes] - ours[:, 4:5]).abs()).min(1)
     if strays := int((distance > 10 * tolerance).sum()):
         return f"{strays} detections are none of PyTorch's"
     return None if len(torch.stack([anchors, classes], 1).unique(dim=0)) == len(ours) else "a detection is repeated"

@@ -50,10 +50,10 @@ def test_comparison_notices_faults():
 
 
 def test_detections_are_compared_as_sets():
-    scores, boxes = torch.tensor([[[0.9, 0.9, 0.1]]]), torch.arange(12.0).view(1, 4, 3)
+    scores, boxes = torch.tensor([[[0.9], [0.9], [0.1]]]), torch.arange(12.0).view(1, 3, 4)
 
     def outputs(*anchors):
-        return scores, boxes, torch.tensor([[[*boxes[0, :, anchor], 0.9, 0] for anchor in anchors]])
+        return scores, boxes, torch.tensor([[[*boxes[0, anchor], 0.9, 0] for anchor in anchors]])
 
     assert yolo.judge_detections(outputs(1, 0), outputs(0, 1), 1e-4) is None
     assert "none of PyTorch's" in yolo.judge_detections(outputs(0, 2), outputs(0, 1), 1e-4)
