@@ -64,7 +64,8 @@ std::optional<AttentionTiling> fitted(const Problem& problem, const ProductShape
     tiling.result_passes = in_matrices ? scores.row_units() : 1;
     const Handout handout = tiling.score_handout();
     const bool team_in_subgroup = tiling.shuffles && handout.team <= static_cast<int>(capabilities.subgroup_size);
-    const int team_bytes = team_in_subgroup || in_matrices ? 0 : 4 * std::max(scores.threads(), scores.rows * handout.team);
+    const int team_bytes =
+        team_in_subgroup || in_matrices ? 0 : 4 * std::max(scores.threads(), scores.rows * handout.team);
     if (tiling.shared_vectors() * 16 + team_bytes <= static_cast<int>(capabilities.max_shared_bytes)) return tiling;
   }
   return std::nullopt;
@@ -80,8 +81,11 @@ double estimate(const Problem& problem, const AttentionTiling& tiling) {
                                 static_cast<double>(problem.compute_units()));
   const double area = 1.0 * scores.rows * scores.columns;
   const double width = chunks * tiling.keys.depth + tiling.result.columns;
-  const double multiply = scores.matrix ? area * width / 700 : area * width / 100 * (1 + 2.0 / scores.row_unit());
-  const double work = multiply + area / (tiling.in_matrices ? 10 : 5) + scores.columns * width / 20 + 0.5 * scores.threads();
+  const double multiply = scores.matrix
+                              ? area * width / 700
+                              : area * width / 100 * (1 + 2.0 / scores.row_unit()) * (scores.rows >= 64 ? 0.85 : 1);
+  const double work =
+      multiply + area / (tiling.in_matrices ? 10 : 5) + scores.columns * width / 20 + 0.5 * scores.threads();
   return blocks * (600 * chunks + work * (128.0 / scores.threads() + 0.5) + (load - 1) * work);
 }
 
@@ -89,10 +93,13 @@ double estimate(const Problem& problem, const AttentionTiling& tiling) {
 std::vector<ProductShape> row_wise_shapes(const Problem& problem) {
   const auto matrix = usable_matrices(problem);
   const Node& node = problem.node();
-  if (!matrix || !problem.capabilities.matrix2 || matrix->n != matrix->k || node.inputs.size() == 4 || !(node.as<op::Attention>()->scale > 0)) return {};
+  if (!matrix || !problem.capabilities.matrix2 || matrix->n != matrix->k || node.inputs.size() == 4 ||
+      !(node.as<op::Attention>()->scale > 0))
+    return {};
   std::vector<ProductShape> shapes;
-  for (const auto& [down, across, workers] : {std::array{2, 4, 2}, {4, 4, 4}, {4, 8, 4}, {8, 4, 4}, {8, 4, 8}, {4, 2, 4}}) {
-    shapes.push_back({down * matrix->m, across * matrix->n, workers, 1, 1, matrix, static_cast<int>(problem.capabilities.subgroup_size)});
+  for (const auto& [down, across, workers] : {std::array{2, 4, 2}, {4, 4, 4}, {4, 8, 4}, {8, 4, 8}}) {
+    shapes.push_back({down * matrix->m, across * matrix->n, workers, 1, 1, matrix,
+                      static_cast<int>(problem.capabilities.subgroup_size)});
   }
   return shapes;
 }
@@ -103,7 +110,8 @@ Shape AttentionTiling::grid(const Problem& problem) const { return block_grid(pr
 
 std::string AttentionTiling::name() const {
   const char* tier = scores.matrix ? "coopmat" : "portable";
-  return fmt::format("{} {}x{} by {}x{}", in_matrices ? "coopmat2" : tier, scores.rows, scores.columns, scores.row_workers, scores.column_workers);
+  return fmt::format("{} {}x{} by {}x{}", in_matrices ? "coopmat2" : tier, scores.rows, scores.columns,
+                     scores.row_workers, scores.column_workers);
 }
 
 std::vector<AttentionTiling> attention_tilings(const Problem& problem) {
@@ -113,7 +121,8 @@ std::vector<AttentionTiling> attention_tilings(const Problem& problem) {
       if (const auto tiling = fitted(problem, scores, in_matrices)) tilings.push_back(*tiling);
     }
   }
-  std::stable_sort(tilings.begin(), tilings.end(), [&](const auto& a, const auto& b) { return estimate(problem, a) < estimate(problem, b); });
+  std::stable_sort(tilings.begin(), tilings.end(),
+                   [&](const auto& a, const auto& b) { return estimate(problem, a) < estimate(problem, b); });
   return tilings;
 }
 

@@ -1,7 +1,6 @@
 #include "kernels/matmul_tilings.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "base/error.h"
@@ -43,51 +42,93 @@ std::vector<ProductShape> matrix_shapes(MatrixShape matrix, int subgroup_size) {
       }
     }
   }
+  // Beyond these, sums crowd the tiles in flight out of the registers.
+  std::erase_if(shapes, [&](const ProductShape& shape) { return shape.rows > 8 * matrix.m; });
   return shapes;
 }
 
-/// One workgroup-wide fragment, or two above each other where the sums of one would not pass through shared memory.
+/// One workgroup-wide fragment. Larger ones than these take two to four times as long on an H100.
 std::vector<ProductShape> direct_shapes() {
   std::vector<ProductShape> shapes;
-  for (const auto& [rows, columns, units, threads] : {std::array{64, 64, 1, 128}, {64, 128, 1, 128}, {128, 64, 1, 128}, {64, 128, 1, 256}, {64, 128, 2, 256}, {64, 128, 2, 128}, {32, 256, 4, 256}, {32, 64, 1, 128}}) {
-    for (const int depth : {32, 64, 128}) shapes.push_back({rows * units, columns, 1, 1, 1, MatrixShape{rows, columns, depth}, threads, true});
+  for (const auto& [rows, columns] : {std::pair(32, 64), {64, 64}}) {
+    for (const int depth : {32, 64, 128})
+      shapes.push_back({rows, columns, 1, 1, 1, MatrixShape{rows, columns, depth}, 128, true});
   }
   return shapes;
 }
 
 /// Cycles for each unit of work, fitted to timings of the benchmark networks' matmuls on an H100.
 struct Costs {
-  double wait;                          ///< For each step, whatever its size.
-  double multiply, read, move;          ///< A unit's, for a product, a read of shared memory, and a vector staged.
-  double thread_multiply, thread_move;  ///< The same, as they lengthen one thread's chain.
-  double finish, thread_finish;         ///< For each sum.
-  double join, join_part;               ///< Of a split: once, and for each partial sum.
-  double regs_sum, regs_move;           ///< Registers for each sum, and for each vector in flight.
-  double even;                          ///< How far units share out a last, partial round of workgroups.
+  double wait;                                       ///< For each step, whatever its size.
+  double multiply, read, move;                       ///< A unit's: a product, a read of shared memory, a vector staged.
+  double thread_multiply, thread_read, thread_move;  ///< The same, as they lengthen one thread's chain.
+  double uneven;                                     ///< More for each vector if a thread's are at different depths.
+  double finish, thread_finish;                      ///< For each sum.
+  double join, join_part;                            ///< Of a split: once, and for each partial sum.
+  double regs_base, regs_sum, regs_move;             ///< Registers: at least, for a sum, for a vector in flight.
+  double even;                                       ///< How far units share out a last, partial round of workgroups.
 };
-constexpr Costs register_costs{.wait = 179, .multiply = 0.0145, .read = 0.0128, .move = 0.108, .thread_multiply = 2.56, .thread_move = 19.4, .finish = 0.126, .thread_finish = 24.6, .join = 4420, .join_part = 0.124, .regs_sum = 2.12, .regs_move = 7.88, .even = 0.445};
-constexpr Costs matrix_costs{.wait = 1160, .multiply = 0.000653, .read = 0.0151, .move = 0.144, .thread_multiply = 0.0155, .thread_move = 37.1, .finish = 0.246, .thread_finish = 68.2, .join = 4240, .join_part = 0.371, .regs_sum = 1.37, .regs_move = 5.21, .even = 0.06};
-constexpr Costs direct_costs{.wait = 500, .multiply = 0.001, .read = 0.0151, .move = 0.3, .thread_multiply = 0.1, .thread_move = 37.1, .finish = 0.246, .thread_finish = 68.2, .join = 4240, .join_part = 0.371, .regs_sum = 1.37, .regs_move = 5.21, .even = 0.06};
+constexpr Costs register_costs{.wait = 391,
+                               .multiply = 0.0065,
+                               .read = 0.0001,
+                               .move = 0.26,
+                               .thread_multiply = 0.0566,
+                               .thread_read = 0.0315,
+                               .thread_move = 80.3,
+                               .uneven = 12.2,
+                               .finish = 0.0964,
+                               .thread_finish = 386,
+                               .join = 4940,
+                               .join_part = 0.144,
+                               .regs_base = 63.1,
+                               .regs_sum = 1.29,
+                               .regs_move = 7.49,
+                               .even = 0.296};
+constexpr Costs matrix_costs{.wait = 770,
+                             .multiply = 0.00152,
+                             .read = 0.000476,
+                             .move = 0.189,
+                             .thread_multiply = 0.0201,
+                             .thread_read = 0.754,
+                             .thread_move = 45.6,
+                             .uneven = 9.69,
+                             .finish = 0.237,
+                             .thread_finish = 49.9,
+                             .join = 4000,
+                             .join_part = 0.237,
+                             .regs_base = 21.8,
+                             .regs_sum = 2.1,
+                             .regs_move = 6.46,
+                             .even = 0.009};
 
 /// Grows with the time: the chain of waits in one workgroup, against the work of all those on the busiest unit.
 double estimate(const Problem& problem, const Sizes& sizes, const MatmulTiling& tiling) {
   const ProductShape& shape = tiling.product;
-  const Costs& staged = shape.matrix ? matrix_costs : register_costs;
-  const Costs& costs = shape.direct ? direct_costs : staged;
+  const Costs& costs = shape.matrix ? matrix_costs : register_costs;
   const double depth = tiling.left.depth;
   const double threads = shape.threads();
   const double area = 1.0 * shape.rows * shape.columns;
   const double vectors = (shape.rows + shape.columns) * depth / tiling.left.lanes();
   const double reads = (1.0 * shape.rows * shape.column_workers + 1.0 * shape.columns * shape.row_workers) * depth;
   const auto steps = static_cast<double>(divide_up(divide_up(sizes.depth, tiling.left.depth), tiling.split));
+  const double uneven = shape.threads() % (tiling.left.depth / tiling.left.lanes()) != 0 ? costs.uneven : 0;
   const double splits = tiling.split > 1 ? 1 : 0;
-  const double work = steps * (area * depth * costs.multiply + reads * costs.read + vectors * costs.move) + area * (shape.slices + splits) * costs.finish;
-  const double chain = steps * (costs.wait + (area * depth * costs.thread_multiply + vectors * costs.thread_move) / threads) + area / threads * costs.thread_finish +
+  const double work =
+      steps * (area * depth * costs.multiply + reads * costs.read + vectors * (costs.move + uneven / 128)) +
+      area * (shape.slices + splits) * costs.finish;
+  const double chain = steps * (costs.wait + (area * depth * costs.thread_multiply + reads * costs.thread_read +
+                                              vectors * (costs.thread_move + uneven)) /
+                                                 threads) +
+                       area / threads * costs.thread_finish +
                        splits * (costs.join + tiling.split * area * costs.join_part);
 
-  const double registers = std::min(255.0, 32 + (area * shape.slices * costs.regs_sum + vectors * costs.regs_move) / threads);
-  const double resident = std::max(1.0, std::floor(std::min({65536 / (registers * threads), 220000 / (16.0 * tiling.shared_vectors()), 2048 / threads})));
-  const auto blocks = static_cast<double>(sizes.batch * divide_up(sizes.rows, shape.rows) * divide_up(sizes.columns, shape.columns));
+  const double registers =
+      std::min(255.0, costs.regs_base + (area * shape.slices * costs.regs_sum + vectors * costs.regs_move) / threads);
+  const double resident = std::max(
+      1.0,
+      std::floor(std::min({65536 / (registers * threads), 220000 / (16.0 * tiling.shared_vectors()), 2048 / threads})));
+  const auto blocks =
+      static_cast<double>(sizes.batch * divide_up(sizes.rows, shape.rows) * divide_up(sizes.columns, shape.columns));
   const double share = blocks * tiling.split / static_cast<double>(problem.compute_units());
   const double latency = std::ceil(std::ceil(share) / resident) * chain;
   const double throughput = std::lerp(std::ceil(share), std::max(share, 1.0), costs.even) * work;
@@ -111,7 +152,7 @@ bool fit_to_device(const Capabilities& capabilities, MatmulTiling& tiling) {
 using Scored = std::pair<double, MatmulTiling>;
 
 std::vector<Scored> ranked(const Problem& problem, const Sizes& sizes, const std::vector<ProductShape>& shapes,
-                                 size_t count) {
+                           size_t count) {
   // Partial sums take two more bindings, and pay only where the chip is known to be large.
   const bool may_split = problem.capabilities.max_storage_buffers >= 8 && problem.capabilities.compute_units != 0;
   std::vector<Scored> scored;
@@ -121,6 +162,7 @@ std::vector<Scored> ranked(const Problem& problem, const Sizes& sizes, const std
     for (const int depth : {8, 16, 32, 48, 64, 96, 128, 192, 256}) {
       if (shape.direct && (depth != unit || sizes.depth % depth != 0)) continue;
       if (depth % unit != 0 || (depth > unit && depth >= 2 * sizes.depth && depth > 16)) continue;
+      if (depth == 48 && sizes.depth % 32 == 0 && shape.matrix) continue;
       if (depth % 3 == 0 && round_up(sizes.depth, depth) > round_up(sizes.depth, depth / 3)) continue;
       MatmulTiling tiling{shape, shape.left_tile(depth, runs_along_depth(problem, 0, true)),
                           shape.right_tile(depth, runs_along_depth(problem, 1, false))};
@@ -148,17 +190,19 @@ std::vector<Scored> ranked(const Problem& problem, const Sizes& sizes, const std
 }
 
 bool can_load_directly(const Problem& problem) {
-  const auto is_plain = [&](int operand) {
-    return problem.plain_halves(operand).has_value();
-  };
+  const auto is_plain = [&](int operand) { return problem.plain_halves(operand).has_value(); };
   // No allocation may span bindings.
-  return problem.capabilities.matrix2 && problem.capabilities.max_binding_bytes >= problem.capabilities.max_buffer_bytes && problem.capabilities.storage_16bit && is_plain(0) && is_plain(1);
+  return problem.capabilities.matrix2 &&
+         problem.capabilities.max_binding_bytes >= problem.capabilities.max_buffer_bytes &&
+         problem.capabilities.storage_16bit && is_plain(0) && is_plain(1);
 }
 
 }  // namespace
 
 std::string MatmulTiling::name() const {
-  if (product.direct) return fmt::format("coopmat2 {}x{}x{} threads {} split {}", product.rows, product.columns, left.depth, product.threads(), split);
+  if (product.direct)
+    return fmt::format("coopmat2 {}x{}x{} threads {} split {}", product.rows, product.columns, left.depth,
+                       product.threads(), split);
   return fmt::format("{} {}x{}x{} by {}x{}x{} split {}", product.matrix ? "coopmat" : "portable", product.rows,
                      product.columns, left.depth, product.row_workers, product.column_workers, product.slices, split);
 }
@@ -176,12 +220,13 @@ std::vector<MatmulTiling> matmul_tilings(const Problem& problem) {
   std::vector<Scored> scored;
   if (const auto matrix = usable_matrices(problem)) {
     scored = ranked(problem, sizes, matrix_shapes(*matrix, static_cast<int>(problem.capabilities.subgroup_size)), 18);
+    // At their best these tie with the staged tiles, so they are left to tuning.
     if (can_load_directly(problem)) {
-      for (const Scored& direct : ranked(problem, sizes, direct_shapes(), 8)) scored.push_back(direct);
-      std::stable_sort(scored.begin(), scored.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
+      for (const Scored& direct : ranked(problem, sizes, direct_shapes(), 3)) scored.push_back(direct);
     }
   }
-  for (const Scored& portable : ranked(problem, sizes, register_shapes(), scored.empty() ? 24 : 1)) scored.push_back(portable);
+  for (const Scored& portable : ranked(problem, sizes, register_shapes(), scored.empty() ? 24 : 1))
+    scored.push_back(portable);
   std::vector<MatmulTiling> tilings;
   tilings.reserve(scored.size());
   for (const auto& [cycles, tiling] : scored) tilings.push_back(tiling);

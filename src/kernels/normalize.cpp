@@ -10,7 +10,8 @@ F32 of_one(Function function, F32 x) { return apply(function, DType::f32, {Eleme
 
 std::vector<F32> over_rows(Rows& rows, Combine how, const std::function<F32(const Visit&)>& term) {
   std::vector<F32> values;
-  for (const Element& value : rows.reduce(how, DType::f32, [&](const Visit& visit) { return Element::of(term(visit)); })) {
+  for (const Element& value :
+       rows.reduce(how, DType::f32, [&](const Visit& visit) { return Element::of(term(visit)); })) {
     values.push_back(value.real());
   }
   return values;
@@ -28,7 +29,8 @@ void write_softmax(Rows& rows) {
   const auto weight = [&](const Visit& visit) { return of_one(Function::exp, x(visit) - peak[visit.row]); };
   const std::vector<F32> total = over_rows(rows, Combine::sum, weight);
   if (context.problem().node().as<op::Softmax>()->logarithm) {
-    store(rows, [&](const Visit& visit) { return x(visit) - peak[visit.row] - of_one(Function::log, total[visit.row]); });
+    store(rows,
+          [&](const Visit& visit) { return x(visit) - peak[visit.row] - of_one(Function::log, total[visit.row]); });
   } else {
     store(rows, [&](const Visit& visit) { return weight(visit) * (context.shader().f32(1) / total[visit.row]); });
   }
@@ -43,7 +45,7 @@ void write_norm(Rows& rows) {
   const auto x = [&](const Visit& visit) { return context.load(0, visit.index).real(); };
   std::vector<F32> mean;
   if (op.centered) mean = over_rows(rows, Combine::sum, x);
-  for (F32& sum : mean) sum = sum / length;
+  for (F32& sum : mean) sum = apply(Function::div, DType::f32, {Element::of(sum), Element::of(length)}).real();
   const auto centered = [&](const Visit& visit) { return op.centered ? x(visit) - mean[visit.row] : x(visit); };
   std::vector<F32> scale = over_rows(rows, Combine::sum, [&](const Visit& visit) {
     const F32 deviation = centered(visit);

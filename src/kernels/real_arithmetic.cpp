@@ -70,8 +70,11 @@ F32 divide(F32 a, F32 b) {
     const bool is_power_of_two = (std::bit_cast<uint32_t>(*known) & 0x7fffffU) == 0;
     if (is_power_of_two && std::isnormal(1 / *known)) return a * (1 / *known);
   }
-  const F32 estimate = a / b;
-  return corrected(estimate, residual(a, estimate, b) / b);
+  // Drivers multiply by a reciprocal, which is flushed to zero for divisors above 2^126.
+  const F32 shrink = select(abs(b) > 0x1p126F, a.shader->f32(0.25F), 1.0F);
+  const F32 divisor = b * shrink;
+  const F32 estimate = a / divisor;
+  return corrected(estimate, residual(a, estimate, divisor) / divisor) * shrink;
 }
 
 F32 sqrt(F32 x) {
