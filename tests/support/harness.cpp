@@ -140,7 +140,8 @@ std::optional<Capabilities> capabilities_for(Profile profile) {
 }
 
 plan::Chooser chooser_for(const Setting& setting) {
-  return [setting, random = Random(setting.variant_seed)](const std::string&, const std::vector<std::string>& variants) mutable {
+  return [setting, random = Random(setting.variant_seed)](const std::string&,
+                                                          const std::vector<std::string>& variants) mutable {
     std::vector<size_t> allowed;
     for (size_t i = 0; i < variants.size(); ++i) {
       if (variants[i].starts_with(setting.preferred)) allowed.push_back(i);
