@@ -15,11 +15,15 @@ struct Context::Frame {
 };
 
 Context::Context(const Problem& problem, Shader& shader, Binder bind, Expr group, Expr thread)
-    : problem_(problem), shader_(shader), bind_(std::move(bind)), group_(std::move(group)), thread_(std::move(thread)) {}
+    : problem_(problem),
+      shader_(shader),
+      bind_(std::move(bind)),
+      group_(std::move(group)),
+      thread_(std::move(thread)) {}
 
 Expr Context::clamped(const Expr& position, const Expr& extent) const {
   if (proves_less_equal(position + 1, extent)) return position;
-  return shader_.index(min(shader_.value(position), shader_.value(extent - 1)), extent);
+  return shader_.named(min(shader_.value(position), shader_.value(extent - 1)), position, extent);
 }
 
 Expr Context::clamped_lane(const Expr& first, int lane, int lanes, const Expr& extent) const {
@@ -29,7 +33,7 @@ Expr Context::clamped_lane(const Expr& first, int lane, int lanes, const Expr& e
 
 Index Context::unravel(const Expr& position, const Shape& shape) const {
   Index index = unflatten(position, shape);
-  for (size_t d = 0; d < shape.size(); ++d) index[d] = shader_.index(shader_.value(index[d]), shape[d]);
+  for (size_t d = 0; d < shape.size(); ++d) index[d] = shader_.named(index[d], shape[d]);
   return index;
 }
 
@@ -59,6 +63,7 @@ void Context::store(const std::vector<Index>& indices, const std::vector<Element
     anchor_value_ = values[i];
     results.push_back(group.root == group.anchor ? values[i] : evaluate(group.root, frame));
     addresses.push_back(group.destination.address(frame.index));
+    accesses_.push_back({&group.destination, addresses.back()});
   }
   anchor_value_.reset();
   slot({group.destination.allocation, Usage::write}).store_elements(addresses, results, group.destination.dtype);
@@ -77,7 +82,9 @@ void Context::prefetch_for_store(const Index& index) {
 
 Slot Context::memory_of(const PlainHalves& operand) {
   nodes_read_.insert(operand.node);
-  return slot({problem_.layout.homes[operand.node].value().allocation, Usage::read});
+  const Storage& home = problem_.layout.homes[operand.node].value();
+  accesses_.push_back({&home, home.address(axes_of(problem_.graph[operand.node].shape))});
+  return slot({home.allocation, Usage::read});
 }
 
 Element Context::read(NodeId id, Frame& frame) {
@@ -92,11 +99,13 @@ Element Context::read_memory(NodeId id, const Frame& frame) {
   const Storage& home = problem_.layout.homes[id].value();
   nodes_read_.insert(id);
   const Slot memory = slot({home.allocation, Usage::read});
+  const Expr address = home.address(frame.index);
+  accesses_.push_back({&home, address});
   if (reads_alone_) {
-    memory.touch(home.address(frame.index), home.dtype, frame.guard);
+    memory.touch(address, home.dtype, frame.guard);
     return {};
   }
-  Element value = memory.load_element(home.address(frame.index), home.dtype, frame.guard);
+  Element value = memory.load_element(address, home.dtype, frame.guard);
   value.dtype = problem_.graph[id].dtype;
   return value;
 }

@@ -20,6 +20,7 @@ struct Use {
 };
 
 /// Keys of `Shader::parameter`, beside the symbols.
+constexpr int first_group_parameter = -999;
 constexpr int first_offset_parameter = -1000;
 constexpr int argument_parameter(int position) { return -1 - position; }
 
@@ -62,6 +63,13 @@ class Context {
   /// The nodes that were read from memory.
   const std::set<NodeId>& nodes_read() const { return nodes_read_; }
 
+  /// Every address in use, with its tensor's home.
+  struct Access {
+    const Storage* storage;
+    Expr address;
+  };
+  const std::vector<Access>& accesses() const { return accesses_; }
+
  private:
   struct Frame;
   Slot slot(const Use& use) { return {shader_, problem_.capabilities, bind_(use), use.usage}; }
@@ -79,6 +87,7 @@ class Context {
   std::optional<Element> anchor_value_;
   bool reads_alone_ = false;
   std::set<NodeId> nodes_read_;
+  std::vector<Access> accesses_;
 };
 
 }  // namespace pumice::kernels

@@ -17,7 +17,7 @@ void write_pointwise(Context& context, int lanes) {
   const Expr vectors = element_count(shape) / lanes;
   const Expr mine = context.group() * threads + context.thread();
   shader.when(shader.less(mine, vectors), [&] {
-    const Expr first = shader.index(shader.value(mine), vectors) * lanes;
+    const Expr first = shader.named(mine, vectors) * lanes;
     std::vector<Index> indices(lanes, Index(shape.size()));
     std::vector<Element> values;
     for (int lane = 0; lane < lanes; ++lane) {
@@ -39,7 +39,8 @@ std::vector<Recipe> pointwise_recipes(const Problem& problem) {
   std::vector<Recipe> recipes;
   for (const int lanes : {fills_chip && bytes < 4 ? 8 : 4, fills_chip && bytes < 4 ? 4 : 8, 2, 1}) {
     if (count.divisor() % lanes != 0 || (lanes == 8 && bytes >= 4)) continue;
-    Stage stage{threads, ceil_div(count / lanes, threads), [lanes](Context& context) { write_pointwise(context, lanes); }};
+    Stage stage{threads, ceil_div(count / lanes, threads),
+                [lanes](Context& context) { write_pointwise(context, lanes); }};
     recipes.push_back({fmt::format("lanes {}", lanes), {std::move(stage)}});
   }
   return recipes;

@@ -48,7 +48,7 @@ Stage over(const Shape& shape, const std::string& key, const Body& body) {
     Shader& shader = context.shader();
     const Expr mine = context.group() * threads + context.thread();
     shader.when(shader.less(mine, element_count(shape)),
-                [&] { body(context, unflatten(shader.index(shader.value(mine), element_count(shape)), shape)); });
+                [&] { body(context, unflatten(shader.named(mine, element_count(shape)), shape)); });
   };
   return {threads, ceil_div(element_count(shape), threads), write, key};
 }

@@ -15,7 +15,9 @@ std::vector<U32> pack(std::span<const Element> values, DType dtype) {
   const size_t bytes = size_of(dtype);
   for (size_t i = 0; i < values.size(); ++i) {
     if (dtype == DType::f16) {
-      if (i % 2 == 0) words.push_back(pack_halves(values[i].real(), i + 1 < values.size() ? values[i + 1].real() : values[i].shader->f32(0)));
+      if (i % 2 == 0)
+        words.push_back(
+            pack_halves(values[i].real(), i + 1 < values.size() ? values[i + 1].real() : values[i].shader->f32(0)));
     } else if (const std::vector<U32> bits = to_bits(values[i]); i * bytes % 4 == 0) {
       words.insert(words.end(), bits.begin(), bits.end());
     } else {
@@ -47,7 +49,8 @@ std::vector<U32> Slot::load(U32 position, int width) const {
   std::vector<U32> words;
   for (uint32_t i = 0; i < binding_.count; ++i) {
     const Bool here = position / span == i;
-    const std::vector<U32> loaded = Buffer(*shader_, binding_.first + i, usage_).load(select(here, position % span, 0U), width);
+    const std::vector<U32> loaded =
+        Buffer(*shader_, binding_.first + i, usage_).load(select(here, position % span, 0U), width);
     if (i == 0) words = loaded;
     for (int k = 0; k < width; ++k) words[k] = select(here, loaded[k], words[k]);
   }
@@ -55,7 +58,8 @@ std::vector<U32> Slot::load(U32 position, int width) const {
 }
 
 void Slot::store(U32 position, const std::vector<U32>& words) const {
-  in_its_binding(position, static_cast<int>(4 * words.size()), [&](const Buffer& buffer, U32 at) { buffer.store(at, words); });
+  in_its_binding(position, static_cast<int>(4 * words.size()),
+                 [&](const Buffer& buffer, U32 at) { buffer.store(at, words); });
 }
 
 U32 Slot::atomic(shader::Atomic operation, U32 position, U32 value) const {
@@ -74,8 +78,12 @@ Slot::Vector Slot::load_around(const Expr& address, DType dtype, Bool guard) con
   const int64_t aligned = (address - address.offset()).divisor();
   int64_t lanes = 16 / bytes;
   while (lanes > 1 && lanes * bytes > 4 && aligned % lanes != 0) lanes /= 2;
-  const U32 position = select(guard, shader_->value(address / lanes), 0U);
-  return {load(position, static_cast<int>(lanes * bytes / 4)), address % lanes};
+  const U32 position = shader_->value(address / lanes);
+  const auto width = static_cast<int>(lanes * bytes / 4);
+  if (binding_.count > 1) return {load(select(guard, position, 0U), width), address % lanes};
+  // The binding may begin after the tensor does, so an idle load goes to the binding's own start.
+  return {Buffer(*shader_, binding_.first, usage_).load(select(guard, shifted(position, 4 * width), 0U), width),
+          address % lanes};
 }
 
 void Slot::touch(const Expr& address, DType dtype, Bool guard) const { load_around(address, dtype, guard); }
@@ -93,7 +101,8 @@ Element Slot::load_element(const Expr& address, DType dtype, Bool guard) const {
 
 void Slot::store_narrow(const Expr& address, U32 bits, int bytes) const {
   if (bytes == 2 ? capabilities_->storage_16bit : capabilities_->storage_8bit) {
-    return in_its_binding(shader_->value(address), bytes, [&](const Buffer& buffer, U32 at) { buffer.store_narrow(at, bits, 8 * bytes); });
+    return in_its_binding(shader_->value(address), bytes,
+                          [&](const Buffer& buffer, U32 at) { buffer.store_narrow(at, bits, 8 * bytes); });
   }
   // Other threads own the rest of the word. Integer atomics on disjoint bits give one result in any order.
   const U32 shift = shader_->value(address * bytes % 4 * 8);
@@ -108,7 +117,8 @@ void Slot::store_elements(const std::vector<Expr>& addresses, const std::vector<
   for (size_t i = 0; i < addresses.size();) {
     const Expr& first = addresses[i];
     size_t run = 1;
-    while (i + run < addresses.size() && run * bytes < 16 && addresses[i + run] == first + static_cast<int64_t>(run)) ++run;
+    while (i + run < addresses.size() && run * bytes < 16 && addresses[i + run] == first + static_cast<int64_t>(run))
+      ++run;
     run = std::bit_floor(run);
     while (first.divisor() % static_cast<int64_t>(run) != 0) run /= 2;
     if (run * bytes < 4) run = 1;

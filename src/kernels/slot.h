@@ -18,7 +18,7 @@ struct Binding {
   /// An allocation too large for one binding spans `count`, each of `span_bytes`, a power of two.
   uint32_t count = 1;
   uint64_t span_bytes = 0;
-  /// If it shares its binding: the key of the parameter that holds its offset, in units of 16 bytes.
+  /// If it does not begin where its binding does: the key of the parameter that holds its offset, in units of 16 bytes.
   std::optional<int> offset_parameter;
   bool operator==(const Binding&) const = default;
 };
@@ -51,7 +51,8 @@ class Slot {
   };
   Vector load_around(const Expr& address, DType dtype, Bool guard) const;
   U32 shifted(U32 position, int unit_bytes) const;
-  void in_its_binding(U32 position, int unit_bytes, const std::function<void(const shader::Buffer&, U32)>& access) const;
+  void in_its_binding(U32 position, int unit_bytes,
+                      const std::function<void(const shader::Buffer&, U32)>& access) const;
   void store_narrow(const Expr& address, U32 bits, int bytes) const;
 
   Shader* shader_;

@@ -1,4 +1,4 @@
-// Turns one stage of a kernel into a dispatch within the device's limits: its bindings, its grid and its shader.
+// Turns one stage of a kernel into dispatches within the device's limits: its bindings, its grid and its shader.
 #pragma once
 
 #include <functional>
@@ -7,7 +7,7 @@
 
 #include "kernels/context.h"
 #include "kernels/kernel.h"
-#include "plan/plan.h"
+#include "plan/slices.h"
 
 namespace pumice::plan {
 
@@ -20,12 +20,16 @@ struct BuiltStage {
   std::vector<int> parameters;
   std::set<NodeId> nodes_read;
   bool folded = false;
+  bool sliced = false;
+  std::optional<Trace> trace;  ///< Filled if present.
 };
 
 /// The shaders of one stage. Other sizes need another only if tensors come to share or span bindings differently.
 using StageCache = std::vector<std::shared_ptr<const BuiltStage>>;
 
-/// `region_of` finds the memory of a `Use::id`. The dispatch has everything but its barrier and its labels.
-Dispatch launch(const kernels::Problem& problem, const kernels::Stage& stage, const std::function<Region(int)>& region_of, StageCache& cache);
+/// `region_of` finds the memory of a `Use::id`. There is more than one dispatch only if the stage's tensors exceed the
+/// bindings, or its `flops` would take too long. They lack their labels, and the first its barrier.
+std::vector<Dispatch> launch(const kernels::Problem& problem, const kernels::Stage& stage, double flops,
+                             const std::function<Region(int)>& region_of, StageCache& cache);
 
 }  // namespace pumice::plan

@@ -37,8 +37,11 @@ void require_32_bit_indices(const Graph& graph, const kernels::Layout& layout, c
     if (element_count(node.shape).evaluate(symbols) <= INT32_MAX) continue;
     std::vector<Expr> numbers = expressions_of(node.op);
     numbers.insert(numbers.end(), node.shape.begin(), node.shape.end());
-    if (layout.homes[id] || is_anchor(node) || !std::all_of(numbers.begin(), numbers.end(), [&](const Expr& e) { return fits_32_bits(e.with_symbols(symbols)); })) {
-      fail(ErrorKind::device, "a tensor of shape {} in {} is too large for the 32 bits that kernels index with", to_string(to_shape(evaluate(node.shape, symbols))), node.origin);
+    if (layout.homes[id] || is_anchor(node) || !std::all_of(numbers.begin(), numbers.end(), [&](const Expr& e) {
+          return fits_32_bits(e.with_symbols(symbols));
+        })) {
+      fail(ErrorKind::device, "a tensor of shape {} in {} is too large for the 32 bits that kernels index with",
+           to_string(to_shape(evaluate(node.shape, symbols))), node.origin);
     }
   }
 }
@@ -73,7 +76,9 @@ struct Program::Stages {
 
   kernels::Problem problem(size_t task, const SymbolValues& symbols) const {
     const kernels::Group& group = placement.tasks[task].group;
-    return {graph, placement.layout, group, capabilities, symbols, options.half_precision && !is_within(graph[group.anchor], options.keep_fp32)};
+    return {graph,   placement.layout,
+            group,   capabilities,
+            symbols, options.half_precision && !is_within(graph[group.anchor], options.keep_fp32)};
   }
 
   /// Weights lie in the order of their first use, so that those of one kernel can share a binding.
@@ -83,15 +88,20 @@ struct Program::Stages {
         const int index = placement.layout.homes[id].value().allocation;
         const Allocation& allocation = placement.allocations[index];
         if (allocation.arena != Arena::weights || resident_regions[index].size != 0) continue;
-        resident_regions[index] = append_block(Arena::weights, bytes_of(allocation, {}), capabilities.max_buffer_bytes, residents.weight_buffers);
-        residents.weights.push_back({resident_regions[index], [this, id] { return reference::evaluate(graph, std::array{id})[0]; }});
+        resident_regions[index] = append_block(Arena::weights, bytes_of(allocation, {}), capabilities.max_buffer_bytes,
+                                               residents.weight_buffers);
+        residents.weights.push_back(
+            {resident_regions[index], [this, id] { return reference::evaluate(graph, std::array{id})[0]; }});
       }
     }
     for (size_t i = 0; i < graph.states.size(); ++i) {
       const int index = placement.states[i];
       const Allocation& allocation = placement.allocations[index];
-      resident_regions[index] = append_block(Arena::state, bytes_of(allocation, {}), capabilities.max_buffer_bytes, residents.state_buffers);
-      residents.states.push_back({resident_regions[index], [this, i, dtype = allocation.dtype] { return reference::convert(graph.states[i].initial, dtype); }});
+      resident_regions[index] =
+          append_block(Arena::state, bytes_of(allocation, {}), capabilities.max_buffer_bytes, residents.state_buffers);
+      residents.states.push_back({resident_regions[index], [this, i, dtype = allocation.dtype] {
+                                    return reference::convert(graph.states[i].initial, dtype);
+                                  }});
     }
   }
 
@@ -123,13 +133,19 @@ struct Program::Stages {
 
   /// The region of every allocation, and of the jobs' temporaries.
   std::vector<Region> allocate(std::vector<Job>& jobs, const SymbolValues& symbols, Plan& plan) const {
-    const auto buffers = [&](Arena arena) -> std::vector<uint64_t>& { return plan.buffers.at(static_cast<size_t>(arena)); };
-    const auto append = [&](Arena arena, uint64_t bytes) { return append_block(arena, bytes, capabilities.max_buffer_bytes, buffers(arena)); };
+    const auto buffers = [&](Arena arena) -> std::vector<uint64_t>& {
+      return plan.buffers.at(static_cast<size_t>(arena));
+    };
+    const auto append = [&](Arena arena, uint64_t bytes) {
+      return append_block(arena, bytes, capabilities.max_buffer_bytes, buffers(arena));
+    };
     buffers(Arena::weights) = residents.weight_buffers;
     buffers(Arena::state) = residents.state_buffers;
     std::vector<Region> regions = resident_regions;
-    for (const int index : placement.inputs) regions[index] = append(Arena::inputs, bytes_of(placement.allocations[index], symbols));
-    for (const int index : placement.outputs) regions[index] = append(Arena::outputs, bytes_of(placement.allocations[index], symbols));
+    for (const int index : placement.inputs)
+      regions[index] = append(Arena::inputs, bytes_of(placement.allocations[index], symbols));
+    for (const int index : placement.outputs)
+      regions[index] = append(Arena::outputs, bytes_of(placement.allocations[index], symbols));
 
     std::vector<Block> blocks;
     std::vector<Region*> owners;
@@ -161,13 +177,15 @@ struct Program::Stages {
         }
       }
     }
-    const std::vector<Region> overlaid = overlay_blocks(Arena::scratch, blocks, capabilities.max_buffer_bytes, buffers(Arena::scratch));
+    const std::vector<Region> overlaid =
+        overlay_blocks(Arena::scratch, blocks, capabilities.max_buffer_bytes, buffers(Arena::scratch));
     for (size_t i = 0; i < owners.size(); ++i) *owners[i] = overlaid[i];
     return regions;
   }
 
   /// The job's dispatches, each with its wave.
-  std::vector<std::pair<int, Dispatch>> dispatches(const Job& job, const SymbolValues& symbols, const std::vector<Region>& regions) {
+  std::vector<std::pair<int, Dispatch>> dispatches(const Job& job, const SymbolValues& symbols,
+                                                   const std::vector<Region>& regions) {
     const kernels::Problem asked = problem(job.task, symbols);
     const auto region_of = [&](int id) { return id >= 0 ? regions.at(id) : job.temporaries.at(-1 - id); };
     std::vector<std::pair<int, Dispatch>> result;
@@ -175,18 +193,20 @@ struct Program::Stages {
       const kernels::Stage& stage = job.recipe.stages[i];
       if (asked.now(stage.groups) <= 0) continue;
       const std::string key = job.recipe.name + "/" + (stage.key.empty() ? std::to_string(i) : stage.key);
-      Dispatch dispatch = launch(asked, stage, region_of, shaders[job.task][key]);
-      dispatch.kernel = kernels::family_name(graph, asked.group);
-      dispatch.problem = job.problem;
-      dispatch.variant = job.recipe.name;
-      dispatch.origin = placement.tasks[job.task].origin;
-      dispatch.flops = result.empty() ? job.recipe.flops : 0;
-      result.emplace_back(job.first_wave + static_cast<int>(i), std::move(dispatch));
+      for (Dispatch& dispatch :
+           launch(asked, stage, result.empty() ? job.recipe.flops : 0, region_of, shaders[job.task][key])) {
+        dispatch.kernel = kernels::family_name(graph, asked.group);
+        dispatch.problem = job.problem;
+        dispatch.variant = job.recipe.name;
+        dispatch.origin = placement.tasks[job.task].origin;
+        result.emplace_back(job.first_wave + static_cast<int>(i), std::move(dispatch));
+      }
     }
     return result;
   }
 
-  std::vector<Transfer> transfers(const std::vector<int>& indices, const std::vector<Region>& regions, const SymbolValues& symbols) const {
+  std::vector<Transfer> transfers(const std::vector<int>& indices, const std::vector<Region>& regions,
+                                  const SymbolValues& symbols) const {
     std::vector<Transfer> result;
     for (const int index : indices) {
       const Allocation& allocation = placement.allocations[index];
@@ -223,7 +243,8 @@ Plan Program::plan(const SymbolValues& symbols, const Chooser& choose) {
   plan.outputs = stages.transfers(stages.placement.outputs, regions, symbols);
 
   std::vector<std::vector<std::pair<int, Dispatch>>> by_job(jobs.size());
-  parallel_for(static_cast<int64_t>(jobs.size()), [&](int64_t i) { by_job[i] = stages.dispatches(jobs[i], symbols, regions); });
+  parallel_for(static_cast<int64_t>(jobs.size()),
+               [&](int64_t i) { by_job[i] = stages.dispatches(jobs[i], symbols, regions); });
   std::map<int, std::vector<Dispatch>> waves;
   for (auto& list : by_job) {
     for (auto& [wave, dispatch] : list) waves[wave].push_back(std::move(dispatch));

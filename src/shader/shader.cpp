@@ -47,6 +47,7 @@ struct Shader::State {
     size_t operator()(const Expr& e) const { return e.hash(); }
   };
   std::vector<int> parameters;
+  std::map<int, Expr> meanings;
   std::unordered_map<Expr, Id, ExprHash> computed;
 };
 
@@ -134,6 +135,14 @@ Expr Shader::index(U32 value, const Expr& extent) {
   if (const auto known = emitter_->constant_bits(value.id)) return static_cast<int64_t>(*known);
   return Expr::local(static_cast<int>(value.id), extent);
 }
+
+Expr Shader::named(U32 value, const Expr& meaning, const Expr& extent) {
+  const auto id = static_cast<int>(value.id);
+  if (!meaning.has(AtomKind::local, id)) state_->meanings.emplace(id, meaning);
+  return index(value, extent);
+}
+
+const std::map<int, Expr>& Shader::meanings() const { return state_->meanings; }
 
 U32 Shader::atom_value(const Atom& atom) {
   ensure(atom.kind != AtomKind::axis, "a shader sees no free axis");

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -68,6 +69,12 @@ class Shader {
   Expr index(U32 value, const Expr& extent);
   /// Computes an expression of symbols and such indices in 32 bits.
   U32 value(const Expr& e);
+  /// As `index`, for a value that is `meaning` clamped to the extent. Index arithmetic takes it as given, but bounds
+  /// can see through it.
+  Expr named(U32 value, const Expr& meaning, const Expr& extent);
+  Expr named(const Expr& meaning, const Expr& extent) { return named(value(meaning), meaning, extent); }
+  /// By the id of their local variable.
+  const std::map<int, Expr>& meanings() const;
   Bool non_negative(const Expr& e);
   Bool less(const Expr& a, const Expr& b) { return non_negative(b - a - 1); }
 
