@@ -46,9 +46,11 @@ build_all() {
 # conda-forge's lavapipe has cooperative matrices, and its validation tools know them. Debian 12's do not.
 use_test_driver() {
   local prefix=$PWD/.env/vulkan
+  # The layer does not load with a newer spirv-tools than it was built against.
+  local packages=(mesa-lavapipe=26.2 vulkan-validation-layers=1.4.341 spirv-tools=2026.2)
   if [[ ! -x $prefix/bin/spirv-val ]] && command -v micromamba >/dev/null; then
     echo "Installing lavapipe and Vulkan's validation tools into .env/vulkan" >&2
-    micromamba create -q -y -p "$prefix" -c conda-forge "mesa-lavapipe=26" vulkan-validation-layers spirv-tools >/dev/null
+    micromamba create -q -y -p "$prefix" -c conda-forge "${packages[@]}" >/dev/null
   fi
   if [[ ! -x $prefix/bin/spirv-val ]]; then
     echo "There is no micromamba, so the tests use the system's driver and name the tiers that they skip" >&2
