@@ -13,7 +13,7 @@ import tempfile
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-sys.path[0] = str(Path(__file__).resolve().parent.parent)
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import torch
 

@@ -87,11 +87,11 @@ Item arange(Call& call) {
     if (fits(start.exact->numerator) && fits(step.exact->numerator * length))
       return index_value(call.graph, element, dtype, {length});
   }
-  if (!is_whole && dtype != DType::i64 && start.literal && step.literal && is_small(length)) {
+  if (!is_whole && is_float(dtype) && start.literal && step.literal && is_small(length)) {
     return tabulated(call, length.value(), dtype,
                      [&](double i) { return to_double(*start.literal) + i * to_double(*step.literal); });
   }
-  const DType computed = is_whole || dtype == DType::i64 ? DType::i64 : DType::f32;
+  const DType computed = is_whole || !is_float(dtype) ? DType::i64 : DType::f32;
   return cast(
       start.to_value(call.graph, computed) + iota(call.graph, length, computed) * step.to_value(call.graph, computed),
       dtype);
