@@ -105,6 +105,43 @@ def test_interpolation_by_odd_ratios(mode):
     assert_matches(function, randn(1, 2, 13, 22), rtol=1e-5, atol=3e-5)
 
 
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_bytes_are_resized_to_the_same_bytes(mode):
+    def function(x):
+        filters = [{"align_corners": True}, {"antialias": True}, {}]
+        return [F.interpolate(x, size, mode=mode, **how) for size in [(29, 7), (5, 22)] for how in filters]
+
+    assert_matches(function, torch.randint(256, (1, 3, 13, 22), dtype=torch.uint8))
+
+
+def test_integer_ranges_truncate_their_start_and_step():
+    assert_matches(lambda x: x + torch.arange(2.1, -2.9, -1.0, dtype=torch.int32), tensor(1, dtype=torch.int32))
+
+
+def test_a_bias_that_cancels_a_small_product_of_halves():
+    x, weight, bias = tensor([[2048.0, 1]]).half(), torch.ones(1, 2).half(), tensor([-2048.0]).half()
+    for model in models(F.linear, x, weight, bias):
+        assert model(x, weight, bias).item() == 1
+
+
+def test_embedding_bag_with_a_negative_padding_index():
+    assert_matches(lambda i, table: F.embedding_bag(i, table, padding_idx=-1), tensor([[0, 4], [4, 4]]), randn(5, 3))
+
+
+def test_grouped_products():
+    rows, matrices, offsets = randn(6, 8).bfloat16(), randn(3, 8, 8).bfloat16(), tensor([2, 2, 6], dtype=torch.int32)
+    expected = torch.cat([rows[:2].float() @ matrices[0].float(), rows[2:].float() @ matrices[2].float()]).bfloat16()
+    for model in models(torch._grouped_mm, rows, matrices, offsets):
+        torch.testing.assert_close(model(rows, matrices, offsets), expected)
+
+
+def test_a_singular_matrix_has_no_inverse():
+    assert_matches(torch.linalg.inv, tensor([[[0.0, 2], [4, 1]], [[1, 0], [3, 1]]]))
+    for model in models(torch.linalg.inv, torch.eye(2)):
+        with pytest.raises(pumice.InvalidArgumentError, match="singular"):
+            model(torch.ones(2, 2))
+
+
 def test_max_pool_reports_the_positions_that_pytorch_does():
     x = tensor([-torch.inf, 1, 1, torch.nan, torch.nan, 2]).repeat_interleave(2).expand(1, 1, 3, 12)
     assert_matches(lambda x: F.max_pool2d(x, 3, 1, 1, return_indices=True), x.contiguous())
