@@ -45,9 +45,9 @@ build_all() {
 
 # conda-forge's lavapipe has cooperative matrices, and its validation tools know them. Debian 12's do not.
 use_test_driver() {
+  validation_preload=
   local prefix=$PWD/.env/vulkan
-  # The layer does not load with a newer spirv-tools than it was built against.
-  local packages=(mesa-lavapipe=26.2 vulkan-validation-layers=1.4.341 spirv-tools=2026.2)
+  local packages=(mesa-lavapipe=26.2 vulkan-validation-layers=1.4 spirv-tools)
   if [[ ! -x $prefix/bin/spirv-val ]] && command -v micromamba >/dev/null; then
     echo "Installing lavapipe and Vulkan's validation tools into .env/vulkan" >&2
     micromamba create -q -y -p "$prefix" -c conda-forge "${packages[@]}" >/dev/null
@@ -62,6 +62,8 @@ use_test_driver() {
   sed "s|\"libVkLayer|\"$prefix/lib/libVkLayer|" "$prefix/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json" \
     >"$prefix/layers/validation.json"
   export VK_LAYER_PATH=$prefix/layers PATH=$prefix/bin:$PATH
+  # The layer needs a newer C++ runtime than Debian 12's, which a program would load first.
+  validation_preload=$prefix/lib/libstdc++.so.6
   local drivers=("$prefix"/share/vulkan/icd.d/lvp_icd.*.json)
   [[ -n ${PUMICE_TEST_DEVICE:-} ]] || export VK_DRIVER_FILES=${drivers[0]}
 }

@@ -23,6 +23,12 @@ if [[ $* == --lint ]]; then
   lint
   echo "Linted after $SECONDS s"
 fi
-ctest --test-dir build --output-on-failure --parallel "$cores"
-"$python" -m pytest -q
+# Each suite keeps about one core busy, so they run side by side.
+LD_PRELOAD=$validation_preload ctest --test-dir build --output-on-failure >build/ctest.log 2>&1 &
+unit_tests=$!
+status=0
+OMP_NUM_THREADS=1 "$python" -m pytest -q || status=$?
+wait "$unit_tests" || status=$?
+cat build/ctest.log
 echo "Tested after $SECONDS s"
+exit "$status"

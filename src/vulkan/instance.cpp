@@ -69,7 +69,8 @@ Instance::Instance(uint32_t highest_version, bool validate, Log log)
   const VkResult result = PUMICE_FIND(vkCreateInstance)(&info, nullptr, &handle_);
   if (result == VK_ERROR_INCOMPATIBLE_DRIVER) fail_without_driver();
   if (result == VK_ERROR_LAYER_NOT_PRESENT) {
-    fail(ErrorKind::device, "validation needs {} (on Debian and Ubuntu: apt install vulkan-validationlayers)",
+    fail(ErrorKind::device,
+         "the layer {} is missing or does not load (on Debian and Ubuntu: apt install vulkan-validationlayers)",
          validation_layer);
   }
   check(result, "start Vulkan");
