@@ -21,7 +21,8 @@ struct Ratio {
 std::optional<Ratio> to_ratio(double value);
 
 /// Applies a function named as in Python's `operator` and `math` modules ("add", "floordiv", "le", "ceil"), or "min",
-/// "max", "float", "round" or "where". "and_" and "or_" are logical, not bitwise. Gives nothing if the result is no ratio of expressions.
+/// "max", "float", "round" or "where". "and_" and "or_" are logical, not bitwise. Gives nothing if the result is no
+/// ratio of expressions.
 std::optional<Ratio> calculate(std::string_view function, std::span<const Ratio> operands);
 
 }  // namespace pumice::formats

@@ -24,9 +24,11 @@ class AttentionWriter {
 
   void write() {
     const std::unique_ptr<Product> result = Product::make(context_, tiling_.result, memory_);
-    const std::unique_ptr<OnlineSoftmax> softmax = (tiling_.in_matrices ? softmax_in_matrices : softmax_in_threads)(block_, *result);
+    const std::unique_ptr<OnlineSoftmax> softmax =
+        (tiling_.in_matrices ? softmax_in_matrices : softmax_in_threads)(block_, *result);
     const int width = tiling_.scores.columns;
-    const Expr seen = block_.op().causal ? min(block_.key_count(), block_.first_query + tiling_.result.rows) : block_.key_count();
+    const Expr seen =
+        block_.op().causal ? min(block_.key_count(), block_.first_query + tiling_.result.rows) : block_.key_count();
     const Expr chunks = ceil_div(context_.problem().operand(0).shape.back(), tiling_.queries.depth);
     queries_.prefetch(queries_at(0));
     prefetch(0);
@@ -39,12 +41,15 @@ class AttentionWriter {
       stage(first_key + width, chunks != 1);
     });
     softmax->normalize();
-    for (const Piece& piece : result->collect(handout_for(tiling_.result, 8, 4, tiling_.result_passes, 0))) store(piece);
+    for (const Piece& piece : result->collect(handout_for(tiling_.result, 8, 4, tiling_.result_passes, 0)))
+      store(piece);
   }
 
  private:
   TileWindow queries_at(const Expr& depth) const { return {0, block_.batch, true, block_.first_query, depth}; }
-  TileWindow keys_at(const Expr& first_key, const Expr& depth) const { return {1, block_.batch, true, first_key, depth}; }
+  TileWindow keys_at(const Expr& first_key, const Expr& depth) const {
+    return {1, block_.batch, true, first_key, depth};
+  }
   TileWindow values_at(const Expr& first_key) const { return {2, block_.batch, false, first_column_, first_key}; }
 
   void prefetch(const Expr& first_key) const {
@@ -80,15 +85,18 @@ class AttentionWriter {
     while (columns.divisor() % together != 0) together /= 2;
     for (int first = 0; first < static_cast<int>(piece.values.size()); first += together) {
       const Expr column = first_column_ + piece.column + first;
-      shader_.when(piece.real && shader_.less(block_.first_query + piece.row, block_.query_count()) && shader_.less(column, columns), [&] {
-        std::vector<Index> indices;
-        std::vector<Element> values;
-        for (int lane = 0; lane < together; ++lane) {
-          indices.push_back(block_.index(piece.row, context_.clamped_lane(column, lane, together, columns)));
-          values.push_back(convert(Element::of(piece.values[first + lane]), node.dtype));
-        }
-        context_.store(indices, values);
-      });
+      shader_.when(
+          piece.real && shader_.less(block_.first_query + piece.row, block_.query_count()) &&
+              shader_.less(column, columns),
+          [&] {
+            std::vector<Index> indices;
+            std::vector<Element> values;
+            for (int lane = 0; lane < together; ++lane) {
+              indices.push_back(block_.index(piece.row, context_.clamped_lane(column, lane, together, columns)));
+              values.push_back(convert(Element::of(piece.values[first + lane]), node.dtype));
+            }
+            context_.store(indices, values);
+          });
     }
   }
 
@@ -111,8 +119,9 @@ Index AttentionBlock::index(const Expr& row, const Expr& column) const {
 
 std::vector<Recipe> attention_recipes(const Problem& problem) {
   const Shape& keys = problem.operand(1).shape;
-  const double flops = 2.0 * static_cast<double>(problem.now(keys[keys.size() - 2])) *
-                       static_cast<double>(problem.now(element_count(problem.node().shape) + element_count(problem.operand(0).shape)));
+  const double flops =
+      2.0 * static_cast<double>(problem.now(keys[keys.size() - 2])) *
+      static_cast<double>(problem.now(element_count(problem.node().shape) + element_count(problem.operand(0).shape)));
   std::vector<Recipe> recipes;
   for (const AttentionTiling& tiling : attention_tilings(problem)) {
     Stage stage{static_cast<uint32_t>(tiling.scores.threads()), element_count(tiling.grid(problem)),

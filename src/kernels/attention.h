@@ -21,7 +21,9 @@ struct AttentionTiling {
   int keys_base() const { return queries.vectors(); }
   int values_base() const { return keys_base() + std::max(keys.vectors(), in_matrices ? 0 : weights.vectors()); }
   int spill_base() const { return values_base() + values.vectors(); }
-  int scale_base() const { return std::max(spill_base() + (in_matrices ? 0 : scores.spill_vectors(1)), result.spill_vectors(result_passes)); }
+  int scale_base() const {
+    return std::max(spill_base() + (in_matrices ? 0 : scores.spill_vectors(1)), result.spill_vectors(result_passes));
+  }
   int shared_vectors() const { return scale_base() + (in_matrices ? 0 : Product::scale_vectors(result)); }
 
   Handout score_handout() const { return handout_for(scores, weights.lanes(), 4, 1, spill_base()); }

@@ -51,7 +51,10 @@ class ThreadSoftmax final : public OnlineSoftmax {
       const Expr key = first_key + piece.column + lane;
       F32 score = piece.values[lane] * static_cast<float>(block_.op().scale);
       if (context.problem().node().inputs.size() == 4) {
-        score = score + context.load(3, block_.index(piece.row, context.clamped_lane(key - lane, lane, lanes, block_.key_count()))).real();
+        score =
+            score +
+            context.load(3, block_.index(piece.row, context.clamped_lane(key - lane, lane, lanes, block_.key_count())))
+                .real();
       }
       Bool visible = shader_.less(key, block_.key_count());
       if (block_.op().causal) visible = visible && shader_.non_negative(block_.first_query + piece.row - key);
@@ -103,6 +106,8 @@ class ThreadSoftmax final : public OnlineSoftmax {
 
 }  // namespace
 
-std::unique_ptr<OnlineSoftmax> softmax_in_threads(const AttentionBlock& block, Product& result) { return std::make_unique<ThreadSoftmax>(block, result); }
+std::unique_ptr<OnlineSoftmax> softmax_in_threads(const AttentionBlock& block, Product& result) {
+  return std::make_unique<ThreadSoftmax>(block, result);
+}
 
 }  // namespace pumice::kernels

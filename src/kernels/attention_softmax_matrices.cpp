@@ -21,7 +21,10 @@ F32 greater(F32 a, F32 b) { return max(a, b); }
 class MatrixSoftmax final : public OnlineSoftmax {
  public:
   MatrixSoftmax(const AttentionBlock& block, Product& result)
-      : block_(block), shader_(block.context.shader()), shape_(block.tiling.scores), result_(dynamic_cast<MatrixProduct&>(result)) {
+      : block_(block),
+        shader_(block.context.shader()),
+        shape_(block.tiling.scores),
+        result_(dynamic_cast<MatrixProduct&>(result)) {
     for (int i = 0; i < shape_.row_units(); ++i) {
       peaks_.emplace_back(filled_matrix(shader_, result_.type(MatrixUse::sum), minus_infinity));
       totals_.emplace_back(filled_matrix(shader_, result_.type(MatrixUse::sum)));
@@ -44,24 +47,29 @@ class MatrixSoftmax final : public OnlineSoftmax {
   void normalize() override {
     for (int i = 0; i < shape_.row_units(); ++i) {
       const Matrix total = reduce_rows(totals_[i].get(), [](F32 a, F32 b) { return a + b; });
-      scale(i, shader::map_elements({total}, {}, [&](const MatrixElement& e) { return select(e.values[0] != 0.0F, shader_.f32(1) / e.values[0], 0.0F); }));
+      scale(i, shader::map_elements({total}, {}, [&](const MatrixElement& e) {
+              return select(e.values[0] != 0.0F, shader_.f32(1) / e.values[0], 0.0F);
+            }));
     }
   }
 
  private:
   void scale(int row_unit, Matrix factor) const {
-    for (int j = 0; j < block_.tiling.result.column_units(); ++j) result_.sum(row_unit, j).set(result_.sum(row_unit, j).get() * factor);
+    for (int j = 0; j < block_.tiling.result.column_units(); ++j)
+      result_.sum(row_unit, j).set(result_.sum(row_unit, j).get() * factor);
   }
 
   void hide_unseen_keys(const MatrixProduct& scores, const Expr& first_key) const {
     for (int i = 0; i < shape_.row_units(); ++i) {
       for (int j = 0; j < shape_.column_units(); ++j) {
-        const std::vector<U32> scalars{shader_.value(first_key + j * shape_.column_unit()), shader_.value(block_.key_count()),
+        const std::vector<U32> scalars{shader_.value(first_key + j * shape_.column_unit()),
+                                       shader_.value(block_.key_count()),
                                        shader_.value(block_.first_query + scores.row_of(i))};
         scores.sum(i, j).set(shader::map_elements({scores.sum(i, j).get()}, scalars, [&](const MatrixElement& e) {
           const U32 key = e.scalars[0] + e.column;
           const Bool exists = key < e.scalars[1];
-          return select(block_.op().causal ? exists && key <= e.scalars[2] + e.row : exists, e.values[0], minus_infinity);
+          return select(block_.op().causal ? exists && key <= e.scalars[2] + e.row : exists, e.values[0],
+                        minus_infinity);
         }));
       }
     }
@@ -84,7 +92,8 @@ class MatrixSoftmax final : public OnlineSoftmax {
     peaks_[row_unit].set(peak);
     const auto weight_of = [&](Matrix score) {
       return shader::map_elements({score, peak}, {}, [&](const MatrixElement& e) {
-        return call(shader::Builtin::exp2, (e.values[0] - select(e.values[1] != minus_infinity, e.values[1], 0.0F)) * rate);
+        return call(shader::Builtin::exp2,
+                    (e.values[0] - select(e.values[1] != minus_infinity, e.values[1], 0.0F)) * rate);
       });
     };
     const Matrix factor = weight_of(earlier);
@@ -109,6 +118,8 @@ class MatrixSoftmax final : public OnlineSoftmax {
 
 }  // namespace
 
-std::unique_ptr<OnlineSoftmax> softmax_in_matrices(const AttentionBlock& block, Product& result) { return std::make_unique<MatrixSoftmax>(block, result); }
+std::unique_ptr<OnlineSoftmax> softmax_in_matrices(const AttentionBlock& block, Product& result) {
+  return std::make_unique<MatrixSoftmax>(block, result);
+}
 
 }  // namespace pumice::kernels

@@ -32,7 +32,8 @@ std::string_view family_name(const Graph& graph, const Group& group) { return fa
 std::vector<Recipe> recipes_for(const Problem& problem) {
   std::vector<Recipe> recipes = family_of(problem.graph, problem.group).recipes(problem);
   if (recipes.empty()) {
-    fail(ErrorKind::device, "no {} kernel for {} fits this device's limits", name_of(problem.node().op), to_string(problem.node().shape));
+    fail(ErrorKind::device, "no {} kernel for {} fits this device's limits", name_of(problem.node().op),
+         to_string(problem.node().shape));
   }
   return recipes;
 }

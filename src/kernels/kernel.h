@@ -15,13 +15,13 @@ class Context;
 struct Stage {
   uint32_t threads = 64;
   Expr groups;  ///< In all; the planner folds them into a grid. A stage with none is skipped.
-  /// Writes the shader. It is kept under the name of the recipe and `key` (if empty, the number of the stage), and reused for other sizes: whatever it bakes
-  /// in must follow from those two.
+  /// Writes the shader. It is kept under the name of the recipe and `key` (if empty, the number of the stage), and
+  /// reused for other sizes: whatever it bakes in must follow from those two.
   std::function<void(Context&)> body;
   std::string key;
   /// For `Context::argument`. Only a stage that has some may change its expression for `groups` from size to size.
   std::vector<uint32_t> arguments;
-  bool uses_subgroups = false;      ///< Needs `Capabilities::subgroup_size`.
+  bool uses_subgroups = false;  ///< Needs `Capabilities::subgroup_size`.
   bool uses_matrices = false;
 };
 

@@ -81,7 +81,8 @@ class MatmulWriter {
     int unroll = steps().is_constant() ? 8 : 1;
     while (steps().divisor() % unroll != 0) --unroll;
     shader_.repeat(steps() / unroll, [&](const Expr& round) {
-      for (int i = 0; i < unroll; ++i) product.accumulate_directly(left_at(round * unroll + i), right_at(round * unroll + i));
+      for (int i = 0; i < unroll; ++i)
+        product.accumulate_directly(left_at(round * unroll + i), right_at(round * unroll + i));
     });
     return product.collect(handout);
   }
@@ -119,8 +120,11 @@ class MatmulWriter {
       for (int first = 0; first < static_cast<int>(piece.values.size()); first += together) {
         const std::vector<Index> at = indices(piece.row, piece.column + first, together);
         std::vector<Element> values;
-        for (int lane = 0; lane < together; ++lane) values.push_back(convert(Element::of(piece.values[first + lane]), context_.problem().node().dtype));
-        const Bool inside = shader_.less(first_row_ + piece.row, row_count()) && shader_.non_negative(first_row_ + piece.row - first_own_row_) && shader_.less(first_column_ + piece.column + first, shape_.back());
+        for (int lane = 0; lane < together; ++lane)
+          values.push_back(convert(Element::of(piece.values[first + lane]), context_.problem().node().dtype));
+        const Bool inside = shader_.less(first_row_ + piece.row, row_count()) &&
+                            shader_.non_negative(first_row_ + piece.row - first_own_row_) &&
+                            shader_.less(first_column_ + piece.column + first, shape_.back());
         // Outside the branch, the reads of all pieces can be in flight together.
         for (const Index& index : at) context_.prefetch_for_store(index);
         shader_.when(piece.real && inside, [&] { context_.store(at, values); });
@@ -130,7 +134,9 @@ class MatmulWriter {
 
   U32 partial_position(const Expr& part, const Piece& piece, size_t lane) const {
     const ProductShape& product = tiling_.product;
-    return shader_.value((((block_ * tiling_.split + part) * product.rows + piece.row) * product.columns + piece.column + static_cast<int64_t>(lane)) / 4);
+    return shader_.value((((block_ * tiling_.split + part) * product.rows + piece.row) * product.columns +
+                          piece.column + static_cast<int64_t>(lane)) /
+                         4);
   }
 
   /// Publishes this workgroup's sums, and tells whether all other parts of its block have done so. No workgroup waits
@@ -141,7 +147,8 @@ class MatmulWriter {
       shader_.when(piece.real, [&] {
         for (size_t first = 0; first < piece.values.size(); first += 4) {
           std::vector<U32> words;
-          for (size_t lane = first; lane < first + 4; ++lane) words.push_back(shader::bitcast<uint32_t>(piece.values[lane]));
+          for (size_t lane = first; lane < first + 4; ++lane)
+            words.push_back(shader::bitcast<uint32_t>(piece.values[lane]));
           partials.store(partial_position(part_, piece, first), words);
         }
       });
@@ -153,7 +160,8 @@ class MatmulWriter {
     shader_.when(shader_.less(context_.thread(), 1), [&] {
       const Slot counters = context_.temporary(arrivals, Usage::coherent);
       const U32 earlier = counters.atomic(shader::Atomic::add, shader_.value(block_), shader_.u32(1));
-      shader_.when(earlier == last, [&] { counters.atomic(shader::Atomic::bit_and, shader_.value(block_), shader_.u32(0)); });
+      shader_.when(earlier == last,
+                   [&] { counters.atomic(shader::Atomic::bit_and, shader_.value(block_), shader_.u32(0)); });
       memory_.store(flag, std::vector(4, earlier));
     });
     shader_.barrier();
@@ -190,16 +198,19 @@ class MatmulWriter {
 }  // namespace
 
 std::vector<Recipe> matmul_recipes(const Problem& problem) {
-  const double flops = 2.0 * static_cast<double>(problem.now(element_count(problem.node().shape))) * static_cast<double>(problem.now(problem.operand(0).shape.back()));
+  const double flops = 2.0 * static_cast<double>(problem.now(element_count(problem.node().shape))) *
+                       static_cast<double>(problem.now(problem.operand(0).shape.back()));
   std::vector<Recipe> recipes;
   for (const MatmulTiling& tiling : matmul_tilings(problem)) {
     const ProductShape& product = tiling.product;
     const Expr blocks = element_count(block_grid(problem.node().shape, product));
-    Stage stage{static_cast<uint32_t>(product.threads()), blocks * tiling.split, [tiling](Context& context) { MatmulWriter(context, tiling).write(); }};
+    Stage stage{static_cast<uint32_t>(product.threads()), blocks * tiling.split,
+                [tiling](Context& context) { MatmulWriter(context, tiling).write(); }};
     stage.uses_subgroups = stage.uses_matrices = product.matrix.has_value();
     Recipe recipe{tiling.name(), {std::move(stage)}, {}, flops};
     if (tiling.split > 1) {
-      recipe.temporaries = {{problem.now(blocks) * tiling.split * product.rows * product.columns * 4}, {problem.now(blocks) * 4, true}};
+      recipe.temporaries = {{problem.now(blocks) * tiling.split * product.rows * product.columns * 4},
+                            {problem.now(blocks) * 4, true}};
     }
     recipes.push_back(std::move(recipe));
   }

@@ -16,7 +16,10 @@ struct MatmulTiling {
   int spill_passes = 1;
 
   /// The tiles and the spilled sums take turns in the same memory.
-  int shared_vectors() const { return std::max(product.direct ? 0 : left.vectors() + right.vectors(), product.spill_vectors(spill_passes)) + (split > 1 ? 1 : 0); }
+  int shared_vectors() const {
+    return std::max(product.direct ? 0 : left.vectors() + right.vectors(), product.spill_vectors(spill_passes)) +
+           (split > 1 ? 1 : 0);
+  }
   std::string name() const;
 };
 

@@ -33,7 +33,8 @@ std::optional<PlainHalves> Problem::plain_halves(int position) const {
   const Expr down = at(1, 0) - first;
   const Expr across = at(0, 1) - first;
   const PlainHalves plain{id, first, across == 1 ? down : across, across == 1};
-  const bool linear = address == first + axes[axes.size() - 2] * down + axes.back() * across && !plain.pitch.has(AtomKind::axis);
+  const bool linear =
+      address == first + axes[axes.size() - 2] * down + axes.back() * across && !plain.pitch.has(AtomKind::axis);
   const bool aligned = first.divisor() % 8 == 0 && plain.pitch.divisor() % 8 == 0 && plain.pitch.range().low > 0;
   if (home.dtype != DType::f16 || !linear || !aligned || (across != 1 && down != 1)) return std::nullopt;
   return plain;

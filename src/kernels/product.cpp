@@ -24,8 +24,10 @@ std::unique_ptr<Product> Product::make(Context& context, const ProductShape& sha
   return make_register_product(context, shape, memory);
 }
 
-Product::Product(Context& context, const ProductShape& shape, const shader::Shared& memory) : context_(context), shape_(shape), memory_(memory) {
-  const Index worker = unflatten(context.thread() / shape.worker_threads, {shape.slices, shape.row_workers, shape.column_workers});
+Product::Product(Context& context, const ProductShape& shape, const shader::Shared& memory)
+    : context_(context), shape_(shape), memory_(memory) {
+  const Index worker =
+      unflatten(context.thread() / shape.worker_threads, {shape.slices, shape.row_workers, shape.column_workers});
   slice_ = worker[0];
   row_worker_ = worker[1];
   column_worker_ = worker[2];
@@ -37,7 +39,8 @@ std::vector<Piece> Product::places(const Handout& handout) const {
   if (!shape_.spills()) {
     for (int row = 0; row < shape_.rows / shape_.row_workers; ++row) {
       for (int unit = 0; unit < shape_.column_units(); ++unit) {
-        pieces.push_back({row_of(row / shape_.row_unit()) + row % shape_.row_unit(), column_of(unit), shader.boolean(true)});
+        pieces.push_back(
+            {row_of(row / shape_.row_unit()) + row % shape_.row_unit(), column_of(unit), shader.boolean(true)});
       }
     }
     return pieces;
@@ -47,7 +50,8 @@ std::vector<Piece> Product::places(const Handout& handout) const {
     for (int first = 0; first < rows; first += shape_.threads() / handout.team) {
       const Expr row = context_.thread() / handout.team + first;
       for (int piece = 0; piece < shape_.columns / handout.lanes; piece += handout.team) {
-        pieces.push_back({context_.clamped(row, rows) + pass * rows, (context_.thread() % handout.team + piece) * handout.lanes, shader.less(row, rows)});
+        pieces.push_back({context_.clamped(row, rows) + pass * rows,
+                          (context_.thread() % handout.team + piece) * handout.lanes, shader.less(row, rows)});
       }
     }
   }

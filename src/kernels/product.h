@@ -25,8 +25,12 @@ struct ProductShape {
   int column_unit() const { return matrix ? matrix->n : 4; }
   int row_units() const { return rows / row_workers / row_unit(); }
   int column_units() const { return columns / column_workers / column_unit(); }
-  TileShape left_tile(int depth, bool along_depth) const { return {rows, depth, along_depth, matrix.has_value(), matrix ? 1 : row_unit()}; }
-  TileShape right_tile(int depth, bool along_depth) const { return {columns, depth, along_depth, matrix.has_value(), matrix ? 1 : 4}; }
+  TileShape left_tile(int depth, bool along_depth) const {
+    return {rows, depth, along_depth, matrix.has_value(), matrix ? 1 : row_unit()};
+  }
+  TileShape right_tile(int depth, bool along_depth) const {
+    return {columns, depth, along_depth, matrix.has_value(), matrix ? 1 : 4};
+  }
 
   /// Whether sums pass through shared memory on their way to the threads that finish them.
   bool spills() const { return matrix || slices > 1; }
@@ -68,7 +72,8 @@ class Product {
   virtual void accumulate(const Tile& left, const Tile& right) = 0;
   /// Multiplies rows by factors, given for each of the `rows` that this thread holds of a product with the same
   /// rows and workers. It includes a barrier, and on matrices uses `scale_vectors` of shared memory from `base`.
-  virtual void scale_rows(const std::vector<Expr>& rows, const std::vector<F32>& factors, const Handout& holders, int base) = 0;
+  virtual void scale_rows(const std::vector<Expr>& rows, const std::vector<F32>& factors, const Handout& holders,
+                          int base) = 0;
   static int scale_vectors(const ProductShape& shape) { return shape.matrix ? shape.rows * shape.matrix->n / 4 : 0; }
 
   /// Where this thread's pieces lie, row by row; they have no values.
@@ -98,7 +103,7 @@ class Product {
   Expr row_worker_, column_worker_, slice_;
 };
 
-std::unique_ptr<Product> make_register_product(Context& context, const ProductShape& shape, const shader::Shared& memory);
-
+std::unique_ptr<Product> make_register_product(Context& context, const ProductShape& shape,
+                                               const shader::Shared& memory);
 
 }  // namespace pumice::kernels

@@ -9,7 +9,8 @@ using shader::MatrixUse;
 
 MatrixProduct::MatrixProduct(Context& context, const ProductShape& shape, const shader::Shared& memory)
     : Product(context, shape, memory), size_(shape.matrix.value()) {
-  for (int i = 0; i < shape.row_units() * shape.column_units(); ++i) sums_.emplace_back(filled_matrix(context.shader(), type(MatrixUse::sum)));
+  for (int i = 0; i < shape.row_units() * shape.column_units(); ++i)
+    sums_.emplace_back(filled_matrix(context.shader(), type(MatrixUse::sum)));
 }
 
 shader::MatrixType MatrixProduct::type(MatrixUse use) const {
@@ -28,7 +29,9 @@ void MatrixProduct::add_products(const std::function<Matrix(int)>& left, const s
 
 void MatrixProduct::accumulate_step(const std::function<Matrix(int)>& left, const Tile& right, const Expr& depth) {
   add_products(left, [&](int unit) {
-    return load_matrix(memory(), {right.position(column_of(unit), depth), right.shape().pitch(), right.shape().along_depth}, type(MatrixUse::b));
+    return load_matrix(memory(),
+                       {right.position(column_of(unit), depth), right.shape().pitch(), right.shape().along_depth},
+                       type(MatrixUse::b));
   });
 }
 
@@ -37,7 +40,9 @@ void MatrixProduct::accumulate(const Tile& left, const Tile& right) {
   const auto multiply = [&](const Expr& step) {
     const Expr depth = (slice() * steps + step) * size_.k;
     const auto fragment = [&](int unit) {
-      return load_matrix(memory(), {left.position(row_of(unit), depth), left.shape().pitch(), !left.shape().along_depth}, type(MatrixUse::a));
+      return load_matrix(memory(),
+                         {left.position(row_of(unit), depth), left.shape().pitch(), !left.shape().along_depth},
+                         type(MatrixUse::a));
     };
     accumulate_step(fragment, right, depth);
   };
@@ -50,15 +55,17 @@ Matrix MatrixProduct::load_directly(const TileWindow& window, const Expr& first_
   Shader& shader = context().shader();
   const PlainHalves plain = context().problem().plain_halves(window.operand).value();
   const Shape& sizes = context().problem().operand(window.operand).shape;
-  const Index corner = window.depth_is_last ? Index{first_row, window.first_depth} : Index{window.first_depth, first_row};
+  const Index corner =
+      window.depth_is_last ? Index{first_row, window.first_depth} : Index{window.first_depth, first_row};
   const Shape extent{sizes[sizes.size() - 2], sizes.back()};
   const shader::MatrixType wanted = type(use);
-  const bool inside = proves_less_equal(corner[0] + wanted.rows, extent[0]) && proves_less_equal(corner[1] + wanted.columns, extent[1]);
+  const bool inside =
+      proves_less_equal(corner[0] + wanted.rows, extent[0]) && proves_less_equal(corner[1] + wanted.columns, extent[1]);
   const size_t outer = plain.last_is_dense ? 0 : 1;
   const auto [buffer, start] = context().memory_of(plain).halves_at(plain.first.at(window.batch));
   return load_tensor(buffer,
-                     {start, shader.value(extent[outer]), shader.value(extent[1 - outer]), shader.value(plain.pitch), shader.value(corner[outer]),
-                      shader.value(corner[1 - outer]), !inside, !plain.last_is_dense},
+                     {start, shader.value(extent[outer]), shader.value(extent[1 - outer]), shader.value(plain.pitch),
+                      shader.value(corner[outer]), shader.value(corner[1 - outer]), !inside, !plain.last_is_dense},
                      wanted);
 }
 
@@ -68,14 +75,16 @@ void MatrixProduct::accumulate_directly(const TileWindow& left, const TileWindow
 }
 
 /// Which thread holds which element of a fragment is hidden, so the factors are loaded as a fragment too.
-void MatrixProduct::scale_rows(const std::vector<Expr>& rows, const std::vector<F32>& factors, const Handout& holders, int base) {
+void MatrixProduct::scale_rows(const std::vector<Expr>& rows, const std::vector<F32>& factors, const Handout& holders,
+                               int base) {
   Shader& shader = context().shader();
   const int pitch = size_.n / 4;
   for (size_t i = 0; i < rows.size(); ++i) {
     for (int first = 0; first < pitch; first += holders.team) {
       const Expr vector = context().thread() % holders.team + first;
       shader.when(shader.less(vector, pitch), [&] {
-        memory().store(shader.value(rows[i] * pitch + vector + base), std::vector(4, shader::bitcast<uint32_t>(factors[i])));
+        memory().store(shader.value(rows[i] * pitch + vector + base),
+                       std::vector(4, shader::bitcast<uint32_t>(factors[i])));
       });
     }
   }

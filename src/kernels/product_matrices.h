@@ -15,10 +15,13 @@ class MatrixProduct final : public Product {
   void accumulate_directly(const TileWindow& left, const TileWindow& right);
   /// One step from `depth` on, with a left factor for each row unit that is already in registers.
   void accumulate_step(const std::function<shader::Matrix(int)>& left, const Tile& right, const Expr& depth);
-  void scale_rows(const std::vector<Expr>& rows, const std::vector<F32>& factors, const Handout& holders, int base) override;
+  void scale_rows(const std::vector<Expr>& rows, const std::vector<F32>& factors, const Handout& holders,
+                  int base) override;
 
   shader::MatrixType type(shader::MatrixUse use) const;
-  const shader::MatrixVariable& sum(int row_unit, int column_unit) const { return sums_[row_unit * shape().column_units() + column_unit]; }
+  const shader::MatrixVariable& sum(int row_unit, int column_unit) const {
+    return sums_[row_unit * shape().column_units() + column_unit];
+  }
   using Product::row_of;
 
  private:

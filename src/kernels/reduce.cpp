@@ -11,14 +11,16 @@ void write_reduce(Rows& rows) {
   Context& context = rows.context();
   const Node& node = context.problem().node();
   const DType dtype = accumulator(node.dtype);
-  std::vector<Element> totals = rows.reduce(node.as<op::Reduce>()->combine, dtype,
-                                            [&](const Rows::Visit& visit) { return convert(context.load(0, visit.index), dtype); });
+  std::vector<Element> totals = rows.reduce(node.as<op::Reduce>()->combine, dtype, [&](const Rows::Visit& visit) {
+    return convert(context.load(0, visit.index), dtype);
+  });
   for (Element& total : totals) total = convert(total, node.dtype);
   rows.store_rows(totals);
 }
 
 Bool beats(Combine how, const Element& a, const Element& b) {
-  const Bool ahead = apply(Function::less, DType::boolean, how == Combine::max ? std::vector{b, a} : std::vector{a, b}).truth();
+  const Bool ahead =
+      apply(Function::less, DType::boolean, how == Combine::max ? std::vector{b, a} : std::vector{a, b}).truth();
   return is_float(a.dtype) ? ahead || (is_nan(a.real()) && !is_nan(b.real())) : ahead;
 }
 

@@ -22,7 +22,8 @@ RowTiling orient(const Problem& problem, const std::vector<int>& axes) {
 
 /// Whether neighbouring rows along the second fastest kept dimension read some of the same elements.
 bool windows_overlap(const Problem& problem, const RowTiling& tiling) {
-  if (tiling.along_rows || tiling.kept.size() < 2 || tiling.walked.empty() || !problem.node().is<op::Reduce>()) return false;
+  if (tiling.along_rows || tiling.kept.size() < 2 || tiling.walked.empty() || !problem.node().is<op::Reduce>())
+    return false;
   const Steps& steps = problem.operand_steps(0);
   const double between_rows = steps[tiling.kept[tiling.kept.size() - 2]];
   const double tap = steps[tiling.walked.back()];
@@ -40,9 +41,13 @@ double estimate(const Problem& problem, const RowTiling& tiling, int64_t length)
   // Threads of a subgroup that read less than a cache line together waste the rest of it.
   const double together = tiling.lanes * std::min(32.0, tiling.along_rows ? tiling.team : teams);
   const double load = 10 * std::max(1.0, 32 / together);
-  const double instructions = rounds * (load * (1 + (tiling.run - 1) * 0.4) + 3.0 * tiling.lanes * tiling.run) + rows * (3 * levels + 8) + 40;
-  const bool meets_in_memory = tiling.team > 1 && (!tiling.shuffles || (tiling.along_rows ? tiling.team : tiling.threads) > static_cast<int>(problem.capabilities.subgroup_size));
-  const double latency = std::ceil(rounds / (tiling.rounds != 0 ? 12 : 4)) * 500 + 8 * instructions + levels * 30 + (meets_in_memory ? 150 + 20 * rows : 0);
+  const double instructions =
+      rounds * (load * (1 + (tiling.run - 1) * 0.4) + 3.0 * tiling.lanes * tiling.run) + rows * (3 * levels + 8) + 40;
+  const bool meets_in_memory =
+      tiling.team > 1 && (!tiling.shuffles || (tiling.along_rows ? tiling.team : tiling.threads) >
+                                                  static_cast<int>(problem.capabilities.subgroup_size));
+  const double latency = std::ceil(rounds / (tiling.rounds != 0 ? 12 : 4)) * 500 + 8 * instructions + levels * 30 +
+                         (meets_in_memory ? 150 + 20 * rows : 0);
   const double groups_per_unit = std::ceil(std::ceil(tiles / teams) / static_cast<double>(problem.compute_units()));
   const double threads_per_unit = groups_per_unit * tiling.threads;
   return std::max(1.0, threads_per_unit / 1536) * latency * 0.7 + threads_per_unit / 64 * instructions * 0.7;
@@ -60,17 +65,21 @@ std::vector<RowTiling> candidates(const Problem& problem, const std::vector<int>
     if (fastest.divisor() % lanes != 0 || (lanes < 4 && fastest.divisor() % (lanes * 4) == 0)) continue;
     tiling.lanes = lanes;
     const Expr vectors = tiling.along_rows ? length / lanes : length;
-    for (tiling.team = 1; tiling.team <= 1024 && tiling.team < 2 * std::max<int64_t>(problem.now(vectors), 1); tiling.team *= 2) {
+    for (tiling.team = 1; tiling.team <= 1024 && tiling.team < 2 * std::max<int64_t>(problem.now(vectors), 1);
+         tiling.team *= 2) {
       tiling.threads = std::max(128, tiling.team * (tiling.along_rows || tiling.team > 128 ? 1 : 4));
       if (tiling.threads > static_cast<int>(capabilities.max_threads)) tiling.threads = std::max(128, tiling.team);
       const int rows = tiling.along_rows ? 1 : lanes;
       if (tiling.threads > static_cast<int>(capabilities.max_threads) ||
-          (tiling.team > 1 && tiling.threads * rows * state_words * 4 > static_cast<int>(capabilities.max_shared_bytes))) {
+          (tiling.team > 1 &&
+           tiling.threads * rows * state_words * 4 > static_cast<int>(capabilities.max_shared_bytes))) {
         continue;
       }
       tiling.shuffles = tiling.team > 1 && can_shuffle(capabilities, tiling.threads);
       for (const int run : {1, 2, 4}) {
-        if (run > 1 && (!overlap || tiling.team > 1 || !proves_less_equal(run, shape[tiling.kept[tiling.kept.size() - 2]]))) continue;
+        if (run > 1 &&
+            (!overlap || tiling.team > 1 || !proves_less_equal(run, shape[tiling.kept[tiling.kept.size() - 2]])))
+          continue;
         tiling.run = run;
         const int64_t rounds = vectors.is_constant() ? divide_up(vectors.value(), tiling.team) : 0;
         tiling.rounds = rounds <= 27 && rounds * lanes * run <= 160 ? static_cast<int>(rounds) : 0;
@@ -97,14 +106,18 @@ std::vector<Recipe> row_recipes(const Problem& problem, const std::vector<int>& 
 
   std::vector<Recipe> recipes;
   for (const auto& [cycles, tiling] : ranked) {
-    Stage stage{static_cast<uint32_t>(tiling.threads), ceil_div(element_count(kept_tiles(shape, tiling)), tiling.threads / tiling.team),
+    Stage stage{static_cast<uint32_t>(tiling.threads),
+                ceil_div(element_count(kept_tiles(shape, tiling)), tiling.threads / tiling.team),
                 [body, tiling = tiling](Context& context) {
                   Rows rows(context, tiling);
                   body(rows);
                 }};
     stage.uses_subgroups = tiling.shuffles;
-    recipes.push_back({fmt::format("lanes {} run {} team {} of {}", tiling.lanes, tiling.run, tiling.team, tiling.threads),
-                       {std::move(stage)}, {}, 2.0 * static_cast<double>(problem.now(element_count(shape)))});
+    recipes.push_back(
+        {fmt::format("lanes {} run {} team {} of {}", tiling.lanes, tiling.run, tiling.team, tiling.threads),
+         {std::move(stage)},
+         {},
+         2.0 * static_cast<double>(problem.now(element_count(shape)))});
   }
   return recipes;
 }

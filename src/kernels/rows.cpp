@@ -86,7 +86,8 @@ void Rows::walk(const Visitor& visitor) {
     for (int number = 0; number < tiling_.rounds; ++number) round(number);
     return;
   }
-  if (tiling_.team == 1 && walked_shape_.size() > 1 && walked_shape_.back().is_constant() && walked_shape_.back().value() <= 8) {
+  if (tiling_.team == 1 && walked_shape_.size() > 1 && walked_shape_.back().is_constant() &&
+      walked_shape_.back().value() <= 8) {
     return walk_alone(visitor);
   }
   // Several loads in flight hide each other's latency.
@@ -107,7 +108,8 @@ std::vector<Element> Rows::reduce(Combine how, DType dtype, const std::function<
       std::optional<Element>& part = parts[visit.row];
       part = part ? combine(how, *part, term(visit)) : term(visit);
     }
-    for (size_t row = 0; row < count(); ++row) totals[row].set(combine(how, totals[row].get(), choose(real, parts[row].value(), nothing)));
+    for (size_t row = 0; row < count(); ++row)
+      totals[row].set(combine(how, totals[row].get(), choose(real, parts[row].value(), nothing)));
   });
   std::vector<Element> values;
   values.reserve(count());
@@ -123,8 +125,9 @@ void Rows::store_rows(const std::vector<Element>& values) {
     std::vector<Index> indices;
     for (size_t row = first; row < first + together; ++row) indices.push_back(pick(rows_[row].index, kept));
     const auto begin = values.begin() + static_cast<ptrdiff_t>(first);
-    shader.when(rows_[first].real && shader.less(member_, 1),
-                [&] { context_.store(indices, {begin, begin + static_cast<ptrdiff_t>(together)}); });
+    shader.when(rows_[first].real && shader.less(member_, 1), [&] {
+      context_.store(indices, {begin, begin + static_cast<ptrdiff_t>(together)});
+    });
   }
 }
 

@@ -27,7 +27,8 @@ Team::Values from_words(const std::vector<U32>& words, const Team::Values& like)
 }  // namespace
 
 bool can_shuffle(const Capabilities& capabilities, int64_t threads) {
-  return capabilities.subgroup_arithmetic && capabilities.subgroup_size > 1 && threads % capabilities.subgroup_size == 0;
+  return capabilities.subgroup_arithmetic && capabilities.subgroup_size > 1 &&
+         threads % capabilities.subgroup_size == 0;
 }
 
 Team::Values Team::through_memory(const Values& values, const Join& join, int64_t count, int64_t stride) {
@@ -38,7 +39,9 @@ Team::Values Team::through_memory(const Values& values, const Join& join, int64_
     memory_words_ = words.size();
     memory_.emplace(shader, threads * static_cast<int64_t>(words.size()));
   }
-  const auto place = [&](const Expr& thread, size_t word) { return shader.value(thread + threads * static_cast<int64_t>(word)); };
+  const auto place = [&](const Expr& thread, size_t word) {
+    return shader.value(thread + threads * static_cast<int64_t>(word));
+  };
   for (size_t w = 0; w < words.size(); ++w) memory_->store(place(context_.thread(), w), {words[w]});
   shader.barrier();
   const Expr first = context_.thread() / (stride * count) * (stride * count) + context_.thread() % stride;

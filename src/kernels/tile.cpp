@@ -17,7 +17,8 @@ U32 Tile::position(const Expr& row, const Expr& depth) const {
 void Tile::put(const Expr& row, const Expr& depth, const std::vector<F32>& values) const {
   std::vector<U32> words;
   for (size_t i = 0; i < 4; ++i) {
-    words.push_back(shape_.halves ? pack_halves(values[2 * i], values[2 * i + 1]) : shader::bitcast<uint32_t>(values[i]));
+    words.push_back(shape_.halves ? pack_halves(values[2 * i], values[2 * i + 1])
+                                  : shader::bitcast<uint32_t>(values[i]));
   }
   memory_.store(position(row, depth), words);
 }
@@ -40,8 +41,10 @@ void Tile::transfer(const TileWindow& window, bool reads_alone) const {
     const Expr at_depth = window.first_depth + depth;
     std::vector<F32> values;
     for (int lane = 0; lane < lanes; ++lane) {
-      const Expr r = shape_.along_depth ? context_.clamped(at_row, row_count) : context_.clamped_lane(at_row, lane, lanes, row_count);
-      const Expr d = shape_.along_depth ? context_.clamped_lane(at_depth, lane, lanes, depth_count) : context_.clamped(at_depth, depth_count);
+      const Expr r = shape_.along_depth ? context_.clamped(at_row, row_count)
+                                        : context_.clamped_lane(at_row, lane, lanes, row_count);
+      const Expr d = shape_.along_depth ? context_.clamped_lane(at_depth, lane, lanes, depth_count)
+                                        : context_.clamped(at_depth, depth_count);
       Index index = window.batch;
       index.insert(index.end(), {window.depth_is_last ? r : d, window.depth_is_last ? d : r});
       // A dynamic depth may be 0, and then no address is in range.

@@ -50,7 +50,8 @@ Graph fold_channel_scales(const Graph& graph) {
     const Node& node = graph[id];
     // The 16-bit types round after each op, which folding would change.
     if (node.dtype != DType::f32) return std::nullopt;
-    if (const auto* conv = node.as<op::Conv>(); conv != nullptr && known[node.inputs[1]] && (!conv->transposed || conv->groups == 1)) {
+    if (const auto* conv = node.as<op::Conv>();
+        conv != nullptr && known[node.inputs[1]] && (!conv->transposed || conv->groups == 1)) {
       result.current_origin = node.origin;
       return (open[id] = {add_node(result, node.op, operands, node.dtype, node.shape)}).convolution;
     }

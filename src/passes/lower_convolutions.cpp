@@ -26,9 +26,9 @@ std::vector<bool> find_raw_inputs(const Graph& graph, const std::vector<bool>& k
   std::vector<bool> raw(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    raw[id] = node.is<op::Input>() ||
-              (node.is<op::Elementwise, op::View, op::Concat, op::Gather>() && !known[id] &&
-               std::all_of(node.inputs.begin(), node.inputs.end(), [&](NodeId input) { return raw[input] || known[input]; }));
+    raw[id] = node.is<op::Input>() || (node.is<op::Elementwise, op::View, op::Concat, op::Gather>() && !known[id] &&
+                                       std::all_of(node.inputs.begin(), node.inputs.end(),
+                                                   [&](NodeId input) { return raw[input] || known[input]; }));
   }
   return raw;
 }
@@ -81,8 +81,10 @@ class Convolution {
     const Index axes = axes_of(space);
     const Expr& channel = axes[shape_.size()];
     const Index taps = part(axes, shape_.size() + 1, spatial_);
-    const Value x = view(x_, space, tap(axes[0], axes[1] / outputs_ * inputs_ + channel, part(axes, 2, spatial_), taps));
-    Value weight = reshape(permute(weight_, order({}, 2, spatial_ + 1, {0, 1})), Shape{inputs_} + kernel_ + Shape{shape_[1]});
+    const Value x =
+        view(x_, space, tap(axes[0], axes[1] / outputs_ * inputs_ + channel, part(axes, 2, spatial_), taps));
+    Value weight =
+        reshape(permute(weight_, order({}, 2, spatial_ + 1, {0, 1})), Shape{inputs_} + kernel_ + Shape{shape_[1]});
     if (known_weight) weight = packed_weight(weight, half_precision);
     weight = view(weight, space, {Index{channel} + taps + Index{axes[1]}});
     const DType sum = is_float(x.dtype()) ? DType::f32 : x.dtype();
@@ -99,15 +101,19 @@ class Convolution {
     const Index row = unflatten(axes[1], rows);
     const Index deep = unflatten(axes[2], depth);
     const Expr channel = axes[0] * inputs_ + (channels_first ? deep.front() : deep.back());
-    const Value a = view(x_, space, tap(row[0], channel, part(row, 1, spatial_), part(deep, channels_first ? 1 : 0, spatial_)));
-    const Value b = permute(weight_, channels_first ? order({0, 2}, 3, spatial_, {1}) : order({0}, 3, spatial_, {2, 1}));
-    const Value product = reshape(matmul(a, reshape(b, {op_.groups, space[2], outputs_})), Shape{op_.groups} + rows + Shape{outputs_});
+    const Value a =
+        view(x_, space, tap(row[0], channel, part(row, 1, spatial_), part(deep, channels_first ? 1 : 0, spatial_)));
+    const Value b =
+        permute(weight_, channels_first ? order({0, 2}, 3, spatial_, {1}) : order({0}, 3, spatial_, {2, 1}));
+    const Value product =
+        reshape(matmul(a, reshape(b, {op_.groups, space[2], outputs_})), Shape{op_.groups} + rows + Shape{outputs_});
     return reshape(permute(product, order({1, 0, static_cast<int>(spatial_) + 2}, 2, spatial_)), shape_);
   }
 
   bool taps_do_not_overlap() const {
     for (size_t d = 0; d < spatial_; ++d) {
-      if (kernel_[d] != op_.stride[d] || op_.padding[d] != 0 || op_.dilation[d] != 1 || output_[d] != x_.shape()[2 + d] * op_.stride[d]) {
+      if (kernel_[d] != op_.stride[d] || op_.padding[d] != 0 || op_.dilation[d] != 1 ||
+          output_[d] != x_.shape()[2 + d] * op_.stride[d]) {
         return false;
       }
     }
@@ -118,7 +124,8 @@ class Convolution {
   Value as_matmul_and_shuffle() const {
     const Shape rows = Shape{shape_[0]} + part(x_.shape(), 2, spatial_);
     const Value a = reshape(permute(x_, order({0}, 2, spatial_, {1})), {element_count(rows), inputs_});
-    const Value b = reshape(permute(weight_, order({0, 2}, 3, spatial_, {1})), {inputs_, element_count(kernel_) * outputs_});
+    const Value b =
+        reshape(permute(weight_, order({0, 2}, 3, spatial_, {1})), {inputs_, element_count(kernel_) * outputs_});
     const auto count = static_cast<int>(spatial_);
     std::vector<int> interleaved{0, 2 * count + 1};
     for (int d = 1; d <= count; ++d) interleaved.insert(interleaved.end(), {d, d + count});
@@ -142,7 +149,8 @@ Graph lower_convolutions(const Graph& graph, bool half_precision) {
   return rewrite(graph, [&](Graph& /*result*/, NodeId id, const std::vector<Value>& operands) -> std::optional<Value> {
     const Node& node = graph[id];
     if (!node.is<op::Conv>() || known[id]) return std::nullopt;
-    return Convolution(node, operands[0], operands[1]).lower(raw[node.inputs[0]], known[node.inputs[1]], half_precision);
+    return Convolution(node, operands[0], operands[1])
+        .lower(raw[node.inputs[0]], known[node.inputs[1]], half_precision);
   });
 }
 

@@ -13,14 +13,16 @@ constexpr int64_t large_table = int64_t{1} << 18;
 Value without_broadcast(Value x) {
   for (int d = 0; d + 2 < x.rank() && x.node().is<op::View, op::Fill>(); ++d) {
     const std::vector<Expr> used = expressions_of(x.node().op);
-    if (std::none_of(used.begin(), used.end(), [&](const Expr& e) { return e.has(AtomKind::axis, d); })) x = slice(x, d, 0, 1);
+    if (std::none_of(used.begin(), used.end(), [&](const Expr& e) { return e.has(AtomKind::axis, d); }))
+      x = slice(x, d, 0, 1);
   }
   return x;
 }
 
 bool is_smaller_unpacked(const Value& x) {
   return x.node().is<op::Fill>() ||
-         (x.node().is<op::View>() && proves_less_equal(element_count(x.operand(0).shape()) * 2, element_count(x.shape())));
+         (x.node().is<op::View>() &&
+          proves_less_equal(element_count(x.operand(0).shape()) * 2, element_count(x.shape())));
 }
 
 /// `x` [..., rows, depth] with zeros up to `depth`, and packed if it is known.
@@ -39,7 +41,8 @@ bool has_known_source(const Graph& graph, const std::vector<bool>& known, NodeId
 
 bool is_fixed(const Value& x) {
   const std::vector<Expr> used = expressions_of(x.node().op);
-  return is_static(x.shape()) && std::none_of(used.begin(), used.end(), [](const Expr& e) { return e.has(AtomKind::symbol); });
+  return is_static(x.shape()) &&
+         std::none_of(used.begin(), used.end(), [](const Expr& e) { return e.has(AtomKind::symbol); });
 }
 
 Value lower_matmul(const Node& node, Value a, Value b, bool known_a, bool known_b, bool half_precision) {
@@ -54,16 +57,19 @@ Value lower_matmul(const Node& node, Value a, Value b, bool known_a, bool known_
   b = transpose(b, b.rank() - 2, b.rank() - 1);
   known_a = known_a && is_fixed(a);
   known_b = known_b && is_fixed(b);
-  const bool thin = proves_less_equal(a.size(-2), 2) || proves_less_equal(b.size(-2), 2) || proves_less_equal(a.size(-1), 2) || !is_float(node.dtype);
+  const bool thin = proves_less_equal(a.size(-2), 2) || proves_less_equal(b.size(-2), 2) ||
+                    proves_less_equal(a.size(-1), 2) || !is_float(node.dtype);
   // Rows of a weight that start on 16 bytes load as whole vectors.
-  const Expr depth = !thin && (known_a || known_b) && a.size(-1).is_constant() ? round_up(a.size(-1).value(), 8) : a.size(-1);
+  const Expr depth =
+      !thin && (known_a || known_b) && a.size(-1).is_constant() ? round_up(a.size(-1).value(), 8) : a.size(-1);
   a = prepared(a, depth, known_a, half_precision);
   b = prepared(b, depth, known_b, half_precision);
   Value product;
   if (thin) {
     const DType sum = is_float(node.dtype) ? DType::f32 : node.dtype;
     const Shape space = broadcast_shapes(unsqueeze(a, a.rank() - 1).shape(), unsqueeze(b, b.rank() - 2).shape());
-    const Value terms = cast(expand(unsqueeze(a, a.rank() - 1), space), sum) * cast(expand(unsqueeze(b, b.rank() - 2), space), sum);
+    const Value terms =
+        cast(expand(unsqueeze(a, a.rank() - 1), space), sum) * cast(expand(unsqueeze(b, b.rank() - 2), space), sum);
     product = cast(reduce(terms, Combine::sum, {terms.rank() - 1}), node.dtype);
   } else {
     product = matmul(a, transpose(b, b.rank() - 2, b.rank() - 1));

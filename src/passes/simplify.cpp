@@ -28,7 +28,8 @@ std::optional<Value> before_broadcast(const Node& node, const std::vector<Value>
   for (const Value& operand : operands) {
     if (operand.node().is<op::Fill>()) continue;
     if (!is_broadcast(operand)) return std::nullopt;
-    if (pattern && (pattern->node().op != operand.node().op || pattern->operand(0).shape() != operand.operand(0).shape())) {
+    if (pattern &&
+        (pattern->node().op != operand.node().op || pattern->operand(0).shape() != operand.operand(0).shape())) {
       return std::nullopt;
     }
     pattern = operand;
@@ -40,7 +41,8 @@ std::optional<Value> before_broadcast(const Node& node, const std::vector<Value>
     const auto* same = operand.node().as<op::Fill>();
     sources.push_back(same != nullptr ? fill(*operand.graph, same->value, operand.dtype(), small) : operand.operand(0));
   }
-  return view(add_node(*pattern->graph, node.op, sources, node.dtype, small), node.shape, *pattern->node().as<op::View>());
+  return view(add_node(*pattern->graph, node.op, sources, node.dtype, small), node.shape,
+              *pattern->node().as<op::View>());
 }
 
 Value folded(const Value& x) {
@@ -69,7 +71,8 @@ Graph simplify(const Graph& graph) {
     if (known[id] && !node.is<op::Fill>() && element_count(node.shape) == 1) {
       return expand(folded(add_node(result, node.op, operands, node.dtype, node.shape)), node.shape);
     }
-    if (!node.is<op::Input, op::State>() && element_count(node.shape) == 0) return fill(result, int64_t{0}, node.dtype, node.shape);
+    if (!node.is<op::Input, op::State>() && element_count(node.shape) == 0)
+      return fill(result, int64_t{0}, node.dtype, node.shape);
     if (node.is<op::Elementwise>()) return simplify_elementwise(result, node, operands);
     // A mask of zeros masks nothing.
     if (node.is<op::Attention>() && operands.size() == 4 && is_fill(operands[3], 0)) {

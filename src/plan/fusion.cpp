@@ -21,7 +21,8 @@ int cost_of(const Node& node) {
   const auto* op = node.as<op::Elementwise>();
   if (op == nullptr || op->function == Function::cast) return 0;
   const Function f = op->function;
-  const bool slow = (f >= Function::sqrt && f <= Function::sigmoid) || (f >= Function::div && f <= Function::pow) || f == Function::atan2;
+  const bool slow = (f >= Function::sqrt && f <= Function::sigmoid) || (f >= Function::div && f <= Function::pow) ||
+                    f == Function::atan2;
   return slow ? 8 : 1;
 }
 
@@ -87,8 +88,10 @@ class Fuser {
     for (NodeId id = 0; id < graph_.size(); ++id) {
       const Node& node = graph_[id];
       if (known_[id]) continue;
-      const bool inherits = std::any_of(node.inputs.begin(), node.inputs.end(), [&](NodeId input) { return from_anchor[input]; });
-      from_anchor[id] = is_anchor(node) || (inherits && (node.is<op::Elementwise, op::Concat>() || is_one_to_one(node)));
+      const bool inherits =
+          std::any_of(node.inputs.begin(), node.inputs.end(), [&](NodeId input) { return from_anchor[input]; });
+      from_anchor[id] =
+          is_anchor(node) || (inherits && (node.is<op::Elementwise, op::Concat>() || is_one_to_one(node)));
       if (!node.is<op::Concat>() || !(inherits || node.inputs.size() > 4)) continue;
       keep_[id] = Keep::joined;
       for (const NodeId part : node.inputs) wanted_[part] = true;
@@ -105,7 +108,8 @@ class Fuser {
       ++depth[id];
       anchors.push_back(id);
     }
-    std::sort(anchors.begin(), anchors.end(), [&](NodeId a, NodeId b) { return std::pair(depth[a], a) > std::pair(depth[b], b); });
+    std::sort(anchors.begin(), anchors.end(),
+              [&](NodeId a, NodeId b) { return std::pair(depth[a], a) > std::pair(depth[b], b); });
     return anchors;
   }
 
@@ -186,13 +190,15 @@ class Fuser {
       if (known_[id] || keep_[id] == Keep::joined) continue;
       Reads own = std::move(reads[id]);
       if (wanted_[id]) own.places.insert(id);
-      if (is_free(id) && !node.is<op::View, op::Fill, op::IndexValue>() && is_worth_storing(id, own)) keep_[id] = Keep::stored;
+      if (is_free(id) && !node.is<op::View, op::Fill, op::IndexValue>() && is_worth_storing(id, own))
+        keep_[id] = Keep::stored;
       if (!is_free(id)) own = {{static_cast<uint64_t>(owner_[id] >= 0 && !is_anchor(node) ? owner_[id] : id)}, 0};
       for (size_t i = 0; i < node.inputs.size(); ++i) {
         const NodeId input = node.inputs[i];
         const bool moves = node.is<op::View, op::Concat>() || (node.is<op::Gather>() && i == 0) || is_anchor(node);
-        const bool repeats = (node.is<op::View, op::Gather>() && moves && count(id) > count(input) + count(input) / 2) ||
-                             node.is<op::Matmul, op::Attention, op::ArgSort, op::Scatter, op::Suppress>();
+        const bool repeats =
+            (node.is<op::View, op::Gather>() && moves && count(id) > count(input) + count(input) / 2) ||
+            node.is<op::Matmul, op::Attention, op::ArgSort, op::Scatter, op::Suppress>();
         Reads& theirs = reads[input];
         theirs.repetition = std::max(theirs.repetition, own.repetition + (repeats ? 1 : 0));
         for (const uint64_t place : own.places) {
@@ -216,7 +222,8 @@ class Fuser {
 }  // namespace
 
 bool is_anchor(const Node& node) {
-  return node.is<op::Scatter, op::Reduce, op::ArgReduce, op::Scan, op::ArgSort, op::Matmul, op::Conv, op::Softmax, op::Norm, op::Attention, op::Suppress>();
+  return node.is<op::Scatter, op::Reduce, op::ArgReduce, op::Scan, op::ArgSort, op::Matmul, op::Conv, op::Softmax,
+                 op::Norm, op::Attention, op::Suppress>();
 }
 
 Fusion fuse(const Graph& graph) { return Fuser(graph).run(); }

@@ -29,7 +29,8 @@ Steps without(const Steps& steps, const std::vector<int>& axes) {
 Source natural_source(const Node& node, const std::vector<Source>& sources, const SymbolValues& hints) {
   if (node.inputs.empty()) return {Steps(node.rank())};
   const Source& first = sources[node.inputs[0]];
-  if (const auto* view = node.as<op::View>()) return {steps_through(first.steps, view->index, node.shape, hints), first.weight};
+  if (const auto* view = node.as<op::View>())
+    return {steps_through(first.steps, view->index, node.shape, hints), first.weight};
   if (const auto* gather = node.as<op::Gather>()) {
     Index index;
     for (const std::optional<Expr>& position : gather->index) index.push_back(position.value_or(0));
@@ -68,7 +69,8 @@ Index dense_strides(const Shape& shape, const std::vector<int>& order) {
 
 Steps steps_of(const Index& strides, const Shape& shape, const SymbolValues& hints) {
   Steps steps;
-  for (size_t d = 0; d < shape.size(); ++d) steps.push_back(shape[d] == 1 ? 0 : static_cast<double>(strides[d].evaluate(hints)));
+  for (size_t d = 0; d < shape.size(); ++d)
+    steps.push_back(shape[d] == 1 ? 0 : static_cast<double>(strides[d].evaluate(hints)));
   return steps;
 }
 
@@ -76,7 +78,8 @@ Steps steps_through(const Steps& source, const Index& index, const Shape& shape,
   std::vector<int64_t> position(shape.size());
   const auto address = [&] {
     double sum = 0;
-    for (size_t d = 0; d < index.size(); ++d) sum += source[d] * static_cast<double>(index[d].evaluate(hints, position));
+    for (size_t d = 0; d < index.size(); ++d)
+      sum += source[d] * static_cast<double>(index[d].evaluate(hints, position));
     return sum;
   };
   const double origin = address();
@@ -106,7 +109,9 @@ Arrangement arrange(const Graph& graph, const Fusion& fusion) {
     if (keep != Keep::inlined) {
       std::vector<int>& order = result.orders[id] = kernels::order_by_step(source.steps);
       if (keep == Keep::given || keep == Keep::weight) order = row_major(node);
-      if (const auto* fixed = node.as<op::Materialize>(); fixed != nullptr && !fixed->order.empty() && keep == Keep::stored) order = fixed->order;
+      if (const auto* fixed = node.as<op::Materialize>();
+          fixed != nullptr && !fixed->order.empty() && keep == Keep::stored)
+        order = fixed->order;
       const bool chosen = keep == Keep::stored || keep == Keep::joined;
       source = {steps_of(dense_strides(node.shape, order), node.shape, hints), count * (chosen ? 1 : 0.9)};
     }
@@ -135,10 +140,12 @@ std::vector<DType> storage_dtypes(const Graph& graph, bool half_precision, const
     }
     const int64_t count = element_count(node.shape).evaluate(hints);
     const auto* reduce = node.as<op::Reduce>();
-    if (node.is<op::Scan>() || (reduce != nullptr && reduce->combine <= Combine::product && own.elements > 8 * count) || !is_float(node.dtype)) {
+    if (node.is<op::Scan>() || (reduce != nullptr && reduce->combine <= Combine::product && own.elements > 8 * count) ||
+        !is_float(node.dtype)) {
       own.is_activation = false;
     }
-    if (!known[id] && (node.is<op::Matmul, op::Attention, op::Norm>() || (node.is<op::Materialize>() && !node.as<op::Materialize>()->order.empty()))) {
+    if (!known[id] && (node.is<op::Matmul, op::Attention, op::Norm>() ||
+                       (node.is<op::Materialize>() && !node.as<op::Materialize>()->order.empty()))) {
       own.is_activation = true;
     }
     if (is_anchor(node) || !is_float(node.dtype)) own.may_be_huge = false;

@@ -16,7 +16,8 @@ struct Arrangement {
 Arrangement arrange(const Graph& graph, const Fusion& fusion);
 
 /// The steps along the dimensions of `shape` of a tensor with `source` steps that is read at `index`.
-kernels::Steps steps_through(const kernels::Steps& source, const Index& index, const Shape& shape, const SymbolValues& hints);
+kernels::Steps steps_through(const kernels::Steps& source, const Index& index, const Shape& shape,
+                             const SymbolValues& hints);
 /// The strides of a dense tensor.
 Index dense_strides(const Shape& shape, const std::vector<int>& order);
 kernels::Steps steps_of(const Index& strides, const Shape& shape, const SymbolValues& hints);

@@ -11,7 +11,8 @@ namespace {
 
 void require_fit(uint64_t bytes, uint64_t max_buffer_bytes) {
   if (bytes > max_buffer_bytes) {
-    fail(ErrorKind::device, "a tensor takes {} bytes, and the device allocates at most {} at once", bytes, max_buffer_bytes);
+    fail(ErrorKind::device, "a tensor takes {} bytes, and the device allocates at most {} at once", bytes,
+         max_buffer_bytes);
   }
 }
 
@@ -27,7 +28,8 @@ Region append_block(Arena arena, uint64_t bytes, uint64_t max_buffer_bytes, std:
   return {arena, static_cast<uint32_t>(buffers.size() - 1), buffers.back() - size, size};
 }
 
-std::vector<Region> overlay_blocks(Arena arena, const std::vector<Block>& blocks, uint64_t max_buffer_bytes, std::vector<uint64_t>& buffers) {
+std::vector<Region> overlay_blocks(Arena arena, const std::vector<Block>& blocks, uint64_t max_buffer_bytes,
+                                   std::vector<uint64_t>& buffers) {
   std::vector<size_t> order(blocks.size());
   std::iota(order.begin(), order.end(), 0);
   std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) { return blocks[a].bytes > blocks[b].bytes; });
@@ -47,7 +49,9 @@ std::vector<Region> overlay_blocks(Arena arena, const std::vector<Block>& blocks
       }
       alive[wave].push_back(index);
     }
-    std::sort(taken.begin(), taken.end(), [](const Region& a, const Region& b) { return std::pair(a.buffer, a.offset) < std::pair(b.buffer, b.offset); });
+    std::sort(taken.begin(), taken.end(), [](const Region& a, const Region& b) {
+      return std::pair(a.buffer, a.offset) < std::pair(b.buffer, b.offset);
+    });
     for (const Region& other : taken) {
       if (other.buffer != region.buffer || other.offset >= region.offset + region.size) continue;
       region.offset = std::max(region.offset, other.offset + other.size);

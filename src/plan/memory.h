@@ -20,6 +20,7 @@ uint64_t padded_size(uint64_t bytes);
 /// Lays blocks out one after another, and appends the sizes of the buffers that it opens.
 Region append_block(Arena arena, uint64_t bytes, uint64_t max_buffer_bytes, std::vector<uint64_t>& buffers);
 /// Lets blocks share memory, the largest first and each at the lowest offset that is free.
-std::vector<Region> overlay_blocks(Arena arena, const std::vector<Block>& blocks, uint64_t max_buffer_bytes, std::vector<uint64_t>& buffers);
+std::vector<Region> overlay_blocks(Arena arena, const std::vector<Block>& blocks, uint64_t max_buffer_bytes,
+                                   std::vector<uint64_t>& buffers);
 
 }  // namespace pumice::plan

@@ -34,7 +34,8 @@ class Placer {
       if (fusion_.keep[id] == Keep::joined) place_concat(id);
     }
     for (NodeId id = 0; id < graph_.size(); ++id) {
-      if (fusion_.keep[id] != Keep::inlined && !home(id)) settle(id, fusion_.keep[id] == Keep::weight ? Arena::weights : Arena::scratch);
+      if (fusion_.keep[id] != Keep::inlined && !home(id))
+        settle(id, fusion_.keep[id] == Keep::weight ? Arena::weights : Arena::scratch);
     }
     for (size_t i = 0; i < fusion_.groups.size(); ++i) {
       groups_[i].destination = home(groups_[i].root).value();
@@ -94,7 +95,8 @@ class Placer {
     const Node& node = graph_[concat];
     const int axis = node.as<op::Concat>()->axis;
     Storage storage = home(concat).value();
-    for (size_t i = 0; i < position; ++i) storage.offset = storage.offset + graph_[node.inputs[i]].shape[axis] * storage.strides[axis];
+    for (size_t i = 0; i < position; ++i)
+      storage.offset = storage.offset + graph_[node.inputs[i]].shape[axis] * storage.strides[axis];
     return storage;
   }
 
@@ -123,7 +125,8 @@ class Placer {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const NodeId part = node.inputs[i];
       const Storage storage = part_of(id, i);
-      const bool movable = fusion_.keep[part] == Keep::stored || (fusion_.keep[part] == Keep::joined && graph_[part].op == node.op);
+      const bool movable =
+          fusion_.keep[part] == Keep::stored || (fusion_.keep[part] == Keep::joined && graph_[part].op == node.op);
       // A tensor that must stay in float32 for its other readers cannot live among halves.
       if (movable && !home(part) && size_of(storage.dtype) >= size_of(dtypes_[part])) {
         home(part) = storage;
@@ -186,6 +189,9 @@ class Placer {
 
 }  // namespace
 
-Placement place(const Graph& graph, const Fusion& fusion, bool half_precision, const std::vector<std::string>& keep_fp32) { return Placer(graph, fusion, half_precision, keep_fp32).run(); }
+Placement place(const Graph& graph, const Fusion& fusion, bool half_precision,
+                const std::vector<std::string>& keep_fp32) {
+  return Placer(graph, fusion, half_precision, keep_fp32).run();
+}
 
 }  // namespace pumice::plan

@@ -36,7 +36,8 @@ struct Placement {
   std::vector<int> inputs, states, outputs;
 };
 
-Placement place(const Graph& graph, const Fusion& fusion, bool half_precision, const std::vector<std::string>& keep_fp32);
+Placement place(const Graph& graph, const Fusion& fusion, bool half_precision,
+                const std::vector<std::string>& keep_fp32);
 
 /// Fills in a task's reads, structure and origin.
 void survey(const Graph& graph, const kernels::Layout& layout, Task& task);

@@ -60,7 +60,7 @@ struct Dispatch {
   bool barrier_before = false;
 
   std::vector<Footprint> reads, writes;
-  std::string kernel;  ///< The family, as in "matmul".
+  std::string kernel;   ///< The family, as in "matmul".
   std::string problem;  ///< What decides its speed (sizes, layouts, types): the key under which tuning is kept.
   std::string variant;  ///< The tier and tile in use.
   std::string origin;   ///< The PyTorch modules that it came from.

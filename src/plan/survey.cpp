@@ -13,11 +13,14 @@ uint64_t mix_all(uint64_t hash, const std::vector<Expr>& expressions) {
   return hash;
 }
 
-uint64_t hash_of(const kernels::Storage& storage) { return mix_all(static_cast<uint64_t>(storage.dtype), storage.strides); }
+uint64_t hash_of(const kernels::Storage& storage) {
+  return mix_all(static_cast<uint64_t>(storage.dtype), storage.strides);
+}
 
 class Surveyor {
  public:
-  Surveyor(const Graph& graph, const kernels::Layout& layout, Task& task) : graph_(graph), layout_(layout), task_(task) {}
+  Surveyor(const Graph& graph, const kernels::Layout& layout, Task& task)
+      : graph_(graph), layout_(layout), task_(task) {}
 
   uint64_t visit(NodeId id) {
     if (const auto found = seen_.find(id); found != seen_.end()) return found->second;

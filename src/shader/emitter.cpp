@@ -182,7 +182,8 @@ Id Emitter::function(Id result_type, const Words& parameter_types, const std::fu
   const Id id = new_id();
   std::vector<Block> outer = std::exchange(blocks_, {});
   open(Nesting::branch, false);
-  statement(spv::OpFunction, {result_type, id, spv::FunctionControlInlineMask, type(spv::OpTypeFunction, joined({result_type}, parameter_types))});
+  statement(spv::OpFunction, {result_type, id, spv::FunctionControlInlineMask,
+                              type(spv::OpTypeFunction, joined({result_type}, parameter_types))});
   Words parameters;
   for (const Id parameter : parameter_types) parameters.push_back(effect(spv::OpFunctionParameter, parameter, {}));
   statement(spv::OpLabel, {new_id()});
@@ -215,7 +216,8 @@ Words Emitter::finish() {
   put(code, spv::OpEntryPoint, joined(joined({spv::ExecutionModelGLCompute, main}, text_words("main")), interface_));
   put(code, spv::OpExecutionMode, {main, spv::ExecutionModeLocalSize, settings_.threads, 1, 1});
   if (settings_.preserves_nan) put(code, spv::OpExecutionMode, {main, spv::ExecutionModeSignedZeroInfNanPreserve, 32});
-  for (const Words* section : {&names_, &decorations_, &declarations_, &functions_}) code = joined(std::move(code), *section);
+  for (const Words* section : {&names_, &decorations_, &declarations_, &functions_})
+    code = joined(std::move(code), *section);
   put(code, spv::OpFunction, {nothing, main, spv::FunctionControlMaskNone, signature});
   put(code, spv::OpLabel, {entry});
   code = joined(joined(std::move(code), locals_), blocks_.front().code);

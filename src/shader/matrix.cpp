@@ -22,15 +22,18 @@ Id type_id(Shader& shader, MatrixType type) {
   emitter.require(spv::CapabilityFloat16);
   emitter.require_extension("SPV_KHR_cooperative_matrix");
   const Id component = emitter.type(spv::OpTypeFloat, {type.use == MatrixUse::sum ? 32U : 16U});
-  return emitter.type(newer::op_type_cooperative_matrix,
-                      {component, emitter.word(type.whole_workgroup ? spv::ScopeWorkgroup : spv::ScopeSubgroup), emitter.word(type.rows), emitter.word(type.columns),
-                       emitter.word(static_cast<uint32_t>(type.use))});
+  return emitter.type(
+      newer::op_type_cooperative_matrix,
+      {component, emitter.word(type.whole_workgroup ? spv::ScopeWorkgroup : spv::ScopeSubgroup),
+       emitter.word(type.rows), emitter.word(type.columns), emitter.word(static_cast<uint32_t>(type.use))});
 }
 
 Matrix filled_matrix(Shader& shader, MatrixType type, float value) {
   Emitter& emitter = shader.emitter();
   const Id id = type_id(shader, type);
-  const Id element = type.use == MatrixUse::sum ? shader.f32(value).id : emitter.constant(spv::OpConstant, emitter.type(spv::OpTypeFloat, {16}), {0});
+  const Id element = type.use == MatrixUse::sum
+                         ? shader.f32(value).id
+                         : emitter.constant(spv::OpConstant, emitter.type(spv::OpTypeFloat, {16}), {0});
   return {&shader, id, emitter.constant(spv::OpConstantComposite, id, {element})};
 }
 
@@ -55,7 +58,9 @@ Matrix operator*(Matrix a, Matrix b) {
   return {a.shader, a.type, a.shader->emitter().effect(spv::OpFMul, a.type, {a.id, b.id})};
 }
 
-Matrix operator+(Matrix a, Matrix b) { return {a.shader, a.type, a.shader->emitter().effect(spv::OpFAdd, a.type, {a.id, b.id})}; }
+Matrix operator+(Matrix a, Matrix b) {
+  return {a.shader, a.type, a.shader->emitter().effect(spv::OpFAdd, a.type, {a.id, b.id})};
+}
 
 MatrixVariable::MatrixVariable(Matrix initial)
     : pointer_{initial.shader, initial.type, initial.shader->emitter().local(initial.type)} {

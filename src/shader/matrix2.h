@@ -27,7 +27,8 @@ struct MatrixElement {
   std::vector<U32> scalars;
 };
 /// `function` of each element. It must use nothing but its argument.
-Matrix map_elements(const std::vector<Matrix>& matrices, const std::vector<U32>& scalars, const std::function<F32(const MatrixElement&)>& function);
+Matrix map_elements(const std::vector<Matrix>& matrices, const std::vector<U32>& scalars,
+                    const std::function<F32(const MatrixElement&)>& function);
 /// Each element becomes the join of its row.
 Matrix reduce_rows(Matrix sums, const std::function<F32(F32, F32)>& join);
 /// Sums, rounded to halves, as a factor of the same size.

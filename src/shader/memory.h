@@ -31,7 +31,6 @@ class Buffer {
   Id pointer(U32 position, Id element, uint32_t stride) const;
 
  private:
-
   Shader* shader_;
   uint32_t binding_;
   Usage usage_;

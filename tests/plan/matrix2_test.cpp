@@ -36,7 +36,8 @@ void make_plain_matmul(Case& test) {
   const int64_t depth = 32 * test.awkward(33);
   const int64_t batch = test.random.pick({1, 1, 3});
   const Value a = test.input(DType::f16, {batch, rows, depth});
-  const Value b = test.random.one_in(2) ? test.input(DType::f16, {batch, depth, columns}) : constant(test.graph, test.elements(DType::f16, {depth, columns}));
+  const Value b = test.random.one_in(2) ? test.input(DType::f16, {batch, depth, columns})
+                                        : constant(test.graph, test.elements(DType::f16, {depth, columns}));
   add_output(matmul(a, b) + test.input(DType::f16, {columns}));
 }
 

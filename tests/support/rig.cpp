@@ -63,7 +63,8 @@ bool has_validator() {
 }
 
 bool is_valid(const plan::Module& module, const Capabilities& capabilities) {
-  return succeeds(fmt::format("spirv-val --target-env {} -", capabilities.matrix ? "vulkan1.2" : "vulkan1.1"), module.words);
+  return succeeds(fmt::format("spirv-val --target-env {} -", capabilities.matrix ? "vulkan1.2" : "vulkan1.1"),
+                  module.words);
 }
 
 struct Rig::Parts {
