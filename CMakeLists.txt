@@ -16,18 +16,7 @@ endif()
 
 include(cmake/dependencies.cmake)
 
-file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
-add_library(pumice STATIC ${library_sources})
-if(NOT MSVC)
-  # The reference prepares weights at load, so its loops must vectorise; its results must not depend on the processor.
-  file(GLOB reference_sources src/reference/*.cpp)
-  set_source_files_properties(${reference_sources} PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=off")
-endif()
-target_compile_features(pumice PUBLIC cxx_std_20)
-target_include_directories(pumice PUBLIC include PRIVATE src)
-target_link_libraries(pumice PRIVATE fmt::fmt nlohmann_json::nlohmann_json pumice_vulkan pumice_spirv Threads::Threads
-                                     ${CMAKE_DL_LIBS})
-set_source_files_properties(src/engine/model.cpp PROPERTIES COMPILE_DEFINITIONS PUMICE_VERSION="${PROJECT_VERSION}")
+include(cmake/library.cmake)
 
 add_subdirectory(cli)
 if(PUMICE_BUILD_PYTHON)

@@ -19,13 +19,6 @@ file(CREATE_LINK ${PROJECT_BINARY_DIR}/pumice ${package}/bin/pumice SYMBOLIC RES
 file(WRITE ${package}.dist-info/METADATA "Metadata-Version: 2.1\nName: pumice\nVersion: ${PROJECT_VERSION}\n")
 file(WRITE ${package}.dist-info/entry_points.txt "[torch_dynamo_backends]\npumice = pumice.backend:compile_graph\n")
 
-# What a wheel holds beside the Python source. A shared fmt travels with it.
-set_target_properties(pumice_python PROPERTIES INSTALL_RPATH $ORIGIN/bin)
-set_target_properties(pumice_cli PROPERTIES INSTALL_RPATH $ORIGIN)
+# What a wheel holds beside the Python source.
 install(TARGETS pumice_python LIBRARY DESTINATION pumice COMPONENT wheel EXCLUDE_FROM_ALL)
 install(TARGETS pumice_cli RUNTIME DESTINATION pumice/bin COMPONENT wheel EXCLUDE_FROM_ALL)
-get_target_property(fmt_type fmt::fmt TYPE)
-if(fmt_type STREQUAL SHARED_LIBRARY)
-  install(FILES $<TARGET_FILE:fmt::fmt> RENAME $<TARGET_SONAME_FILE_NAME:fmt::fmt>
-          DESTINATION pumice/bin COMPONENT wheel EXCLUDE_FROM_ALL)
-endif()

@@ -8,21 +8,24 @@
 #include <string_view>
 #include <vector>
 
+#include "pumice/export.h"
+
 namespace pumice {
 
+struct VulkanHandles;
 namespace engine {
 class Context;
 }
 
 /// The library's version, as in "0.1.0".
-std::string_view version();
+PUMICE_API std::string_view version();
 
 enum class LogLevel : uint8_t { debug, info, warning, error };
 /// It may be called from any thread, but for one device never from two at once.
 using LogCallback = std::function<void(LogLevel level, std::string_view message)>;
 
 enum class DeviceKind : uint8_t { discrete, integrated, other, software, reference };
-std::string_view name_of(DeviceKind kind);
+PUMICE_API std::string_view name_of(DeviceKind kind);
 
 struct DeviceInfo {
   int index = -1;  ///< In Vulkan's order; -1 for the reference.
@@ -36,7 +39,7 @@ struct DeviceInfo {
 };
 
 /// The devices that support Vulkan 1.1. Throws `ErrorKind::device` if Vulkan or a driver is missing.
-std::vector<DeviceInfo> list_devices();
+PUMICE_API std::vector<DeviceInfo> list_devices();
 
 struct DeviceOptions {
   /// An index, a part of a name, or "reference" for the CPU interpreter. Empty picks the most capable GPU.
@@ -51,16 +54,20 @@ struct DeviceOptions {
 };
 
 /// An open device. Models may share one, and it lives as long as they do. Copies refer to the same device.
-class Device {
+class PUMICE_API Device {
  public:
   explicit Device(const DeviceOptions& options = {});
+  /// Works on the program's own `VkDevice`; see pumice/vulkan.h. `options.device` and `options.validate` must be unset.
+  static Device adopt(const VulkanHandles& handles, const DeviceOptions& options = {});
 
   const DeviceInfo& info() const;
   /// Whether the driver reported the device lost. Open a new one to go on.
   bool is_lost() const;
 
  private:
+  friend class DeviceTensor;
   friend class Model;
+  explicit Device(std::shared_ptr<engine::Context> context) : context_(std::move(context)) {}
   std::shared_ptr<engine::Context> context_;
 };
 

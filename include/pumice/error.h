@@ -3,9 +3,11 @@
 #include <stdexcept>
 #include <string>
 
+#include "pumice/export.h"
+
 namespace pumice {
 
-enum class ErrorKind {
+enum class PUMICE_API ErrorKind {
   invalid_argument,  ///< A bad option, or an input that the model does not accept.
   invalid_file,      ///< A file that is missing, unreadable or damaged.
   unsupported,       ///< A valid model that uses something Pumice cannot lower.

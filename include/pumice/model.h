@@ -62,12 +62,25 @@ struct TensorSpec {
 /// A shape for each input. A missing one stands for the export's example.
 using InputShapes = std::vector<std::optional<std::vector<int64_t>>>;
 
+/// The contents of a model's file. They must stay unchanged while `owner` lives or, with no owner, while the model
+/// does.
+struct FileInMemory {
+  explicit FileInMemory(std::span<const std::byte> bytes, std::shared_ptr<const void> owner = {})
+      : bytes(bytes), owner(std::move(owner)) {}
+
+  std::span<const std::byte> bytes;
+  std::shared_ptr<const void> owner;
+};
+
 /// A model, compiled for one device. It may be called from several threads; the calls take turns.
-class Model {
+class PUMICE_API Model {
  public:
   /// Loads a file written by `torch.export.save`.
   static Model load(const std::string& path, const ModelOptions& options = {}, const DeviceOptions& device = {});
   static Model load(const std::string& path, const ModelOptions& options, const Device& device);
+  /// Loads a file's contents. Weights are read in place, not copied, if `file.bytes` starts on a multiple of 8.
+  static Model load(const FileInMemory& file, const ModelOptions& options = {}, const DeviceOptions& device = {});
+  static Model load(const FileInMemory& file, const ModelOptions& options, const Device& device);
 
   Model(Model&& other) noexcept;
   Model& operator=(Model&& other) noexcept;

@@ -50,7 +50,7 @@ enum class FaultKind : uint8_t {
   unstable,  ///< It differs from run to run.
   overflow,  ///< Its values do not fit fp16.
 };
-std::string_view name_of(FaultKind kind);
+PUMICE_API std::string_view name_of(FaultKind kind);
 
 /// The first bad kernel, with all that a report to a driver's makers needs.
 struct Fault {

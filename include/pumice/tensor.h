@@ -7,19 +7,21 @@
 #include <string_view>
 #include <vector>
 
+#include "pumice/export.h"
+
 namespace pumice {
 
 /// Element types. `f64` exists on the host alone: models compute it in `f32`.
 enum class DType : uint8_t { boolean, u8, i8, i16, i32, i64, f16, bf16, f32, f64 };
 
 /// Bytes in one element.
-size_t size_of(DType dtype);
+PUMICE_API size_t size_of(DType dtype);
 /// PyTorch's name for the type, as in "float32".
-std::string_view name_of(DType dtype);
+PUMICE_API std::string_view name_of(DType dtype);
 constexpr bool is_float(DType dtype) { return dtype >= DType::f16; }
 
 /// A dense, row-major array in host memory. Copies share their elements.
-class Tensor {
+class PUMICE_API Tensor {
  public:
   /// An empty float32 vector.
   Tensor() = default;

@@ -7,11 +7,14 @@
 namespace pumice::aten {
 
 Graph import_file(const std::filesystem::path& path, const std::string& method) {
-  const std::shared_ptr<const MappedFile> file = MappedFile::open(path.string());
+  return import_file(MappedFile::open(path.string()), method);
+}
+
+Graph import_file(const std::shared_ptr<const MappedFile>& file, const std::string& method) {
   try {
     return lower_program(formats::read_pt2(file, method));
   } catch (const Error& error) {
-    fail(error.kind(), "cannot load '{}': {}", path.string(), error.what());
+    fail(error.kind(), "cannot load '{}': {}", file->path(), error.what());
   }
 }
 

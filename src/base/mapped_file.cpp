@@ -47,12 +47,8 @@ MappedFile::MappedFile(const std::string& path) : path_(path) {
   if (status.st_size == 0) return;
   void* address = ::mmap(nullptr, static_cast<size_t>(status.st_size), PROT_READ, MAP_PRIVATE, file.number(), 0);
   if (address == MAP_FAILED) fail_to_read(path);
-  address_ = address;
-  size_ = static_cast<size_t>(status.st_size);
-}
-
-MappedFile::~MappedFile() {
-  if (address_ != nullptr) ::munmap(address_, size_);
+  bytes_ = {static_cast<const std::byte*>(address), static_cast<size_t>(status.st_size)};
+  owner_ = std::shared_ptr<void>(address, [size = bytes_.size()](void* start) { ::munmap(start, size); });
 }
 
 }  // namespace pumice

@@ -14,17 +14,19 @@ class MappedFile {
   static std::shared_ptr<const MappedFile> open(const std::string& path);
 
   explicit MappedFile(const std::string& path);
+  /// Stands for a file whose `bytes` the caller already holds, and keeps their `owner` alive.
+  MappedFile(std::span<const std::byte> bytes, std::shared_ptr<const void> owner)
+      : path_("(memory)"), bytes_(bytes), owner_(std::move(owner)) {}
   MappedFile(const MappedFile&) = delete;
   MappedFile& operator=(const MappedFile&) = delete;
-  ~MappedFile();
 
-  std::span<const std::byte> bytes() const { return {static_cast<const std::byte*>(address_), size_}; }
+  std::span<const std::byte> bytes() const { return bytes_; }
   const std::string& path() const { return path_; }
 
  private:
   std::string path_;
-  void* address_ = nullptr;
-  size_t size_ = 0;
+  std::span<const std::byte> bytes_;
+  std::shared_ptr<const void> owner_;
 };
 
 }  // namespace pumice

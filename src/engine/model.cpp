@@ -11,12 +11,29 @@
 namespace pumice {
 namespace {
 
-std::unique_ptr<engine::Engine> start(Graph graph, double import_ms, const ModelOptions& options,
-                                      const std::shared_ptr<engine::Context>& context) {
+/// `open_device` is called once the file is read.
+std::unique_ptr<engine::Engine> start(const std::shared_ptr<const MappedFile>& file, const ModelOptions& options,
+                                      const std::function<std::shared_ptr<engine::Context>()>& open_device) {
+  const Stopwatch importing;
+  Graph graph = aten::import_file(file, options.method);
+  const double import_ms = importing.milliseconds();
+  const std::shared_ptr<engine::Context> context = open_device();
   context->log()(LogLevel::debug, "read and lowered the model in {:.1f} ms", import_ms);
   auto engine = std::make_unique<engine::Engine>(std::move(graph), context, engine::Settings{options});
   if (!options.lazy) engine->prepare();
   return engine;
+}
+
+std::unique_ptr<engine::Engine> start(const std::shared_ptr<const MappedFile>& file, const ModelOptions& options,
+                                      const DeviceOptions& device) {
+  // Opening a device takes about as long as reading a model.
+  auto opening =
+      std::async(std::launch::async | std::launch::deferred, [&] { return std::make_shared<engine::Context>(device); });
+  return start(file, options, [&] { return opening.get(); });
+}
+
+std::shared_ptr<const MappedFile> open(const FileInMemory& file) {
+  return std::make_shared<const MappedFile>(file.bytes, file.owner);
 }
 
 }  // namespace
@@ -38,18 +55,19 @@ const DeviceInfo& Device::info() const { return context_->info(); }
 bool Device::is_lost() const { return context_->is_lost(); }
 
 Model Model::load(const std::string& path, const ModelOptions& options, const DeviceOptions& device) {
-  // Opening a device takes about as long as reading a model.
-  auto opening = std::async(std::launch::async | std::launch::deferred, [&] { return Device(device); });
-  const Stopwatch importing;
-  Graph graph = aten::import_file(path, options.method);
-  const double import_ms = importing.milliseconds();
-  return Model(start(std::move(graph), import_ms, options, opening.get().context_));
+  return Model(start(MappedFile::open(path), options, device));
 }
 
 Model Model::load(const std::string& path, const ModelOptions& options, const Device& device) {
-  const Stopwatch importing;
-  Graph graph = aten::import_file(path, options.method);
-  return Model(start(std::move(graph), importing.milliseconds(), options, device.context_));
+  return Model(start(MappedFile::open(path), options, [&] { return device.context_; }));
+}
+
+Model Model::load(const FileInMemory& file, const ModelOptions& options, const DeviceOptions& device) {
+  return Model(start(open(file), options, device));
+}
+
+Model Model::load(const FileInMemory& file, const ModelOptions& options, const Device& device) {
+  return Model(start(open(file), options, [&] { return device.context_; }));
 }
 
 Model::Model(std::unique_ptr<engine::Engine> engine) : engine_(std::move(engine)) {}

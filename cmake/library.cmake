@@ -1,0 +1,44 @@
+# The static library `pumice` and the shared `pumice_shared`, made of the same objects.
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
+add_library(pumice STATIC ${library_sources})
+add_library(pumice_shared SHARED $<TARGET_OBJECTS:pumice>)
+
+set_target_properties(pumice PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+target_compile_definitions(pumice PRIVATE PUMICE_BUILDING_LIBRARY)
+set_source_files_properties(src/engine/model.cpp PROPERTIES COMPILE_DEFINITIONS PUMICE_VERSION="${PROJECT_VERSION}")
+target_include_directories(pumice PRIVATE src)
+target_link_libraries(pumice PRIVATE "$<BUILD_INTERFACE:pumice_fmt;nlohmann_json::nlohmann_json;pumice_vulkan;pumice_spirv>")
+
+if(NOT MSVC)
+  # Most of the code runs once for each node of a model, so its size matters more than its speed.
+  target_compile_options(pumice PRIVATE -ffunction-sections -fdata-sections $<$<CONFIG:Release>:-Os>)
+  # Planning spends its time in these.
+  file(GLOB hot_sources src/base/expr*.cpp src/shader/emitter.cpp)
+  set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+  # The reference prepares weights at load, so its loops must vectorise; its results must not depend on the processor.
+  file(GLOB reference_sources src/reference/*.cpp)
+  set_source_files_properties(${reference_sources} PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=off")
+endif()
+
+# Drops unused code from a shared library, and exports only what the version script `exports` names: the standard
+# library's templates are visible whatever the compiler is told.
+function(pumice_trim target exports)
+  if(APPLE)
+    target_link_options(${target} PRIVATE LINKER:-dead_strip)
+  elseif(NOT WIN32)
+    target_link_options(${target} PRIVATE LINKER:--gc-sections,--no-undefined,--version-script=${exports})
+    set_target_properties(${target} PROPERTIES LINK_DEPENDS ${exports})
+  endif()
+endfunction()
+
+pumice_trim(pumice_shared ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+set_target_properties(pumice_shared PROPERTIES OUTPUT_NAME pumice LINKER_LANGUAGE CXX VERSION ${PROJECT_VERSION}
+                                               SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
+foreach(library pumice pumice_shared)
+  target_compile_features(${library} PUBLIC cxx_std_20)
+  target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_link_libraries(${library} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+endforeach()
+add_library(pumice::static ALIAS pumice)
+add_library(pumice::pumice ALIAS pumice_shared)
