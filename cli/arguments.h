@@ -21,6 +21,7 @@ struct Arguments {
   bool dispatches = false;  ///< inspect
   double seconds = 1;       ///< bench
   double warmup_seconds = 1;
+  bool zero_copy = false;
   int repeat = 20;    ///< profile and check
   std::string trace;  ///< profile
   bool fix = false;   ///< check

@@ -1,22 +1,17 @@
 // What each command does and prints.
 #include <algorithm>
-#include <chrono>
 #include <fstream>
 #include <map>
 #include <nlohmann/json.hpp>
 
 #include "pumice/npy.h"
 #include "session.h"
+#include "timing.h"
 
 namespace pumice::cli {
 namespace {
 
 using Json = nlohmann::ordered_json;
-using Clock = std::chrono::steady_clock;
-
-double milliseconds_since(Clock::time_point start) {
-  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
-}
 
 /// Names come from the model's file, and need not be valid UTF-8.
 std::string dump(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"; }
@@ -121,18 +116,6 @@ void write_trace(const std::string& path, const Profile& profile) {
     start += dispatch.gpu_ms * 1e3;
   }
   write_file(path, dump({{"traceEvents", events}}));
-}
-
-/// The sorted times of runs that together last `seconds`, and number at least `fewest`.
-std::vector<double> time_runs(Model& model, const std::vector<Tensor>& inputs, double seconds, size_t fewest) {
-  std::vector<double> times;
-  for (const auto start = Clock::now(); times.size() < fewest || milliseconds_since(start) < seconds * 1e3;) {
-    const auto before = Clock::now();
-    model.run(inputs);
-    times.push_back(milliseconds_since(before));
-  }
-  std::sort(times.begin(), times.end());
-  return times;
 }
 
 std::string describe(const Fault& fault) {
@@ -276,27 +259,37 @@ Status bench(const Arguments& arguments) {
   load_ms += milliseconds_since(resumed);
   write_outputs(arguments, outputs);
 
-  time_runs(model, inputs, arguments.warmup_seconds, 0);
-  const std::vector<double> times = time_runs(model, inputs, arguments.seconds, 3);
+  const std::vector<double> times = time_runs(arguments, [&] { model.run(inputs); });
+  const ZeroCopyTimes bound = arguments.zero_copy ? time_zero_copy(arguments, model, inputs) : ZeroCopyTimes{};
   const double median = times[times.size() / 2];
   const double slow = times[times.size() * 9 / 10];
   const Summary summary = model.summary(shapes_of(inputs));
   double flops = 0;
   for (const DispatchInfo& dispatch : summary.dispatches) flops += dispatch.flops;
   if (arguments.json) {
-    return print_json({{"device", model.device().name},
-                       {"precision", arguments.precision},
-                       {"median_ms", median},
-                       {"min_ms", times.front()},
-                       {"p90_ms", slow},
-                       {"runs", times.size()},
-                       {"load_ms", load_ms},
-                       {"dispatches", summary.dispatches.size()},
-                       {"flops", flops}});
+    Json json{{"device", model.device().name},
+              {"precision", arguments.precision},
+              {"median_ms", median},
+              {"min_ms", times.front()},
+              {"p90_ms", slow},
+              {"runs", times.size()},
+              {"load_ms", load_ms},
+              {"dispatches", summary.dispatches.size()},
+              {"flops", flops}};
+    if (arguments.zero_copy) {
+      json["zero_copy"] = {
+          {"mapped_ms", bound.mapped_ms}, {"device_ms", bound.device_ms}, {"overlapped_ms", bound.overlapped_ms}};
+    }
+    return print_json(json);
   }
   fmt::print(
       "run: median {:.3f} ms, fastest {:.3f}, 90th percentile {:.3f}, over {} runs; {} dispatches, {:.1f} GFLOP/s\n",
       median, times.front(), slow, times.size(), summary.dispatches.size(), per_second(flops, median) * 1e-9);
+  if (arguments.zero_copy) {
+    fmt::print(
+        "zero-copy: median {:.3f} ms on mapped tensors, {:.3f} on device tensors, {:.3f} with two runs in flight\n",
+        bound.mapped_ms, bound.device_ms, bound.overlapped_ms);
+  }
   fmt::print("load to first result: {:.0f} ms\n", load_ms);
   return done;
 }

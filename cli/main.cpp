@@ -96,6 +96,7 @@ int dispatch(int count, char** words) {
   benches.add_option("--warmup", arguments.warmup_seconds, "How long to run first; the default is 1")
       ->type_name("SECONDS");
   benches.add_option("-o,--output", arguments.output, "A folder for the first run's outputs")->type_name("DIR");
+  benches.add_flag("--zero-copy", arguments.zero_copy, "Also time runs on mapped tensors and on device tensors");
   finish(benches, bench);
 
   CLI::App& profiles = add_model_command(app, "profile", "Time each dispatch on the device", arguments);

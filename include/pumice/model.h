@@ -10,16 +10,13 @@
 #include <string_view>
 #include <vector>
 
+#include "pumice/binding.h"
 #include "pumice/device.h"
 #include "pumice/error.h"
 #include "pumice/report.h"
 #include "pumice/tensor.h"
 
 namespace pumice {
-
-namespace engine {
-class Engine;
-}
 
 enum class Precision : uint8_t {
   fp32,
@@ -89,6 +86,11 @@ class PUMICE_API Model {
   /// Inputs and outputs are in the order of PyTorch's flattening. A bfloat16 input may be given as float32.
   std::vector<Tensor> run(std::span<const Tensor> inputs);
   std::vector<Tensor> run(std::initializer_list<Tensor> inputs) { return run({inputs.begin(), inputs.size()}); }
+  /// Records a run on these tensors, which must be on the model's device, and makes tensors for its outputs. A float64
+  /// input or output is float32 here. Throws `ErrorKind::unsupported` if the model has sizes that depend on data.
+  Binding bind(std::vector<DeviceTensor> inputs, Residence outputs = Residence::mapped);
+  /// The same with the caller's outputs. One may also be an input, and is then overwritten at the end of each run.
+  Binding bind(std::vector<DeviceTensor> inputs, std::vector<DeviceTensor> outputs);
   /// Sets mutable buffers back to their first values.
   void reset();
 
@@ -98,6 +100,8 @@ class PUMICE_API Model {
   const std::string& input_structure() const;
   const std::string& output_structure() const;
   const DeviceInfo& device() const;
+  /// The open device, for tensors and other models to share.
+  Device shared_device() const;
   /// Inputs for timing: seeded random floats, and zeros for integer tensors.
   std::vector<Tensor> sample_inputs(const InputShapes& shapes = {}) const;
 
@@ -113,8 +117,9 @@ class PUMICE_API Model {
   CheckReport check(std::span<const Tensor> inputs, const CheckOptions& options = {});
 
  private:
-  explicit Model(std::unique_ptr<engine::Engine> engine);
-  std::unique_ptr<engine::Engine> engine_;
+  friend class engine::Engine;
+  explicit Model(std::shared_ptr<engine::Engine> engine);
+  std::shared_ptr<engine::Engine> engine_;
 };
 
 }  // namespace pumice

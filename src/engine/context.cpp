@@ -13,9 +13,17 @@ std::vector<DeviceInfo> list_devices() {
   return devices;
 }
 
+VulkanWishes vulkan_wishes(const VulkanHandles& handles) {
+  const vulkan::Adapter adapter = vulkan::examine_adapter(vulkan::Instance(handles), handles.physical_device);
+  return {adapter.extensions, adapter.features, adapter.queue_family};
+}
+
 namespace engine {
 
-Context::Context(const DeviceOptions& options) : log_(options.log) {
+Context::Context(const DeviceOptions& options, const VulkanHandles* handles) : log_(options.log) {
+  if (handles != nullptr && (!options.device.empty() || options.validate)) {
+    fail(ErrorKind::invalid_argument, "an adopted device is already chosen, and its layers are the program's own");
+  }
   if (options.device == "reference") {
     if (!options.emulate.empty()) {
       fail(ErrorKind::invalid_argument, "the reference has no limits, so it cannot emulate '{}'", options.emulate);
@@ -24,7 +32,8 @@ Context::Context(const DeviceOptions& options) : log_(options.log) {
     return;
   }
   const Stopwatch opening;
-  device_ = std::make_unique<vulkan::Device>(options, log_);
+  device_ = handles != nullptr ? std::make_unique<vulkan::Device>(*handles, options.emulate)
+                               : std::make_unique<vulkan::Device>(options, log_);
   info_ = device_->adapter().info;
   const std::string root = options.cache_dir.value_or(default_cache_dir());
   const auto within_cache = [&](const char* name) {

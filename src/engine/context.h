@@ -17,7 +17,8 @@ namespace pumice::engine {
 
 class Context {
  public:
-  explicit Context(const DeviceOptions& options);
+  /// With `handles`, it adopts that device.
+  explicit Context(const DeviceOptions& options, const VulkanHandles* handles = nullptr);
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
   ~Context();

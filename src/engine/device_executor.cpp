@@ -110,7 +110,7 @@ void DeviceExecutor::upload_weights(Progress& progress) {
   workspace_.fill(plan::Arena::weights, residents.weight_buffers, residents.weights, patience_,
                   [&] { progress.step(); });
   has_weights_ = true;
-  context_.log()(LogLevel::debug, "uploaded {} weights in {:.1f} ms", residents.weights.size(),
+  context_.log()(LogLevel::debug, "uploaded {} parts of weights in {:.1f} ms", residents.weights.size(),
                  uploading.milliseconds());
 }
 
@@ -136,20 +136,29 @@ void DeviceExecutor::require_memory(const plan::Plan& plan) const {
 void DeviceExecutor::make_room(const plan::Plan& plan) {
   if (workspace_.fits(plan) && own_bytes_ > 0) return;
   require_memory(plan);
-  for (Entry& entry : entries_) entry.recording.reset();
+  forget_recordings();
   workspace_.grow(plan, settings_.model.memory_limit != 0, patience_);
   const uint64_t others = *model_bytes_ - own_bytes_;
   own_bytes_ = total_bytes(summarize(plan));
   *model_bytes_ = others + own_bytes_;
 }
 
+vulkan::RecordOptions DeviceExecutor::record_options(vulkan::Timing timing) const {
+  return {timing, settings_.poison, settings_.submission_flops};
+}
+
 std::unique_ptr<vulkan::Recording> DeviceExecutor::record(const Draft& draft, vulkan::Timing timing) {
-  return std::make_unique<vulkan::Recording>(
-      context_.device(), draft.plan, workspace_, draft.pipelines,
-      vulkan::RecordOptions{timing, settings_.poison, settings_.submission_flops});
+  return std::make_unique<vulkan::Recording>(context_.device(), draft.plan, vulkan::Routes(draft.plan, workspace_),
+                                             draft.pipelines, record_options(timing));
+}
+
+void DeviceExecutor::forget_recordings() {
+  for (Entry& entry : entries_) entry.recording.reset();
+  for (BoundRun* run : std::exchange(bound_runs_, {})) run->forget_recording();
 }
 
 void DeviceExecutor::settle() {
+  for (BoundRun* run : bound_runs_) run->settle();
   if (!is_unsettled_) return;
   for (Entry& entry : entries_) {
     if (entry.recording) entry.recording->settle(patience_);
@@ -193,6 +202,20 @@ std::vector<Tensor> DeviceExecutor::run(std::span<const Tensor> inputs, const Sy
   return read_outputs(entry.draft.plan);
 }
 
+void DeviceExecutor::prepare(BoundRun& run) {
+  if (run.is_recorded() && has_state_ && !is_unsettled_) return;
+  const Entry& entry = ready(run.symbols());
+  if (run.is_recorded()) return;
+  bound_runs_.reserve(bound_runs_.size() + 1);
+  run.record(entry.draft, workspace_, record_options(vulkan::Timing::none), patience_);
+  bound_runs_.push_back(&run);
+}
+
+void DeviceExecutor::release(BoundRun& run) {
+  run.forget_recording();
+  std::erase(bound_runs_, &run);
+}
+
 Summary DeviceExecutor::summary(const SymbolValues& symbols) {
   const plan::Plan& plan = entry_for(symbols).draft.plan;
   require_memory(plan);
@@ -232,6 +255,7 @@ void DeviceExecutor::tune(std::span<const Tensor> inputs, const SymbolValues& sy
       find_fastest([&](const Choices& forced, int repeats) { return try_out(inputs, symbols, forced, repeats); },
                    settings_.model.precision, context_.log());
   context_.saved_choices().use(winners);
+  forget_recordings();
   by_symbols_.clear();
   entries_.clear();
   prepare(symbols);

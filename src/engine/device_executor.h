@@ -4,6 +4,7 @@
 #include <list>
 #include <map>
 
+#include "engine/bound_run.h"
 #include "engine/builder.h"
 #include "engine/host_copy.h"
 #include "vulkan/recording.h"
@@ -21,6 +22,7 @@ class DeviceExecutor final : public Executor {
  public:
   /// `model_bytes` counts the device memory of all executors that share the memory limit; null if there is no other.
   DeviceExecutor(const Graph& graph, Context& context, const Settings& settings, uint64_t* model_bytes = nullptr);
+  ~DeviceExecutor() override { forget_recordings(); }
 
   std::vector<Tensor> run(std::span<const Tensor> inputs, const SymbolValues& symbols) override;
   void reset() override;
@@ -29,6 +31,10 @@ class DeviceExecutor final : public Executor {
   Profile profile(std::span<const Tensor> inputs, const SymbolValues& symbols, int repeats) override;
   void tune(std::span<const Tensor> inputs, const SymbolValues& symbols) override;
   std::optional<Fault> locate(std::span<const Tensor> inputs, const SymbolValues& symbols, int repeats) override;
+
+  /// Records `run`, unless that is done. It must be released before it is destroyed.
+  void prepare(BoundRun& run);
+  void release(BoundRun& run);
 
  private:
   struct Entry {
@@ -45,6 +51,9 @@ class DeviceExecutor final : public Executor {
   void require_memory(const plan::Plan& plan) const;
   void make_room(const plan::Plan& plan);
   std::unique_ptr<vulkan::Recording> record(const Draft& draft, vulkan::Timing timing);
+  vulkan::RecordOptions record_options(vulkan::Timing timing) const;
+  void forget_recordings();
+  /// Waits until the device is done with the workspace.
   void settle();
   void write_inputs(const plan::Plan& plan, std::span<const Tensor> inputs);
   std::vector<Tensor> read_outputs(const plan::Plan& plan);
@@ -67,6 +76,7 @@ class DeviceExecutor final : public Executor {
   vulkan::PipelineSet tried_pipelines_;
   std::list<Entry> entries_;  ///< The most recently used first.
   std::map<SymbolValues, std::list<Entry>::iterator> by_symbols_;
+  std::vector<BoundRun*> bound_runs_;  ///< Those that are recorded.
 };
 
 }  // namespace pumice::engine

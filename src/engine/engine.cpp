@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "engine/checker.h"
+#include "engine/device_executor.h"
 #include "engine/inputs.h"
 #include "plan/precision.h"
 #include "reference/reference.h"
@@ -41,6 +42,32 @@ std::vector<Tensor> Engine::run(std::span<const Tensor> inputs) {
     if (outputs[i].dtype() != outputs_[i].dtype) outputs[i] = reference::convert(outputs[i], outputs_[i].dtype);
   }
   return outputs;
+}
+
+DeviceExecutor& Engine::bindable_executor() {
+  if (auto* executor = dynamic_cast<DeviceExecutor*>(executor_.get())) return *executor;
+  if (context_->is_reference()) fail(ErrorKind::invalid_argument, "the reference binds no tensors; use run");
+  fail(ErrorKind::unsupported, "the model has sizes that depend on data, so its tensors cannot be bound; use run");
+}
+
+std::unique_ptr<BoundRun> Engine::bind(const Device& device, std::vector<DeviceTensor> inputs,
+                                       std::optional<std::vector<DeviceTensor>> outputs, Residence residence) {
+  const std::lock_guard lock(mutex_);
+  DeviceExecutor& executor = bindable_executor();
+  auto run = std::make_unique<BoundRun>(graph_, device, *context_, std::move(inputs), std::move(outputs), residence);
+  executor.prepare(*run);
+  return run;
+}
+
+void Engine::submit(BoundRun& run, vulkan::Pace pace) {
+  const std::lock_guard lock(mutex_);
+  bindable_executor().prepare(run);
+  run.submit(pace);
+}
+
+void Engine::release(BoundRun& run) {
+  const std::lock_guard lock(mutex_);
+  bindable_executor().release(run);
 }
 
 void Engine::reset() {

@@ -9,13 +9,20 @@
 
 #include "engine/executor.h"
 
+namespace pumice::vulkan {
+enum class Pace : uint8_t;
+}
+
 namespace pumice::engine {
+
+class DeviceExecutor;
 
 /// Thread-safe; calls take turns. The methods are documented at `Model`.
 class Engine {
  public:
   /// Optimises the graph. Plans, pipelines and uploads wait for `prepare` or the first run.
   Engine(Graph graph, std::shared_ptr<Context> context, Settings settings = {});
+  static Model as_model(std::shared_ptr<Engine> engine) { return Model(std::move(engine)); }
 
   std::vector<Tensor> run(std::span<const Tensor> inputs);
   void reset();
@@ -25,12 +32,20 @@ class Engine {
   void tune(std::span<const Tensor> inputs);
   CheckReport check(std::span<const Tensor> inputs, const CheckOptions& options);
 
+  /// Call `release` before destroying the result.
+  std::unique_ptr<BoundRun> bind(const Device& device, std::vector<DeviceTensor> inputs,
+                                 std::optional<std::vector<DeviceTensor>> outputs, Residence residence);
+  void submit(BoundRun& run, vulkan::Pace pace);
+  void release(BoundRun& run);
+
   const Graph& graph() const { return graph_; }
-  const Context& context() const { return *context_; }
+  const std::shared_ptr<Context>& context() const { return context_; }
   const std::vector<TensorSpec>& inputs() const { return inputs_; }
   const std::vector<TensorSpec>& outputs() const { return outputs_; }
 
  private:
+  DeviceExecutor& bindable_executor();
+
   Graph graph_;
   std::shared_ptr<Context> context_;
   Settings settings_;

@@ -32,18 +32,6 @@ std::string label(const Graph& graph, size_t position) {
   return fmt::format("input {} ('{}')", position, graph.inputs[position].name);
 }
 
-void require_count(const Graph& graph, size_t count) {
-  if (count == graph.inputs.size()) return;
-  std::string expected;
-  for (const Port& port : graph.inputs) {
-    const TensorSpec spec = describe_port(graph, port);
-    expected +=
-        fmt::format("{}{}: {}{}", expected.empty() ? " (" : ", ", spec.name, name_of(spec.dtype), spec.shape_text);
-  }
-  fail(ErrorKind::invalid_argument, "the model takes {} input{}{}{}, but got {}", graph.inputs.size(),
-       graph.inputs.size() == 1 ? "" : "s", expected, expected.empty() ? "" : ")", count);
-}
-
 std::string describe_range(const Range& range) {
   if (range.high >= Range::unbounded) return fmt::format("at least {}", range.low);
   if (range.low <= -Range::unbounded) return fmt::format("at most {}", range.high);
@@ -140,6 +128,18 @@ Tensor sample(const Port& port, const Shape& shape, const SymbolValues& symbols,
 
 }  // namespace
 
+void require_input_count(const Graph& graph, size_t count) {
+  if (count == graph.inputs.size()) return;
+  std::string expected;
+  for (const Port& port : graph.inputs) {
+    const TensorSpec spec = describe_port(graph, port);
+    expected +=
+        fmt::format("{}{}: {}{}", expected.empty() ? " (" : ", ", spec.name, name_of(spec.dtype), spec.shape_text);
+  }
+  fail(ErrorKind::invalid_argument, "the model takes {} input{}{}{}, but got {}", graph.inputs.size(),
+       graph.inputs.size() == 1 ? "" : "s", expected, expected.empty() ? "" : ")", count);
+}
+
 void require_in_range(const Symbol& symbol, int64_t value) {
   if (value >= symbol.range.low && value <= symbol.range.high) return;
   fail(ErrorKind::invalid_argument, "the size {} is {}, but must be {}", symbol.name, value,
@@ -159,7 +159,7 @@ void require_guards(const Graph& graph, const SymbolValues& symbols, const std::
 }
 
 BoundInputs bind_inputs(const Graph& graph, std::span<const Tensor> inputs) {
-  require_count(graph, inputs.size());
+  require_input_count(graph, inputs.size());
   Solver solver(graph);
   bool converts = false;
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -180,7 +180,7 @@ BoundInputs bind_inputs(const Graph& graph, std::span<const Tensor> inputs) {
 }
 
 SymbolValues solve_symbols(const Graph& graph, const InputShapes& shapes) {
-  if (shapes.size() > graph.inputs.size()) require_count(graph, shapes.size());
+  if (shapes.size() > graph.inputs.size()) require_input_count(graph, shapes.size());
   Solver solver(graph);
   for (size_t i = 0; i < shapes.size(); ++i) {
     if (shapes[i]) solver.learn_shape(i, *shapes[i]);

@@ -17,6 +17,7 @@ struct BoundInputs {
 };
 
 // All of these throw `ErrorKind::invalid_argument`, naming the input and what it should be.
+void require_input_count(const Graph& graph, size_t count);
 BoundInputs bind_inputs(const Graph& graph, std::span<const Tensor> inputs);
 SymbolValues solve_symbols(const Graph& graph, const InputShapes& shapes);
 std::vector<Tensor> sample_inputs(const Graph& graph, const InputShapes& shapes);

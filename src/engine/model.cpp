@@ -51,6 +51,11 @@ std::string_view name_of(FaultKind kind) {
 }
 
 Device::Device(const DeviceOptions& options) : context_(std::make_shared<engine::Context>(options)) {}
+
+Device Device::adopt(const VulkanHandles& handles, const DeviceOptions& options) {
+  return Device(std::make_shared<engine::Context>(options, &handles));
+}
+
 const DeviceInfo& Device::info() const { return context_->info(); }
 bool Device::is_lost() const { return context_->is_lost(); }
 
@@ -70,7 +75,7 @@ Model Model::load(const FileInMemory& file, const ModelOptions& options, const D
   return Model(start(open(file), options, [&] { return device.context_; }));
 }
 
-Model::Model(std::unique_ptr<engine::Engine> engine) : engine_(std::move(engine)) {}
+Model::Model(std::shared_ptr<engine::Engine> engine) : engine_(std::move(engine)) {}
 Model::Model(Model&& other) noexcept = default;
 Model& Model::operator=(Model&& other) noexcept = default;
 Model::~Model() = default;
@@ -82,7 +87,8 @@ const std::vector<TensorSpec>& Model::inputs() const { return engine_->inputs();
 const std::vector<TensorSpec>& Model::outputs() const { return engine_->outputs(); }
 const std::string& Model::input_structure() const { return engine_->graph().input_structure; }
 const std::string& Model::output_structure() const { return engine_->graph().output_structure; }
-const DeviceInfo& Model::device() const { return engine_->context().info(); }
+const DeviceInfo& Model::device() const { return engine_->context()->info(); }
+Device Model::shared_device() const { return Device(engine_->context()); }
 
 std::vector<Tensor> Model::sample_inputs(const InputShapes& shapes) const {
   return engine::sample_inputs(engine_->graph(), shapes);

@@ -10,9 +10,13 @@
 #include "plan/placement.h"
 #include "plan/precision.h"
 #include "reference/reference.h"
+#include "reference/slabs.h"
 
 namespace pumice::plan {
 namespace {
+
+/// Weights are prepared in parts of this size, whose temporaries stay in a core's cache.
+constexpr int64_t slab_elements = int64_t{1} << 18;
 
 /// A task under one set of sizes.
 struct Job {
@@ -90,8 +94,12 @@ struct Program::Stages {
         if (allocation.arena != Arena::weights || resident_regions[index].size != 0) continue;
         resident_regions[index] = append_block(Arena::weights, bytes_of(allocation, {}), capabilities.max_buffer_bytes,
                                                residents.weight_buffers);
-        residents.weights.push_back(
-            {resident_regions[index], [this, id] { return reference::evaluate(graph, std::array{id})[0]; }});
+        Region part = resident_regions[index];
+        for (const reference::Box& slab : reference::slabs_of(graph, id, slab_elements)) {
+          part.size = slab.count() * size_of(allocation.dtype);
+          residents.weights.push_back({part, [this, id, slab] { return reference::evaluate_box(graph, id, slab); }});
+          part.offset += part.size;
+        }
       }
     }
     for (size_t i = 0; i < graph.states.size(); ++i) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <span>
 #include <string_view>
 
 #include "base/error.h"
@@ -16,8 +17,11 @@ constexpr uint32_t never_core = UINT32_MAX;
 /// What a device has, whether by its version or by an extension.
 class Offer {
  public:
-  Offer(const InstanceApi& api, VkPhysicalDevice device, uint32_t version)
-      : version_(version), extensions_(enumerate<VkExtensionProperties>([&](auto* count, auto* items) {
+  /// For a device that is already open, only the extensions of `created` can be taken.
+  Offer(const InstanceApi& api, VkPhysicalDevice device, uint32_t version, const VkDeviceCreateInfo* created)
+      : version_(version),
+        created_(created),
+        extensions_(enumerate<VkExtensionProperties>([&](auto* count, auto* items) {
           api.vkEnumerateDeviceExtensionProperties(device, nullptr, count, items);
         })) {}
 
@@ -28,7 +32,12 @@ class Offer {
   /// As `has`, and notes the extension as one to enable.
   bool take(const char* extension, uint32_t core_version = never_core) {
     if (!has(extension, core_version)) return false;
-    if (version_ < core_version) taken_.push_back(extension);
+    if (version_ >= core_version) return true;
+    if (created_ != nullptr) {
+      const std::span enabled(created_->ppEnabledExtensionNames, created_->enabledExtensionCount);
+      return std::find(enabled.begin(), enabled.end(), std::string_view(extension)) != enabled.end();
+    }
+    taken_.push_back(extension);
     return true;
   }
   uint32_t version() const { return version_; }
@@ -36,6 +45,7 @@ class Offer {
 
  private:
   uint32_t version_;
+  const VkDeviceCreateInfo* created_;
   std::vector<VkExtensionProperties> extensions_;
   std::vector<const char*> taken_;
 };
@@ -101,6 +111,36 @@ void query_features(const InstanceApi& api, VkPhysicalDevice device, Offer& offe
   features.matrix.cooperativeMatrixRobustBufferAccess = VK_FALSE;
   features.addresses.bufferDeviceAddressCaptureReplay = VK_FALSE;
   features.addresses.bufferDeviceAddressMultiDevice = VK_FALSE;
+}
+
+/// Overwrites `link` with the one of its type in `created`, if there is one.
+template <class Link>
+bool take_link(const VkDeviceCreateInfo& created, Link& link) {
+  for (const auto* at = static_cast<const VkBaseInStructure*>(created.pNext); at != nullptr; at = at->pNext) {
+    if (at->sType != link.sType) continue;
+    link = *reinterpret_cast<const Link*>(at);
+    return true;
+  }
+  return false;
+}
+
+/// Sets in blank `features` those that an open device was given, each in its own link or in that of a Vulkan version.
+void read_features(const VkDeviceCreateInfo& created, const Offer& offer, Features& features) {
+  VkPhysicalDeviceVulkan11Features v11{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES};
+  VkPhysicalDeviceVulkan12Features v12{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
+  VkPhysicalDeviceVulkan13Features v13{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_FEATURES};
+  const auto take = [&](auto&... links) { (take_link(created, links), ...); };
+  take(v11, v12, v13);
+  if (created.pEnabledFeatures != nullptr) features.core.features = *created.pEnabledFeatures;
+  features.storage16.storageBuffer16BitAccess = v11.storageBuffer16BitAccess;
+  features.storage8.storageBuffer8BitAccess = v12.storageBuffer8BitAccess;
+  features.small_types.shaderFloat16 = v12.shaderFloat16;
+  features.small_types.shaderInt8 = v12.shaderInt8;
+  features.memory_model.vulkanMemoryModel = v12.vulkanMemoryModel;
+  features.size_control.subgroupSizeControl = v13.subgroupSizeControl;
+  features.size_control.computeFullSubgroups = v13.computeFullSubgroups;
+  take(features.core, features.storage16, features.storage8, features.small_types, features.size_control);
+  if (offer.version() >= VK_API_VERSION_1_2) take(features.memory_model, features.matrix, features.matrix2);
 }
 
 void query_properties(const InstanceApi& api, VkPhysicalDevice device, Offer& offer, Properties& properties) {
@@ -219,12 +259,13 @@ std::string key_of(const VkPhysicalDeviceProperties& properties, const DeviceInf
 }
 
 /// Prefers a family without graphics, whose work does not hold up the display.
-bool choose_queue(const InstanceApi& api, Adapter& adapter) {
+bool choose_queue(const InstanceApi& api, Adapter& adapter, std::optional<uint32_t> given) {
   const auto families = enumerate<VkQueueFamilyProperties>(
       [&](auto* count, auto* items) { api.vkGetPhysicalDeviceQueueFamilyProperties(adapter.handle, count, items); });
   for (const VkFlags unwanted : {VkFlags{VK_QUEUE_GRAPHICS_BIT}, VkFlags{0}}) {
     for (uint32_t i = 0; i < families.size(); ++i) {
       if ((families[i].queueFlags & (VK_QUEUE_COMPUTE_BIT | unwanted)) != VK_QUEUE_COMPUTE_BIT) continue;
+      if (given && i != *given) continue;
       adapter.queue_family = i;
       adapter.timestamp_bits = families[i].timestampValidBits;
       return true;
@@ -233,17 +274,22 @@ bool choose_queue(const InstanceApi& api, Adapter& adapter) {
   return false;
 }
 
-std::optional<Adapter> examine(const Instance& instance, VkPhysicalDevice device) {
+std::optional<Adapter> examine(const Instance& instance, VkPhysicalDevice device,
+                               const VkDeviceCreateInfo* created = nullptr, std::optional<uint32_t> queue_family = {}) {
   const InstanceApi& api = instance.api();
   VkPhysicalDeviceProperties basic;
   api.vkGetPhysicalDeviceProperties(device, &basic);
   Adapter adapter{.handle = device};
-  if (basic.apiVersion < VK_API_VERSION_1_1 || !choose_queue(api, adapter)) return std::nullopt;
+  if (basic.apiVersion < VK_API_VERSION_1_1 || !choose_queue(api, adapter, queue_family)) return std::nullopt;
 
-  Offer offer(api, device, std::min(basic.apiVersion, instance.version()));
+  Offer offer(api, device, std::min(basic.apiVersion, instance.version()), created);
   const auto features = std::make_shared<Features>();
   Properties properties;
-  query_features(api, device, offer, *features);
+  if (created != nullptr) {
+    read_features(*created, offer, *features);
+  } else {
+    query_features(api, device, offer, *features);
+  }
   query_properties(api, device, offer, properties);
   api.vkGetPhysicalDeviceMemoryProperties(device, &adapter.memory);
   adapter.capabilities = capabilities_of(api, device, *features, properties);
@@ -252,7 +298,7 @@ std::optional<Adapter> examine(const Instance& instance, VkPhysicalDevice device
   adapter.timestamp_nanoseconds = basic.limits.timestampPeriod;
   adapter.can_choose_subgroup_size = can_choose_subgroup_size(*features, properties);
   adapter.extensions = offer.taken();
-  adapter.features = {features, &features->core};
+  if (created == nullptr) adapter.features = {features, &features->core};
   return adapter;
 }
 
@@ -275,6 +321,23 @@ std::vector<Adapter> find_adapters(const Instance& instance) {
   }
   if (adapters.empty()) fail_without_driver();
   return adapters;
+}
+
+Adapter examine_adapter(const Instance& instance, VkPhysicalDevice device) {
+  std::optional<Adapter> adapter = examine(instance, device);
+  if (!adapter) fail(ErrorKind::device, "the device lacks Vulkan 1.1 or a compute queue");
+  return std::move(*adapter);
+}
+
+Adapter adopt_adapter(const Instance& instance, const VulkanHandles& handles) {
+  const VkDeviceCreateInfo nothing{VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO};
+  std::optional<Adapter> adapter =
+      examine(instance, handles.physical_device, handles.create_info != nullptr ? handles.create_info : &nothing,
+              handles.queue_family);
+  if (!adapter) {
+    fail(ErrorKind::device, "the device lacks Vulkan 1.1, or its queue family {} cannot compute", handles.queue_family);
+  }
+  return std::move(*adapter);
 }
 
 size_t choose_device(const std::vector<DeviceInfo>& devices, const std::string& wanted) {

@@ -29,6 +29,9 @@ struct Adapter {
 
 /// Those with Vulkan 1.1 and a compute queue; throws if there is none.
 std::vector<Adapter> find_adapters(const Instance& instance);
+/// These throw unless the device has Vulkan 1.1 and a compute queue. An adopted one offers only what its owner enabled.
+Adapter examine_adapter(const Instance& instance, VkPhysicalDevice device);
+Adapter adopt_adapter(const Instance& instance, const VulkanHandles& handles);
 /// The position of the device that `DeviceOptions::device` asks for.
 size_t choose_device(const std::vector<DeviceInfo>& devices, const std::string& wanted);
 std::vector<std::string> tiers_of(const Capabilities& capabilities);

@@ -64,10 +64,19 @@ Buffer::Buffer(Device& device, uint64_t size, Memory memory) : device_(&device),
   coherent_ = (device.adapter().memory.memoryTypes[type].propertyFlags & coherent) != 0;
 }
 
+VkMappedMemoryRange Buffer::whole_range() const {
+  return {.sType = VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE, .memory = memory_.get(), .size = VK_WHOLE_SIZE};
+}
+
+void Buffer::flush() const {
+  if (coherent_) return;
+  const VkMappedMemoryRange range = whole_range();
+  device_->check(device_->api().vkFlushMappedMemoryRanges(device_->handle(), 1, &range), "write inputs");
+}
+
 void Buffer::invalidate() const {
   if (coherent_) return;
-  const VkMappedMemoryRange range{
-      .sType = VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE, .memory = memory_.get(), .size = VK_WHOLE_SIZE};
+  const VkMappedMemoryRange range = whole_range();
   device_->check(device_->api().vkInvalidateMappedMemoryRanges(device_->handle(), 1, &range), "read results");
 }
 

@@ -22,10 +22,14 @@ class Buffer {
   VkBuffer handle() const { return buffer_.get(); }
   uint64_t size() const { return size_; }
   std::byte* mapped() const { return mapped_; }
+  /// Makes what the host wrote through `mapped` visible to later submissions.
+  void flush() const;
   /// Makes what the device wrote visible through `mapped`.
   void invalidate() const;
 
  private:
+  VkMappedMemoryRange whole_range() const;
+
   Device* device_ = nullptr;
   Owned<VkDeviceMemory> memory_;
   Owned<VkBuffer> buffer_;

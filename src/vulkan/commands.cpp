@@ -17,6 +17,10 @@ struct Scope {
 
 Scope scope_of(Stage stage) {
   if (stage == Stage::host) return {VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_READ_BIT, 0};
+  if (stage == Stage::all) {
+    return {VK_PIPELINE_STAGE_ALL_COMMANDS_BIT | VK_PIPELINE_STAGE_HOST_BIT,
+            VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_HOST_READ_BIT, VK_ACCESS_MEMORY_WRITE_BIT};
+  }
   if (stage == Stage::copies) {
     return {VK_PIPELINE_STAGE_TRANSFER_BIT, VK_ACCESS_TRANSFER_READ_BIT, VK_ACCESS_TRANSFER_WRITE_BIT};
   }
@@ -65,9 +69,9 @@ void Commands::barrier(Stage from, Stage to) {
   device_.api().vkCmdPipelineBarrier(handle_, before.stage, after.stage, 0, 1, &memory, 0, nullptr, 0, nullptr);
 }
 
-void Commands::copy(const Buffer& from, uint64_t from_offset, const Buffer& to, uint64_t to_offset, uint64_t size) {
+void Commands::copy(VkBuffer from, uint64_t from_offset, VkBuffer to, uint64_t to_offset, uint64_t size) {
   const VkBufferCopy region{from_offset, to_offset, size};
-  if (size > 0) device_.api().vkCmdCopyBuffer(handle_, from.handle(), to.handle(), 1, &region);
+  if (size > 0) device_.api().vkCmdCopyBuffer(handle_, from, to, 1, &region);
 }
 
 void Commands::fill(const Buffer& buffer, uint32_t word) {
@@ -80,6 +84,10 @@ void Commands::submit() {
   device_.check(device_.api().vkResetFences(device_.handle(), 1, &fence_.get()), "reset a fence");
   device_.submit(handle_, fence_.get());
   in_flight_ = true;
+}
+
+bool Commands::is_done() const {
+  return !in_flight_ || device_.api().vkGetFenceStatus(device_.handle(), fence_.get()) != VK_NOT_READY;
 }
 
 void Commands::wait(const Patience& patience) {

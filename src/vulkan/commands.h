@@ -17,7 +17,7 @@ struct Patience {
   void throw_if_cancelled() const;
 };
 
-enum class Stage : uint8_t { copies, kernels, host };
+enum class Stage : uint8_t { copies, kernels, host, all };
 
 class Commands {
  public:
@@ -32,11 +32,13 @@ class Commands {
   void begin();
   /// All that `from` wrote is visible to `to`, and `to` starts after `from` ends.
   void barrier(Stage from, Stage to);
-  void copy(const Buffer& from, uint64_t from_offset, const Buffer& to, uint64_t to_offset, uint64_t size);
+  void copy(VkBuffer from, uint64_t from_offset, VkBuffer to, uint64_t to_offset, uint64_t size);
   void fill(const Buffer& buffer, uint32_t word);
   void end();
 
   void submit();
+  /// Whether `wait` would return or throw at once.
+  bool is_done() const;
   /// Returns at once if nothing is in flight. After `ErrorKind::timeout` the work still is.
   void wait(const Patience& patience);
 

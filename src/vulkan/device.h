@@ -15,6 +15,8 @@ class Device {
   /// An emulated device gets Vulkan 1.1 and no optional feature, so that the validation layer holds kernels to that.
   /// Only the adapter is known on return: the driver opens the device meanwhile, and `api` waits for that.
   Device(const DeviceOptions& options, const Log& log);
+  /// Borrows the program's own.
+  Device(const VulkanHandles& handles, const std::string& emulate);
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
   ~Device();
@@ -40,6 +42,7 @@ class Device {
 
  private:
   void open();
+  void load_functions();
 
   Instance instance_;
   Adapter adapter_;
@@ -47,6 +50,8 @@ class Device {
   VkDevice handle_ = VK_NULL_HANDLE;
   VkQueue queue_ = VK_NULL_HANDLE;
   std::mutex queue_mutex_;
+  std::function<void()> lock_queue_, unlock_queue_;
+  bool is_borrowed_ = false;
   std::atomic<bool> lost_ = false;
   std::shared_future<void> opened_;
 };

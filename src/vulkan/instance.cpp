@@ -37,16 +37,36 @@ void fail_without_driver() {
       "mesa-vulkan-drivers), or choose the device 'reference'");
 }
 
-Instance::Instance(uint32_t highest_version, bool validate, Log log)
-    : library_(open_vulkan_library()), log_(std::move(log)) {
-  const auto find = reinterpret_cast<PFN_vkGetInstanceProcAddr>(
-      library_ ? find_symbol(library_.get(), "vkGetInstanceProcAddr") : nullptr);
+PFN_vkGetInstanceProcAddr Instance::open_loader() {
+  library_ = open_vulkan_library();
+  void* find = library_ ? find_symbol(library_.get(), "vkGetInstanceProcAddr") : nullptr;
   if (find == nullptr) {
     fail(ErrorKind::device,
-         "the Vulkan loader (libvulkan.so.1) was not found. Install it (on Debian and Ubuntu: apt install libvulkan1) "
-         "and your GPU's driver");
+         "the Vulkan loader was not found. Install it (on Debian and Ubuntu: apt install libvulkan1) and your GPU's "
+         "driver");
   }
+  return reinterpret_cast<PFN_vkGetInstanceProcAddr>(find);
+}
+
 #define PUMICE_FIND(name) reinterpret_cast<PFN_##name>(find(handle_, #name))
+
+void Instance::load_functions(PFN_vkGetInstanceProcAddr find) {
+#define PUMICE_LOAD(name) api_.name = PUMICE_FIND(name);
+  PUMICE_INSTANCE_FUNCTIONS(PUMICE_LOAD)
+#undef PUMICE_LOAD
+}
+
+Instance::Instance(const VulkanHandles& handles)
+    : version_(std::min(handles.api_version, VK_API_VERSION_1_3)), handle_(handles.instance), is_borrowed_(true) {
+  if (handles.instance == VK_NULL_HANDLE || handles.physical_device == VK_NULL_HANDLE) {
+    fail(ErrorKind::invalid_argument, "the Vulkan instance or physical device is null");
+  }
+  if (version_ < VK_API_VERSION_1_1) fail(ErrorKind::invalid_argument, "the instance must be of Vulkan 1.1 or later");
+  load_functions(handles.get_instance_proc_addr != nullptr ? handles.get_instance_proc_addr : open_loader());
+}
+
+Instance::Instance(uint32_t highest_version, bool validate, Log log) : log_(std::move(log)) {
+  const PFN_vkGetInstanceProcAddr find = open_loader();
   const auto get_version = PUMICE_FIND(vkEnumerateInstanceVersion);
   if (get_version == nullptr || get_version(&version_) != VK_SUCCESS) fail_without_driver();
   version_ = std::min(version_, highest_version);
@@ -74,9 +94,7 @@ Instance::Instance(uint32_t highest_version, bool validate, Log log)
          validation_layer);
   }
   check(result, "start Vulkan");
-#define PUMICE_LOAD(name) api_.name = PUMICE_FIND(name);
-  PUMICE_INSTANCE_FUNCTIONS(PUMICE_LOAD)
-#undef PUMICE_LOAD
+  load_functions(find);
 #undef PUMICE_FIND
 
   if (!validate) return;
@@ -94,6 +112,7 @@ Instance::Instance(uint32_t highest_version, bool validate, Log log)
 }
 
 Instance::~Instance() {
+  if (is_borrowed_) return;
   if (messenger_ != VK_NULL_HANDLE) api_.vkDestroyDebugUtilsMessengerEXT(handle_, messenger_, nullptr);
   api_.vkDestroyInstance(handle_, nullptr);
 }

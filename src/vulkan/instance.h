@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "base/log.h"
+#include "pumice/vulkan.h"
 #include "vulkan/api.h"
 
 namespace pumice::vulkan {
@@ -12,6 +13,8 @@ class Instance {
  public:
   /// Uses the highest version up to `highest_version`. Throws `ErrorKind::device` if there is no loader or driver.
   explicit Instance(uint32_t highest_version = VK_API_VERSION_1_3, bool validate = false, Log log = {});
+  /// Borrows the program's own.
+  explicit Instance(const VulkanHandles& handles);
   Instance(const Instance&) = delete;
   Instance& operator=(const Instance&) = delete;
   ~Instance();
@@ -21,11 +24,15 @@ class Instance {
   uint32_t version() const { return version_; }
 
  private:
+  PFN_vkGetInstanceProcAddr open_loader();
+  void load_functions(PFN_vkGetInstanceProcAddr find);
+
   std::shared_ptr<void> library_;
   Log log_;
   uint32_t version_ = 0;
   InstanceApi api_;
   VkInstance handle_ = VK_NULL_HANDLE;
+  bool is_borrowed_ = false;
   VkDebugUtilsMessengerEXT messenger_ = VK_NULL_HANDLE;
 };
 

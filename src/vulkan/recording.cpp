@@ -21,31 +21,17 @@ double default_submission_flops(const Adapter& adapter) {
 /// In floating-point operations, at the ratio of arithmetic to bandwidth that GPUs typically have.
 double cost_of(const plan::Dispatch& dispatch) { return std::max(dispatch.flops, 20 * dispatch.bytes); }
 
-/// Returns whether there was anything to copy.
-bool record_copies(Commands& commands, const std::vector<plan::Transfer>& transfers, const Workspace& workspace) {
-  bool any = false;
-  for (const plan::Transfer& transfer : transfers) {
-    const plan::Region& region = transfer.region;
-    if (region.size == 0 || &workspace.host_buffer(region) == &workspace.buffer(region)) continue;
-    const Buffer* from = &workspace.host_buffer(region);
-    const Buffer* to = &workspace.buffer(region);
-    if (region.arena == Arena::outputs) {
-      std::swap(from, to);
-      if (!any) commands.barrier(Stage::kernels, Stage::copies);
-    }
-    commands.copy(*from, region.offset, *to, region.offset, region.size);
-    any = true;
-  }
-  return any;
+void record_copies(Commands& commands, const std::vector<Copy>& copies) {
+  for (const auto& [from, to] : copies) commands.copy(from.buffer, from.offset, to.buffer, to.offset, to.size);
 }
 
 }  // namespace
 
-Recording::Recording(Device& device, const plan::Plan& plan, const Workspace& workspace, const PipelineSet& pipelines,
+Recording::Recording(Device& device, const plan::Plan& plan, const Routes& routes, const PipelineSet& pipelines,
                      const RecordOptions& options)
     : device_(device) {
   create_pools(plan, options.timing);
-  record_start(plan, workspace, options);
+  record_start(routes, options);
   const double budget =
       options.submission_flops > 0 ? options.submission_flops : default_submission_flops(device.adapter());
   double spent = 0;
@@ -58,13 +44,13 @@ Recording::Recording(Device& device, const plan::Plan& plan, const Workspace& wo
     if (dispatch.barrier_before && options.timing != Timing::each) {
       submissions_.back().barrier(Stage::kernels, Stage::kernels);
     }
-    record_dispatch(dispatch, workspace, *pipelines.at(dispatch.module->hash));
+    record_dispatch(dispatch, routes, *pipelines.at(dispatch.module->hash));
     if (options.timing == Timing::each) {
       submissions_.back().barrier(Stage::kernels, Stage::kernels);
       stamp();
     }
   }
-  record_end(plan, workspace, options.timing);
+  record_end(routes, options.timing);
 }
 
 void Recording::create_pools(const plan::Plan& plan, Timing timing) {
@@ -98,23 +84,24 @@ void Recording::stamp() {
                                     timestamps_.get(), next_timestamp_++);
 }
 
-void Recording::record_start(const plan::Plan& plan, const Workspace& workspace, const RecordOptions& options) {
+void Recording::record_start(const Routes& routes, const RecordOptions& options) {
   start_submission();
   Commands& commands = submissions_.back();
   if (timestamp_count_ > 0)
     device_.api().vkCmdResetQueryPool(commands.handle(), timestamps_.get(), 0, timestamp_count_);
   if (options.timing == Timing::whole) stamp();
+  if (routes.has_endpoints()) commands.barrier(Stage::all, Stage::all);
   if (options.poison) {
     for (const Arena arena : {Arena::scratch, Arena::outputs}) {
-      for (const Buffer& buffer : workspace.buffers(arena)) commands.fill(buffer, poison_word);
+      for (const Buffer& buffer : routes.workspace().buffers(arena)) commands.fill(buffer, poison_word);
     }
   }
-  if (record_copies(commands, plan.inputs, workspace) || options.poison)
-    commands.barrier(Stage::copies, Stage::kernels);
+  record_copies(commands, routes.copies_before());
+  if (!routes.copies_before().empty() || options.poison) commands.barrier(Stage::copies, Stage::kernels);
   if (options.timing == Timing::each) stamp();
 }
 
-VkDescriptorSet Recording::bind(const plan::Dispatch& dispatch, const Workspace& workspace, const Pipeline& pipeline) {
+VkDescriptorSet Recording::bind(const plan::Dispatch& dispatch, const Routes& routes, const Pipeline& pipeline) {
   const DeviceApi& api = device_.api();
   const VkDescriptorSetAllocateInfo allocation{.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO,
                                                .descriptorPool = descriptors_.get(),
@@ -125,10 +112,9 @@ VkDescriptorSet Recording::bind(const plan::Dispatch& dispatch, const Workspace&
   std::vector<VkDescriptorBufferInfo> ranges(dispatch.bindings.size());
   std::vector<VkWriteDescriptorSet> writes(ranges.size());
   for (uint32_t i = 0; i < ranges.size(); ++i) {
-    const plan::Region& region = dispatch.bindings[i];
+    const VulkanRange range = routes.locate(dispatch.bindings[i]);
     // Vulkan has no empty range, and every buffer holds at least one word.
-    ranges[i] = {workspace.buffer(region).handle(), region.size > 0 ? region.offset : 0,
-                 std::max<uint64_t>(region.size, 4)};
+    ranges[i] = {range.buffer, range.size > 0 ? range.offset : 0, std::max<uint64_t>(range.size, 4)};
     writes[i] = {.sType = VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
                  .dstSet = set,
                  .dstBinding = i,
@@ -140,7 +126,7 @@ VkDescriptorSet Recording::bind(const plan::Dispatch& dispatch, const Workspace&
   return set;
 }
 
-void Recording::record_dispatch(const plan::Dispatch& dispatch, const Workspace& workspace, const Pipeline& pipeline) {
+void Recording::record_dispatch(const plan::Dispatch& dispatch, const Routes& routes, const Pipeline& pipeline) {
   const auto [x, y, z] = dispatch.groups;
   // Some drivers lose the device, or later writes, on an empty launch.
   if (x == 0 || y == 0 || z == 0) return;
@@ -149,7 +135,7 @@ void Recording::record_dispatch(const plan::Dispatch& dispatch, const Workspace&
   if (std::exchange(bound_, &pipeline) != &pipeline) {
     api.vkCmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.handle.get());
   }
-  VkDescriptorSet set = bind(dispatch, workspace, pipeline);
+  VkDescriptorSet set = bind(dispatch, routes, pipeline);
   api.vkCmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.layout.get(), 0, 1, &set, 0, nullptr);
   if (const uint32_t words = dispatch.module->push_constant_count; words > 0) {
     api.vkCmdPushConstants(commands, pipeline.layout.get(), VK_SHADER_STAGE_COMPUTE_BIT, 0, words * 4,
@@ -158,25 +144,39 @@ void Recording::record_dispatch(const plan::Dispatch& dispatch, const Workspace&
   api.vkCmdDispatch(commands, x, y, z);
 }
 
-void Recording::record_end(const plan::Plan& plan, const Workspace& workspace, Timing timing) {
+void Recording::record_end(const Routes& routes, Timing timing) {
   Commands& commands = submissions_.back();
-  if (record_copies(commands, plan.outputs, workspace)) commands.barrier(Stage::copies, Stage::host);
-  const auto& outputs = workspace.buffers(Arena::outputs);
-  if (std::any_of(outputs.begin(), outputs.end(), [](const Buffer& buffer) { return buffer.mapped() != nullptr; })) {
-    commands.barrier(Stage::kernels, Stage::host);
+  const bool copies = !routes.copies_after().empty();
+  if (copies) commands.barrier(Stage::kernels, Stage::copies);
+  record_copies(commands, routes.copies_after());
+  if (routes.has_endpoints()) {
+    commands.barrier(Stage::all, Stage::all);
+  } else {
+    if (copies) commands.barrier(Stage::copies, Stage::host);
+    const auto& outputs = routes.workspace().buffers(Arena::outputs);
+    if (std::any_of(outputs.begin(), outputs.end(), [](const Buffer& buffer) { return buffer.mapped() != nullptr; })) {
+      commands.barrier(Stage::kernels, Stage::host);
+    }
   }
   if (timing == Timing::whole) stamp();
   commands.end();
 }
 
 void Recording::replay(const Patience& patience) {
-  // Two submissions are in flight at most: the device never idles, and a cancellation is soon obeyed.
+  submit(patience, Pace::cancellable);
+  settle(patience);
+}
+
+void Recording::submit(const Patience& patience, Pace pace) {
   for (size_t i = 0; i < submissions_.size(); ++i) {
-    if (i >= 2) submissions_[i - 2].wait(patience);
-    patience.throw_if_cancelled();
+    if (pace == Pace::cancellable && i >= 2) submissions_[i - 2].wait(patience);
+    if (pace == Pace::cancellable || i == 0) patience.throw_if_cancelled();
     submissions_[i].submit();
   }
-  settle(patience);
+}
+
+bool Recording::is_done() const {
+  return std::all_of(submissions_.begin(), submissions_.end(), [](const Commands& item) { return item.is_done(); });
 }
 
 void Recording::settle(const Patience& patience) {

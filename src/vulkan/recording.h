@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "vulkan/pipelines.h"
-#include "vulkan/workspace.h"
+#include "vulkan/routes.h"
 
 namespace pumice::vulkan {
 
@@ -13,6 +13,11 @@ enum class Timing : uint8_t {
   none,
   whole,  ///< One interval: the run as it is, copies included.
   each,   ///< An interval for each dispatch, which runs alone between barriers.
+};
+
+enum class Pace : uint8_t {
+  at_once,
+  cancellable,  ///< Two submissions are in flight at most: the device never idles, and a cancellation is soon obeyed.
 };
 
 struct RecordOptions {
@@ -25,23 +30,26 @@ struct RecordOptions {
 
 class Recording {
  public:
-  /// The workspace's buffers and the pipelines must outlive it.
-  Recording(Device& device, const plan::Plan& plan, const Workspace& workspace, const PipelineSet& pipelines,
+  /// The routes' buffers and the pipelines must outlive it.
+  Recording(Device& device, const plan::Plan& plan, const Routes& routes, const PipelineSet& pipelines,
             const RecordOptions& options);
 
   /// Runs the plan and waits for it.
   void replay(const Patience& patience);
-  /// Waits for what a failed replay left in flight.
+  /// Starts a run. Nothing of this recording may be in flight.
+  void submit(const Patience& patience, Pace pace);
+  /// Waits for what is in flight.
   void settle(const Patience& patience);
+  bool is_done() const;
   /// The intervals of the last replay, in milliseconds.
   std::vector<double> intervals() const;
 
  private:
   void create_pools(const plan::Plan& plan, Timing timing);
-  void record_start(const plan::Plan& plan, const Workspace& workspace, const RecordOptions& options);
-  void record_dispatch(const plan::Dispatch& dispatch, const Workspace& workspace, const Pipeline& pipeline);
-  void record_end(const plan::Plan& plan, const Workspace& workspace, Timing timing);
-  VkDescriptorSet bind(const plan::Dispatch& dispatch, const Workspace& workspace, const Pipeline& pipeline);
+  void record_start(const Routes& routes, const RecordOptions& options);
+  void record_dispatch(const plan::Dispatch& dispatch, const Routes& routes, const Pipeline& pipeline);
+  void record_end(const Routes& routes, Timing timing);
+  VkDescriptorSet bind(const plan::Dispatch& dispatch, const Routes& routes, const Pipeline& pipeline);
   void start_submission();
   void stamp();
 

@@ -53,7 +53,7 @@ class Stream {
     lane.commands.wait(patience_);
     std::memcpy(staging_.mapped() + index * chunk_bytes_, bytes.data(), bytes.size());
     lane.commands.begin();
-    lane.commands.copy(staging_, index * chunk_bytes_, target, offset, bytes.size());
+    lane.commands.copy(staging_.handle(), index * chunk_bytes_, target.handle(), offset, bytes.size());
     lane.commands.end();
     lane.commands.submit();
   }
@@ -76,7 +76,7 @@ void upload(Device& device, const std::vector<Buffer>& buffers, const std::vecto
     order.push_back(&item);
     total_bytes += item.region.size;
   }
-  std::sort(order.begin(), order.end(), [](auto* a, auto* b) { return a->region.size > b->region.size; });
+  std::stable_sort(order.begin(), order.end(), [](auto* a, auto* b) { return a->region.size > b->region.size; });
 
   Stream stream(device, total_bytes, patience);
   const auto send = [&](const plan::Upload& item) {

@@ -115,7 +115,7 @@ std::vector<Tensor> Workspace::download(Arena arena, const Patience& patience) c
     const Buffer host(device_, buffer.size(), Memory::readback);
     Commands commands(device_);
     commands.begin();
-    commands.copy(buffer, 0, host, 0, buffer.size());
+    commands.copy(buffer.handle(), 0, host.handle(), 0, buffer.size());
     commands.barrier(Stage::copies, Stage::host);
     commands.end();
     commands.submit();

@@ -35,9 +35,10 @@ class Workspace {
   const Buffer& buffer(const plan::Region& region) const { return buffers(region.arena).at(region.buffer); }
   /// Where the host writes an input or reads an output: `buffer(region)` itself, or else its twin for copies.
   const Buffer& host_buffer(const plan::Region& region) const;
+  /// Whether inputs or outputs of this size are better copied from and to host memory than used there.
+  bool is_staged(plan::Arena arena, uint64_t size) const;
 
  private:
-  bool is_staged(plan::Arena arena, uint64_t size) const;
   void clear(plan::Arena arena, const Patience& patience);
 
   Device& device_;

@@ -120,7 +120,7 @@ std::vector<Tensor> Rig::run(const plan::Residents& residents, const plan::Plan&
   };
   reset();
   workspace.grow(plan, true, patience);
-  vulkan::Recording recording(parts_->device, plan, workspace, pipelines, {.poison = true});
+  vulkan::Recording recording(parts_->device, plan, {plan, workspace}, pipelines, {.poison = true});
   write_inputs(plan, workspace, inputs);
   const auto replay = [&] {
     for (int step = 0; step < steps; ++step) recording.replay(patience);
