@@ -7,7 +7,7 @@
 
 namespace pumice {
 
-enum class PUMICE_API ErrorKind {
+enum class ErrorKind {
   invalid_argument,  ///< A bad option, or an input that the model does not accept.
   invalid_file,      ///< A file that is missing, unreadable or damaged.
   unsupported,       ///< A valid model that uses something Pumice cannot lower.
@@ -20,7 +20,7 @@ enum class PUMICE_API ErrorKind {
 };
 
 /// The base of all that Pumice throws.
-class Error : public std::runtime_error {
+class PUMICE_API Error : public std::runtime_error {
  public:
   Error(ErrorKind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}
   ErrorKind kind() const noexcept { return kind_; }
