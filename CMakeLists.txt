@@ -15,6 +15,7 @@ if(NOT MSVC)
 endif()
 
 include(cmake/dependencies.cmake)
+include(cmake/schemas.cmake)
 
 include(cmake/library.cmake)
 

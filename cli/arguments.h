@@ -4,16 +4,15 @@
 #include <string>
 #include <vector>
 
-namespace pumice::cli {
+#include "status.h"
 
-/// The exit statuses.
-enum Status : int { done = 0, check_failed = 1, bad_call = 2, device_cannot = 3, own_fault = 4 };
+namespace pumice::cli {
 
 struct Arguments {
   std::string model;
   std::string device, emulate, method, memory_limit, cache_dir;
   std::string precision = "fp32";
-  std::vector<std::string> inputs, shapes, keep_fp32;
+  std::vector<std::string> inputs, shapes, keep_fp32, data_files;
   double timeout_seconds = 0;
   bool no_cache = false, tune = false, validate = false, verbose = false, json = false;
 

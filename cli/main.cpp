@@ -1,10 +1,8 @@
 // The `pumice` command: its flags, and how errors become exit statuses.
 #include <CLI/CLI.hpp>
-#include <cstdio>
 
 #include "arguments.h"
 #include "pumice/device.h"
-#include "pumice/error.h"
 
 namespace pumice::cli {
 namespace {
@@ -22,7 +20,9 @@ CLI::App& add_model_command(CLI::App& app, const char* name, const char* descrip
   const auto text = [&](const char* flag, std::string& value, const char* type, const char* help) {
     command.add_option(flag, value, help)->type_name(type);
   };
-  command.add_option("model", arguments.model, "A file written by torch.export.save")->required()->type_name("FILE");
+  command.add_option("model", arguments.model, "A .pt2 file from torch.export.save, or a .pte file")
+      ->required()
+      ->type_name("FILE");
   text("--device", arguments.device, "INDEX|NAME|reference",
        "See `pumice devices`; the default is the most capable GPU");
   text("--precision", arguments.precision, "fp32|fp16", "fp16 stores halves and sums in fp32; the default is fp32");
@@ -34,6 +34,9 @@ CLI::App& add_model_command(CLI::App& app, const char* name, const char* descrip
       ->type_name("[NAME=]SIZES")
       ->allow_extra_args(false);
   text("--method", arguments.method, "NAME", "Which of the file's methods to load; the default is the first");
+  command.add_option("--data", arguments.data_files, "A .ptd file with the weights of a .pte file; may be repeated")
+      ->type_name("FILE")
+      ->allow_extra_args(false);
   text("--memory-limit", arguments.memory_limit, "SIZE", "The most device memory to use, as 512M or 2G");
   text("--emulate", arguments.emulate, "android-baseline", "Keep to the limits of the weakest Android devices");
   text("--cache-dir", arguments.cache_dir, "DIR", "For pipelines and tuning; the default is ~/.cache/pumice");
@@ -50,13 +53,6 @@ void add_inputs(CLI::App& command, Arguments& arguments, bool are_optional) {
   std::string help = "A .npy file, a file of raw elements, or a number, true or false; once for each input, in order";
   if (are_optional) help += ". The default is seeded random data";
   command.add_option("-i,--input", arguments.inputs, help)->type_name("FILE|VALUE")->allow_extra_args(false);
-}
-
-Status status_of(ErrorKind kind) {
-  if (kind == ErrorKind::invalid_argument || kind == ErrorKind::invalid_file || kind == ErrorKind::unsupported) {
-    return bad_call;
-  }
-  return kind == ErrorKind::internal ? own_fault : device_cannot;
 }
 
 int dispatch(int count, char** words) {
@@ -116,23 +112,9 @@ int dispatch(int count, char** words) {
   return status;
 }
 
-int report(const char* message, Status status) {
-  static_cast<void>(std::fprintf(stderr, "pumice: error: %s\n", message));
-  return status;
-}
-
 }  // namespace
 }  // namespace pumice::cli
 
 int main(int count, char** words) {
-  namespace cli = pumice::cli;
-  try {
-    return cli::dispatch(count, words);
-  } catch (const pumice::Error& error) {
-    return cli::report(error.what(), cli::status_of(error.kind()));
-  } catch (const std::bad_alloc&) {
-    return cli::report("the host is out of memory", cli::device_cannot);
-  } catch (const std::exception& error) {
-    return cli::report(error.what(), cli::own_fault);
-  }
+  return pumice::cli::exit_status("pumice", [&] { return pumice::cli::dispatch(count, words); });
 }

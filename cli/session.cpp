@@ -124,8 +124,9 @@ Tensor read_input(const std::string& word, const TensorSpec& spec, const std::op
   return tensor;
 }
 
-ModelOptions model_options(const Arguments& arguments) {
-  ModelOptions options{.keep_fp32 = arguments.keep_fp32, .method = arguments.method, .lazy = true};
+ModelOptions model_options(const Arguments& arguments, bool lazy) {
+  ModelOptions options{.keep_fp32 = arguments.keep_fp32, .method = arguments.method, .lazy = lazy};
+  options.data_files = arguments.data_files;
   if (arguments.precision != "fp32" && arguments.precision != "fp16") {
     refuse("--precision is fp32 or fp16, not '{}'", arguments.precision);
   }
@@ -151,8 +152,8 @@ DeviceOptions device_options(const Arguments& arguments) {
 
 }  // namespace
 
-Model load(const Arguments& arguments) {
-  Model model = Model::load(arguments.model, model_options(arguments), device_options(arguments));
+Model load(const Arguments& arguments, bool lazy) {
+  Model model = Model::load(arguments.model, model_options(arguments, lazy), device_options(arguments));
   const DeviceInfo& device = model.device();
   fmt::print(stderr, "pumice: device: {} ({}){}{}\n", device.name, device.driver,
              device.kind == DeviceKind::software ? ", a software driver that runs on the CPU" : "",

@@ -8,8 +8,8 @@
 
 namespace pumice::cli {
 
-/// Loads lazily, and names the device on standard error.
-Model load(const Arguments& arguments);
+/// Names the device on standard error.
+Model load(const Arguments& arguments, bool lazy = true);
 InputShapes parse_shapes(const Arguments& arguments, const Model& model);
 /// Reads `--input`.
 std::vector<Tensor> read_inputs(const Arguments& arguments, const Model& model);

@@ -12,6 +12,7 @@
 #include <array>
 
 #include "pumice/model.h"
+#include "pumice/unstable/executorch.h"
 
 namespace nb = nanobind;
 
@@ -119,13 +120,15 @@ void open_device(Device* place, const std::string& name, const std::string& emul
 
 Model load(const nb::bytes& path, const Device& device, bool half, const std::vector<std::string>& keep_fp32,
            const std::string& method, uint64_t memory_limit, std::optional<int64_t> timeout_ms,
-           const std::function<void(size_t, size_t)>& progress, const std::function<bool()>& cancelled) {
+           const std::function<void(size_t, size_t)>& progress, const std::function<bool()>& cancelled,
+           const std::vector<nb::bytes>& data_files) {
   ModelOptions options{.precision = half ? Precision::fp16 : Precision::fp32,
                        .keep_fp32 = keep_fp32,
                        .method = method,
                        .memory_limit = memory_limit,
                        .progress = progress,
                        .cancelled = cancelled};
+  for (const nb::bytes& data : data_files) options.data_files.emplace_back(data.c_str(), data.size());
   if (timeout_ms) options.timeout = std::chrono::milliseconds(*timeout_ms);
   const std::string file(path.c_str(), path.size());
   return unlocked([&] { return Model::load(file, options, device); });
@@ -167,6 +170,9 @@ void define(nb::module_& module) {
   nb::register_exception_translator(translate);
   module.attr("version") = version();
   module.def("list_devices", [] { return to_python(unlocked(list_devices)); });
+  module.def("refusals", [](const nb::bytes& file) {
+    return unstable::refusals(FileInMemory(std::as_bytes(std::span(file.c_str(), file.size()))));
+  });
 
   nb::class_<Device>(module, "Device")
       .def("__init__", open_device, arg(), arg(), arg().none(), arg(), arg())
@@ -174,7 +180,8 @@ void define(nb::module_& module) {
       .def("is_lost", &Device::is_lost);
 
   nb::class_<Model>(module, "Model")
-      .def_static("load", load, arg(), arg(), arg(), arg(), arg(), arg(), arg().none(), arg().none(), arg().none())
+      .def_static("load", load, arg(), arg(), arg(), arg(), arg(), arg(), arg().none(), arg().none(), arg().none(),
+                  arg())
       .def("run", run)
       .def("reset", &Model::reset, nb::call_guard<Released>())
       .def("inputs", [](const Model& model) { return to_python(model.inputs()); })

@@ -16,6 +16,9 @@ struct VulkanHandles;
 namespace engine {
 class Context;
 }
+namespace unstable {
+struct Access;
+}
 
 /// The library's version, as in "0.1.0".
 PUMICE_API std::string_view version();
@@ -67,6 +70,7 @@ class PUMICE_API Device {
  private:
   friend class DeviceTensor;
   friend class Model;
+  friend struct unstable::Access;
   explicit Device(std::shared_ptr<engine::Context> context) : context_(std::move(context)) {}
   std::shared_ptr<engine::Context> context_;
 };

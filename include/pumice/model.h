@@ -39,6 +39,8 @@ struct ModelOptions {
   std::function<void(size_t done, size_t total)> progress;
   /// Asked, from any thread, between the steps of a load or a run. True ends it with `ErrorKind::cancelled`.
   std::function<bool()> cancelled;
+  /// The .ptd files that hold the weights of a .pte file. The default is the one of the same name, if there is one.
+  std::vector<std::string> data_files;
 };
 
 struct CheckOptions {
@@ -72,7 +74,7 @@ struct FileInMemory {
 /// A model, compiled for one device. It may be called from several threads; the calls take turns.
 class PUMICE_API Model {
  public:
-  /// Loads a file written by `torch.export.save`.
+  /// Loads a file written by `torch.export.save` (.pt2) or by ExecuTorch (.pte).
   static Model load(const std::string& path, const ModelOptions& options = {}, const DeviceOptions& device = {});
   static Model load(const std::string& path, const ModelOptions& options, const Device& device);
   /// Loads a file's contents. Weights are read in place, not copied, if `file.bytes` starts on a multiple of 8.
@@ -118,6 +120,7 @@ class PUMICE_API Model {
 
  private:
   friend class engine::Engine;
+  friend struct unstable::Access;
   explicit Model(std::shared_ptr<engine::Engine> engine);
   std::shared_ptr<engine::Engine> engine_;
 };

@@ -1,4 +1,4 @@
-"""The `pumice` command, which is a program of its own inside the package."""
+"""The commands `pumice` and `pumice-runner`, which are programs of their own inside the package."""
 
 import os
 import sys
@@ -7,9 +7,12 @@ from pathlib import Path
 import pumice
 
 
-def main() -> None:
-    program = Path(pumice.__file__).parent / "bin" / "pumice"
-    os.execv(program, ["pumice", *sys.argv[1:]])
+def main(name: str = "pumice") -> None:
+    os.execv(Path(pumice.__file__).parent / "bin" / name, [name, *sys.argv[1:]])
+
+
+def runner() -> None:
+    main("pumice-runner")
 
 
 if __name__ == "__main__":

@@ -35,6 +35,8 @@ class Options(TypedDict, total=False):
     """The most device memory to use: bytes, or text such as "512M"."""
     method: str | None
     """Which of the file's methods to load. The default is the first."""
+    data_files: FilePath | Sequence[FilePath]
+    """The .ptd files that hold the weights of a .pte file. The default is the one of the same name."""
     tune: bool
     """Times each kernel's variants, and saves the fastest for later loads."""
     timeout: float | None
@@ -179,6 +181,7 @@ def open_native(path: FilePath, options: Options) -> tuple[_native.Model, Device
     memory_limit, timeout = parse_size(options.get("memory_limit")), parse_timeout(options.get("timeout"))
     half, method, cancel = options.get("precision") == "fp16", options.get("method") or "", options.get("cancel")
     device, kept = device_for(options), options.get("keep_fp32", ())
+    data = options.get("data_files", ())
     with progress_bar(options.get("progress", sys.stderr is not None and sys.stderr.isatty())) as progress:
         native = _native.Model.load(
             os.fsencode(path),
@@ -190,12 +193,16 @@ def open_native(path: FilePath, options: Options) -> tuple[_native.Model, Device
             timeout,
             progress,
             cancel.is_set if cancel else None,
+            [os.fsencode(file) for file in ([data] if isinstance(data, str | bytes | os.PathLike) else data)],
         )
     return native, device
 
 
 def load(path: FilePath, **options: "Unpack[Options]") -> Model:
-    """Compiles a file written by `torch.export.save`. It does not need PyTorch. See `Options`."""
+    """Compiles a .pt2 file from `torch.export.save`, or a .pte file. It needs neither PyTorch nor ExecuTorch.
+
+    See `Options`.
+    """
     model = Model(*open_native(path, options))
     if options.get("tune"):
         model.tune()

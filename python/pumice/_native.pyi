@@ -8,6 +8,7 @@ from pumice.records import CheckReport, DeviceInfo, Profile, Summary, TensorSpec
 version: str
 
 def list_devices() -> list[DeviceInfo]: ...
+def refusals(file: bytes, /) -> list[str]: ...
 
 class Device:
     def __init__(
@@ -28,6 +29,7 @@ class Model:
         timeout_ms: int | None,
         progress: Callable[[int, int], None] | None,
         cancelled: Callable[[], bool] | None,
+        data_files: Sequence[bytes],
         /,
     ) -> Model: ...
     def run(self, inputs: Sequence[NDArray[Any]], /) -> list[NDArray[Any]]: ...

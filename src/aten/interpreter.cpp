@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "aten/executorch/lowerings.h"
 #include "aten/signature.h"
 
 namespace pumice::aten {
@@ -78,13 +79,14 @@ Item write_out_arguments(Call& call, const Item& result) {
 
 Interpreter::Interpreter(const formats::Program& program, Context& context)
     : program_(program), context_(context), values_(program.values.size()) {
+  using executorch::fused_lowerings;
   for (const auto family : {activation_lowerings,    arithmetic_lowerings,     attention_lowerings, control_lowerings,
                             convolution_lowerings,   creation_lowerings,       einsum_lowerings,    indexing_lowerings,
                             joining_lowerings,       linear_algebra_lowerings, loss_lowerings,      matrix_lowerings,
                             normalization_lowerings, number_lowerings,         pooling_lowerings,   recurrent_lowerings,
                             reduction_lowerings,     resize_lowerings,         sampling_lowerings,  scatter_lowerings,
                             sorting_lowerings,       special_lowerings,        strided_lowerings,   unary_lowerings,
-                            view_lowerings}) {
+                            view_lowerings,          fused_lowerings}) {
     for (auto [names, lowering] : family()) {
       while (!names.empty()) {
         const std::string_view name = names.substr(0, names.find(' '));
@@ -144,7 +146,9 @@ std::vector<Call::Argument> Interpreter::bind(const formats::Call& source) {
     const formats::Argument fallback = is_required ? formats::Argument() : parse_default(parameter.default_text);
     const bool matters =
         given != nullptr && given->as<std::monostate>() == nullptr && !is_same_literal(*given, fallback);
-    bound.push_back({parameter.name, evaluate(given != nullptr ? *given : fallback), parameter.is_out, matters});
+    const Item item = evaluate(given != nullptr ? *given : fallback);
+    // ExecuTorch's files name `out=` overloads, whose outs their reader leaves None.
+    if (!parameter.is_out || !item.is_none()) bound.push_back({parameter.name, item, parameter.is_out, matters});
     used += given != nullptr ? 1 : 0;
   }
   if (used != source.arguments.size()) refuse("an argument that is newer than Pumice");
@@ -261,6 +265,7 @@ void Interpreter::run(const std::vector<formats::Call>& calls) {
     } catch (const std::logic_error&) {
       cause = "arguments that do not fit the op";
     }
+    causes_[&call] = cause.empty() ? "it reads a value that Pumice cannot hold" : cause;
     if (!cause.empty()) {
       Refusal& refusal = refusals_[call.op + ": " + cause];
       if (refusal.count++ == 0) refusal.first_module = call.module;
@@ -277,6 +282,11 @@ Item::List Interpreter::run_block(const formats::Block& block, const Item::List&
   }
   run(block.calls);
   return evaluate({block.results}).list();
+}
+
+std::string Interpreter::refusal_of(const formats::Call& call) const {
+  const auto found = causes_.find(&call);
+  return found != causes_.end() ? found->second : "";
 }
 
 void Interpreter::report_refusals() const {

@@ -22,6 +22,8 @@ class Interpreter {
   Item evaluate(const formats::Argument& argument);
   /// Goes on past a call that cannot be lowered, so that `report_refusals` can name them all.
   void run(const std::vector<formats::Call>& calls);
+  /// Why a call that was run could not be lowered; empty if it could.
+  std::string refusal_of(const formats::Call& call) const;
   /// Throws `ErrorKind::unsupported` if any call was refused.
   void report_refusals() const;
 
@@ -46,6 +48,7 @@ class Interpreter {
   /// Empty where the call that defines the value was refused.
   std::vector<std::optional<Item>> values_;
   std::map<std::string, Refusal> refusals_;
+  std::map<const formats::Call*, std::string> causes_;
 };
 
 }  // namespace pumice::aten

@@ -41,6 +41,19 @@ class ProgramLowering {
     return changed;
   }
 
+  std::vector<std::string> refusals() {
+    for (const formats::Input& input : program_.inputs) {
+      try {
+        define_input(input);
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the calls that read it are refused.
+      }
+    }
+    interpreter_.run(program_.calls);
+    std::vector<std::string> causes;
+    for (const formats::Call& call : program_.calls) causes.push_back(interpreter_.refusal_of(call));
+    return causes;
+  }
+
  private:
   void define_input(const formats::Input& input) {
     graph_.current_origin = input.name;
@@ -154,6 +167,11 @@ Graph lower_program(const Program& program) {
   }
   graph.current_origin.clear();
   return without_dead_nodes(graph);
+}
+
+std::vector<std::string> refusals(const Program& program) {
+  Graph graph;
+  return ProgramLowering(program, graph).refusals();
 }
 
 }  // namespace pumice::aten

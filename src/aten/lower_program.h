@@ -10,4 +10,7 @@ namespace pumice::aten {
 /// Throws `ErrorKind::unsupported` with every op that cannot be lowered.
 Graph lower_program(const formats::Program& program);
 
+/// For each call: why it cannot be lowered, or nothing if it can. The program must have no weights.
+std::vector<std::string> refusals(const formats::Program& program);
+
 }  // namespace pumice::aten

@@ -15,11 +15,13 @@ namespace {
 std::unique_ptr<engine::Engine> start(const std::shared_ptr<const MappedFile>& file, const ModelOptions& options,
                                       const std::function<std::shared_ptr<engine::Context>()>& open_device) {
   const Stopwatch importing;
-  Graph graph = aten::import_file(file, options.method);
+  auto [graph, is_half] = aten::import_file(file, options.method, options.data_files);
   const double import_ms = importing.milliseconds();
   const std::shared_ptr<engine::Context> context = open_device();
   context->log()(LogLevel::debug, "read and lowered the model in {:.1f} ms", import_ms);
-  auto engine = std::make_unique<engine::Engine>(std::move(graph), context, engine::Settings{options});
+  engine::Settings settings{options};
+  if (is_half) settings.model.precision = Precision::fp16;
+  auto engine = std::make_unique<engine::Engine>(std::move(graph), context, std::move(settings));
   if (!options.lazy) engine->prepare();
   return engine;
 }

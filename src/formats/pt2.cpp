@@ -155,7 +155,7 @@ void read_weights(const Archive& archive, const std::string& model, const std::s
 Program read_pt2(const std::shared_ptr<const MappedFile>& file, const std::string& method) {
   if (!is_zip(file->bytes())) {
     fail(ErrorKind::invalid_file, "it is {}; make one with {}",
-         file->bytes().empty() ? "empty, not a .pt2 archive" : "not a .pt2 archive", how_to_export);
+         file->bytes().empty() ? "empty, not a .pt2 archive" : "not a .pt2 archive or a .pte file", how_to_export);
   }
   const Archive archive(file->bytes());
   const std::string name = choose_model(archive, method);

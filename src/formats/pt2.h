@@ -13,4 +13,7 @@ namespace pumice::formats {
 /// Throws `ErrorKind::invalid_file`, or `ErrorKind::unsupported` for pickled contents.
 Program read_pt2(const std::shared_ptr<const MappedFile>& file, const std::string& method);
 
+/// PyTorch's pytree JSON as `Program` keeps it, given the value of each leaf. Empty if the text does not fit them.
+std::string structure_of(const std::string& text, const std::vector<Argument>& leaves, bool is_of_inputs);
+
 }  // namespace pumice::formats

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "formats/pt2.h"
 #include "formats/pt2_json.h"
 
 namespace pumice::formats::pt2 {
@@ -208,3 +209,18 @@ void read_signature(const Json& model, const Block& main, Program& program) {
 }
 
 }  // namespace pumice::formats::pt2
+
+std::string pumice::formats::structure_of(const std::string& text, const std::vector<Argument>& leaves,
+                                          bool is_of_inputs) {
+  try {
+    pt2::Json tree = pt2::parse_shallow(text);
+    if (is_of_inputs && tree.at(1).at("children_spec").size() != 2) return "";
+    std::vector<pt2::Leaf> found;
+    pt2::collect_leaves(tree.at(1), {}, pt2::Json(), found);
+    if (found.size() != leaves.size()) return "";
+    for (size_t i = 0; i < leaves.size(); ++i) pt2::fold_into_structure(leaves[i], *found[i].node);
+    return tree.dump();
+  } catch (const pt2::Json::exception&) {
+    return "";
+  }
+}

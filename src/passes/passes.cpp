@@ -4,6 +4,7 @@ namespace pumice::passes {
 
 Graph optimize(const Graph& graph, const Capabilities& capabilities, bool half_precision) {
   Graph result = simplify(graph);
+  result = fuse_attention(result);
   result = fold_channel_scales(result);
   result = lower_convolutions(result, half_precision);
   result = split_large_weights(result, capabilities, half_precision);

@@ -11,6 +11,8 @@ Graph optimize(const Graph& graph, const Capabilities& capabilities, bool half_p
 
 /// Turns single known numbers into fills, drops work that changes nothing, and moves work ahead of broadcasts.
 Graph simplify(const Graph& graph);
+/// Puts attention together again where an export has decomposed it into two matmuls and a guarded softmax.
+Graph fuse_attention(const Graph& graph);
 /// Moves per-channel scales and shifts, as batch norm leaves them, into a convolution's weight and one bias.
 Graph fold_channel_scales(const Graph& graph);
 /// Rewrites a convolution as a product of a sliding-window view: a matmul, or a reduction if it is depthwise. The view
