@@ -10,7 +10,7 @@ namespace pumice::cli {
 
 struct Arguments {
   std::string model;
-  std::string device, emulate, method, memory_limit, cache_dir;
+  std::string device, emulate, method, memory_limit, cache_dir, weights;
   std::string precision = "fp32";
   std::vector<std::string> inputs, shapes, keep_fp32, data_files;
   double timeout_seconds = 0;

@@ -142,7 +142,8 @@ Json to_json(const CheckReport& report) {
   Json json{{"passed", report.passed()},
             {"findings", Json::array()},
             {"fault", nullptr},
-            {"avoided", to_json(report.avoided, false)}};
+            {"avoided", to_json(report.avoided, false)},
+            {"quantization_errors", report.quantization_errors}};
   for (const Finding& finding : report.findings)
     json["findings"].push_back({{"claim", finding.claim}, {"failure", finding.failure}});
   if (const auto& fault = report.fault) {
@@ -159,6 +160,9 @@ void print_check(const CheckReport& report, bool fixes) {
     fmt::print("now avoiding the variant '{}' of {}\n", item.variant, item.problem);
   for (const auto& [claim, failure] : report.findings) {
     fmt::print("{} {}{}{}\n", failure.empty() ? "ok    " : "FAILED", claim, failure.empty() ? "" : ": ", failure);
+  }
+  for (size_t i = 0; i < report.quantization_errors.size(); ++i) {
+    fmt::print("note   rounding the weights moves output {} by {:.2g} of its norm\n", i, report.quantization_errors[i]);
   }
   if (report.passed()) return;
   if (!report.fault) {
@@ -275,6 +279,7 @@ Status bench(const Arguments& arguments) {
               {"runs", times.size()},
               {"load_ms", load_ms},
               {"dispatches", summary.dispatches.size()},
+              {"weight_bytes", summary.weight_bytes},
               {"flops", flops}};
     if (arguments.zero_copy) {
       json["zero_copy"] = {

@@ -30,6 +30,8 @@ CLI::App& add_model_command(CLI::App& app, const char* name, const char* descrip
       .add_option("--keep-fp32", arguments.keep_fp32, "At fp16, a module whose values overflow it, as mlp or block.2")
       ->type_name("MODULE")
       ->allow_extra_args(false);
+  text("--weights", arguments.weights, "int8|int4",
+       "Round the large weights to integers; `check` tells what that costs");
   command.add_option("--shape", arguments.shapes, "The shape of a dynamic input, as 1x3x224x224; once for each input")
       ->type_name("[NAME=]SIZES")
       ->allow_extra_args(false);

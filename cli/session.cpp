@@ -131,6 +131,11 @@ ModelOptions model_options(const Arguments& arguments, bool lazy) {
     refuse("--precision is fp32 or fp16, not '{}'", arguments.precision);
   }
   if (arguments.precision == "fp16") options.precision = Precision::fp16;
+  if (arguments.weights == "int8" || arguments.weights == "int4") {
+    options.weights = arguments.weights == "int8" ? Weights::int8 : Weights::int4;
+  } else if (!arguments.weights.empty()) {
+    refuse("--weights is int8 or int4, not '{}'", arguments.weights);
+  }
   if (!arguments.memory_limit.empty()) options.memory_limit = parse_size(arguments.memory_limit);
   if (!(arguments.timeout_seconds >= 0 && arguments.timeout_seconds < 1e9))
     refuse("--timeout takes a positive number of seconds");

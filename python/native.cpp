@@ -119,11 +119,12 @@ void open_device(Device* place, const std::string& name, const std::string& emul
 }
 
 Model load(const nb::bytes& path, const Device& device, bool half, const std::vector<std::string>& keep_fp32,
-           const std::string& method, uint64_t memory_limit, std::optional<int64_t> timeout_ms,
+           int weights, const std::string& method, uint64_t memory_limit, std::optional<int64_t> timeout_ms,
            const std::function<void(size_t, size_t)>& progress, const std::function<bool()>& cancelled,
            const std::vector<nb::bytes>& data_files) {
   ModelOptions options{.precision = half ? Precision::fp16 : Precision::fp32,
                        .keep_fp32 = keep_fp32,
+                       .weights = static_cast<Weights>(weights),
                        .method = method,
                        .memory_limit = memory_limit,
                        .progress = progress,
@@ -157,7 +158,8 @@ nb::object check(Model& model, const std::optional<std::vector<Input>>& inputs, 
   if (const auto& found = report.fault) {
     fault = record("Fault", name_of(found->kind), found->position, to_python(found->dispatch), found->difference);
   }
-  return record("CheckReport", report.passed(), to_python(report.findings), fault, to_python(report.avoided));
+  return record("CheckReport", report.passed(), to_python(report.findings), fault, to_python(report.avoided),
+                report.quantization_errors);
 }
 
 void tune(Model& model, const std::optional<std::vector<Input>>& inputs) {
@@ -180,8 +182,8 @@ void define(nb::module_& module) {
       .def("is_lost", &Device::is_lost);
 
   nb::class_<Model>(module, "Model")
-      .def_static("load", load, arg(), arg(), arg(), arg(), arg(), arg(), arg().none(), arg().none(), arg().none(),
-                  arg())
+      .def_static("load", load, arg(), arg(), arg(), arg(), arg(), arg(), arg(), arg().none(), arg().none(),
+                  arg().none(), arg())
       .def("run", run)
       .def("reset", &Model::reset, nb::call_guard<Released>())
       .def("inputs", [](const Model& model) { return to_python(model.inputs()); })

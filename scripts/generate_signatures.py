@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Writes src/aten/signatures.inc: the argument names and defaults of every op that has a lowering.
 
-The names are taken from the tables in src/aten/ops, and the schemas from the installed torch and torchvision.
+The names are taken from the tables in src/aten/ops, and the schemas from the installed torch, torchao and torchvision.
 """
 
 import re
@@ -9,7 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import torch
-import torchvision  # noqa: F401  (registers its ops)
+import torch.ao.quantization.fx._decomposed  # These three register their ops.
+import torchao.quantization  # noqa: F401
+import torchvision  # noqa: F401
 
 SOURCES = Path(__file__).resolve().parent.parent / "src" / "aten"
 # Python's own functions and the ops that take graphs have no schema.

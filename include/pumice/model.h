@@ -23,10 +23,18 @@ enum class Precision : uint8_t {
   fp16,  ///< Weights and activations are stored as halves. Sums stay in fp32; inputs and outputs keep their dtypes.
 };
 
+/// How the large weights of products, convolutions and lookups are kept. Rounding them changes the results.
+enum class Weights : uint8_t {
+  original,
+  int8,  ///< With a scale for each output.
+  int4,  ///< With a scale for every 32 elements; int8 where they do not come in 32s.
+};
+
 struct ModelOptions {
   Precision precision = Precision::fp32;
   /// At fp16, modules whose values overflow it. Each is a part of a module path, as "mlp" or "encoder.block.2".
   std::vector<std::string> keep_fp32;
+  Weights weights = Weights::original;
   /// Which of the file's methods to load; empty means the first.
   std::string method;
   /// The most bytes of device memory for weights, state and activations; 0 means no limit.

@@ -70,6 +70,8 @@ struct CheckReport {
   std::optional<Fault> fault;
   /// The faulty variants that `CheckOptions::fix` ruled out on the way to these findings.
   std::vector<DispatchInfo> avoided;
+  /// With `ModelOptions::weights`: how far that moves each output on the reference, relative to its L2 norm.
+  std::vector<double> quantization_errors;
 
   bool passed() const {
     return std::all_of(findings.begin(), findings.end(), [](const Finding& item) { return item.failure.empty(); });

@@ -76,6 +76,7 @@ def compile(
         options: See `Options`.
     """
     import torch
+    from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
     check_options(options)
     args = tuple(example_inputs) if isinstance(example_inputs, tuple | list) else (example_inputs,)
@@ -93,6 +94,9 @@ def compile(
             program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
         except Exception as error:
             raise UnsupportedError(f"torch.export cannot export the module: {error}") from error
+    if any(is_traceable_wrapper_subclass(weight) for weight in program.state_dict.values()):
+        # This turns torchao's quantized weights into the plain tensors that a file can hold.
+        program = program.run_decompositions({})
     # The model keeps the file mapped, which outlives its name.
     with tempfile.TemporaryDirectory(prefix="pumice-", ignore_cleanup_errors=True) as folder:
         path = Path(folder) / "model.pt2"

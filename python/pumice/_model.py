@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
+WEIGHTS = (None, "int8", "int4")
+
+
 class Options(TypedDict, total=False):
     """The keyword arguments of `load` and `compile`, and the `options` of `torch.compile`."""
 
@@ -25,6 +28,8 @@ class Options(TypedDict, total=False):
     """fp16 stores halves and sums in fp32. Inputs and outputs keep their dtypes."""
     keep_fp32: Sequence[str]
     """At fp16, modules whose values overflow it. Each is a part of a module path, as "mlp" or "block.2"."""
+    weights: Literal["int8", "int4"] | None
+    """Rounds the large weights to integers, which changes the results; `check` tells by how much."""
     device: Device | int | str | None
     """An open device, an index, a part of a name, or "reference". The default is the most capable GPU."""
     emulate: str | None
@@ -149,6 +154,8 @@ def check_options(options: Options) -> None:
         )
     if options.get("precision", "fp32") not in ("fp32", "fp16"):
         raise InvalidArgumentError(f"precision is 'fp32' or 'fp16', not {options['precision']!r}")
+    if options.get("weights") not in WEIGHTS:
+        raise InvalidArgumentError(f"weights is 'int8', 'int4' or None, not {options['weights']!r}")
 
 
 def device_for(options: Options) -> Device:
@@ -188,6 +195,7 @@ def open_native(path: FilePath, options: Options) -> tuple[_native.Model, Device
             device._native,
             half,
             [kept] if isinstance(kept, str) else list(kept),
+            WEIGHTS.index(options.get("weights")),
             method,
             memory_limit,
             timeout,

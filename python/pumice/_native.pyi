@@ -24,6 +24,7 @@ class Model:
         device: Device,
         half: bool,
         keep_fp32: Sequence[str],
+        weights: int,
         method: str,
         memory_limit: int,
         timeout_ms: int | None,

@@ -98,6 +98,8 @@ class CheckReport:
     """After a failure, unless every kernel is right and stable by itself."""
     avoided: list[DispatchInfo]
     """The faulty variants that `fix` ruled out on the way to these findings."""
+    quantization_errors: list[float]
+    """With `weights=`: how far that moves each output on the reference, relative to its L2 norm."""
 
     def __bool__(self) -> bool:
         return self.passed

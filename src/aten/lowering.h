@@ -32,6 +32,7 @@ Lowerings matrix_lowerings();
 Lowerings normalization_lowerings();
 Lowerings number_lowerings();
 Lowerings pooling_lowerings();
+Lowerings quantized_lowerings();
 Lowerings recurrent_lowerings();
 Lowerings reduction_lowerings();
 Lowerings resize_lowerings();

@@ -1,7 +1,10 @@
 #include "engine/checker.h"
 
+#include <cmath>
+
 #include "base/error.h"
 #include "engine/compare.h"
+#include "reference/reference.h"
 
 namespace pumice::engine {
 namespace {
@@ -121,6 +124,29 @@ CheckReport check_graph(const Graph& graph, Context& context, const Settings& se
     context.saved_choices().avoid(guilty.problem, guilty.variant);
     avoided.push_back(guilty);
   }
+}
+
+std::vector<double> output_distances(const Graph& changed, const Graph& original, std::span<const Tensor> inputs,
+                                     const SymbolValues& symbols) {
+  const Outputs actual = make_reference_executor(changed)->run(inputs, symbols);
+  const Outputs expected = make_reference_executor(original)->run(inputs, symbols);
+  std::vector<double> distances(actual.size(), HUGE_VAL);
+  for (size_t i = 0; i < actual.size(); ++i) {
+    if (actual[i].shape() != expected[i].shape()) continue;
+    Tensor moved = reference::convert(actual[i], DType::f32);
+    Tensor exact = reference::convert(expected[i], DType::f32);
+    const std::span<const float> ours = moved.elements<float>();
+    const std::span<const float> theirs = exact.elements<float>();
+    double error = 0;
+    double size = 0;
+    for (size_t k = 0; k < ours.size(); ++k) {
+      if (!std::isfinite(theirs[k])) continue;
+      error += std::pow(double{ours[k]} - theirs[k], 2);
+      size += std::pow(double{theirs[k]}, 2);
+    }
+    distances[i] = error == 0 ? 0 : std::sqrt(error / size);
+  }
+  return distances;
 }
 
 }  // namespace pumice::engine

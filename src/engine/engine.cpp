@@ -1,9 +1,12 @@
 #include "engine/engine.h"
 
+#include <utility>
+
 #include "base/error.h"
 #include "engine/checker.h"
 #include "engine/device_executor.h"
 #include "engine/inputs.h"
+#include "passes/passes.h"
 #include "plan/precision.h"
 #include "reference/reference.h"
 
@@ -30,6 +33,10 @@ Engine::Engine(Graph graph, std::shared_ptr<Context> context, Settings settings)
   for (const Port& port : graph_.outputs) outputs_.push_back(describe_port(graph_, port));
   for (const std::string& module : settings_.model.keep_fp32) require_module(graph_, module);
   const Stopwatch optimising;
+  if (settings_.model.weights != Weights::original) {
+    unquantized_ =
+        std::exchange(graph_, passes::quantize_weights(graph_, settings_.model.weights == Weights::int4 ? 4 : 8));
+  }
   executor_ = make_executor(graph_, *context_, settings_);
   context_->log()(LogLevel::debug, "optimised {} nodes in {:.1f} ms", graph_.size(), optimising.milliseconds());
 }
@@ -106,7 +113,10 @@ CheckReport Engine::check(std::span<const Tensor> inputs, const CheckOptions& op
   const std::lock_guard lock(mutex_);
   // Its memory is freed for the check's own executors, and its plans may use variants that the check rules out.
   executor_ = make_executor(graph_, *context_, settings_);
-  return check_graph(graph_, *context_, settings_, tensors_of(bound, inputs), bound.symbols, options);
+  CheckReport report = check_graph(graph_, *context_, settings_, tensors_of(bound, inputs), bound.symbols, options);
+  if (unquantized_)
+    report.quantization_errors = output_distances(graph_, *unquantized_, tensors_of(bound, inputs), bound.symbols);
+  return report;
 }
 
 }  // namespace pumice::engine

@@ -47,6 +47,7 @@ class Engine {
   DeviceExecutor& bindable_executor();
 
   Graph graph_;
+  std::optional<Graph> unquantized_;
   std::shared_ptr<Context> context_;
   Settings settings_;
   std::vector<TensorSpec> inputs_, outputs_;

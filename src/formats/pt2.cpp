@@ -121,8 +121,8 @@ void read_weights(const Archive& archive, const std::string& model, const std::s
     const Json& entry = config.at(weight.name);
     if (entry.at("use_pickle").get<bool>()) {
       fail(ErrorKind::unsupported,
-           "the weight '{}' is a pickled tensor subclass; turn it into plain tensors (as "
-           "torchao.utils.unwrap_tensor_subclass does) and export again",
+           "the weight '{}' is a pickled tensor subclass; call torchao.utils.unwrap_tensor_subclass(model) before "
+           "torch.export.export, or give the model to pumice.compile",
            weight.name);
     }
     Declaration& value = program.values[weight.value.id];

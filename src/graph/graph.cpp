@@ -76,7 +76,8 @@ std::vector<bool> Graph::known_at_load() const {
   std::vector<bool> known(nodes_.size());
   for (NodeId id = 0; id < size(); ++id) {
     const Node& node = nodes_[id];
-    known[id] = !node.is<op::Input, op::State>() && is_static(node.shape) && !has_symbol(expressions_of(node.op)) &&
+    known[id] = !node.is<op::Input, op::State, op::Packed>() && is_static(node.shape) &&
+                !has_symbol(expressions_of(node.op)) &&
                 std::all_of(node.inputs.begin(), node.inputs.end(), [&](NodeId input) { return known[input]; });
   }
   return known;

@@ -84,7 +84,7 @@ class Graph {
   std::vector<NodeId> roots() const;
   /// For each node, the nodes that read it, once for each operand.
   std::vector<std::vector<NodeId>> users() const;
-  /// For each node, whether it is known at load: no input, state or symbol reaches it.
+  /// For each node, whether it is known at load: no input, state, symbol or packed weight reaches it.
   std::vector<bool> known_at_load() const;
 
   std::vector<Port> inputs, outputs;

@@ -45,9 +45,9 @@ int operand_count(Function function) {
 
 std::string_view name_of(const Op& op) {
   constexpr auto names = std::to_array<std::string_view>(
-      {"input",       "state",  "constant", "fill",    "index_value", "elementwise", "view",
-       "materialize", "concat", "gather",   "scatter", "reduce",      "arg_reduce",  "scan",
-       "arg_sort",    "matmul", "conv",     "softmax", "norm",        "attention",   "suppress"});
+      {"input",  "state",   "constant", "fill",      "index_value", "elementwise", "view",     "materialize",
+       "concat", "gather",  "scatter",  "reduce",    "arg_reduce",  "scan",        "arg_sort", "matmul",
+       "conv",   "softmax", "norm",     "attention", "suppress",    "packed"});
   static_assert(names.size() == std::variant_size_v<Op>);
   if (const auto* elementwise = std::get_if<op::Elementwise>(&op)) return name_of(elementwise->function);
   return names.at(op.index());

@@ -98,6 +98,16 @@ struct Materialize {
   bool operator==(const Materialize&) const = default;
 };
 
+/// (x), known integers. The same elements, but not known at load: what follows is computed on the device, so a
+/// quantized weight stays small.
+struct Packed {
+  /// If set, all elements lie in the 16 values from this one.
+  std::optional<int64_t> nibble_base;
+  /// Set by a pass where a product takes the integers themselves, which then stay plain signed bytes.
+  bool is_factor = false;
+  bool operator==(const Packed&) const = default;
+};
+
 /// (parts...).
 struct Concat {
   int axis;
@@ -116,6 +126,8 @@ struct Gather {
 /// int64) outside [0, N) are skipped.
 struct Scatter {
   std::optional<Combine> combine;
+  /// Set by a pass where `base` is a state that nothing else reads: only the updates are written, into its memory.
+  bool in_place = false;
   bool operator==(const Scatter&) const = default;
 };
 
@@ -197,9 +209,10 @@ struct Suppress {
 
 }  // namespace op
 
-using Op = std::variant<op::Input, op::State, op::Constant, op::Fill, op::IndexValue, op::Elementwise, op::View,
-                        op::Materialize, op::Concat, op::Gather, op::Scatter, op::Reduce, op::ArgReduce, op::Scan,
-                        op::ArgSort, op::Matmul, op::Conv, op::Softmax, op::Norm, op::Attention, op::Suppress>;
+using Op =
+    std::variant<op::Input, op::State, op::Constant, op::Fill, op::IndexValue, op::Elementwise, op::View,
+                 op::Materialize, op::Concat, op::Gather, op::Scatter, op::Reduce, op::ArgReduce, op::Scan, op::ArgSort,
+                 op::Matmul, op::Conv, op::Softmax, op::Norm, op::Attention, op::Suppress, op::Packed>;
 std::string_view name_of(const Op& op);
 /// Every expression in the op's attributes.
 std::vector<Expr> expressions_of(const Op& op);

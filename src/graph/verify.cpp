@@ -75,6 +75,8 @@ class Verifier {
             "an order of all dimensions");
   }
 
+  void operator()(const op::Packed& /*op*/) const { keeps_type(); }
+
   void operator()(const op::Concat& op) const {
     require(!node_.inputs.empty(), "an operand");
     keeps_dtype();

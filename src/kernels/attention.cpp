@@ -123,6 +123,7 @@ std::vector<Recipe> attention_recipes(const Problem& problem) {
       2.0 * static_cast<double>(problem.now(keys[keys.size() - 2])) *
       static_cast<double>(problem.now(element_count(problem.node().shape) + element_count(problem.operand(0).shape)));
   std::vector<Recipe> recipes;
+  if (problem.now(problem.node().shape[keys.size() - 2]) <= 2) recipes = decode_recipes(problem, flops);
   for (const AttentionTiling& tiling : attention_tilings(problem)) {
     Stage stage{static_cast<uint32_t>(tiling.scores.threads()), element_count(tiling.grid(problem)),
                 [tiling](Context& context) { AttentionWriter(context, tiling).write(); }};

@@ -48,6 +48,48 @@ void Context::prefetch(int operand, const Index& index, std::optional<Bool> guar
   reads_alone_ = false;
 }
 
+U32 Context::load_bytes(int operand, const std::vector<Index>& four, Bool guard, bool reads_alone) {
+  reads_alone_ = reads_alone;
+  std::optional<U32> word = read_word(problem_.node().inputs.at(operand), four, guard);
+  if (!word) {
+    word = shader_.u32(0);
+    for (uint32_t i = 0; i < 4; ++i) {
+      const Element value = load(operand, four[i], guard);
+      if (!reads_alone) word = *word | ((shader::bitcast<uint32_t>(to_signed(value.real())) & 255U) << (8 * i));
+    }
+  }
+  reads_alone_ = false;
+  return *word;
+}
+
+/// Nothing unless the four are one word in memory, and padded all or none.
+std::optional<U32> Context::read_word(NodeId id, std::vector<Index> four, Bool guard) {
+  if (const std::optional<Storage>& home = problem_.layout.homes[id]) {
+    const Expr first = home->address(four[0]);
+    for (int i = 0; i < 4; ++i) {
+      if (first.divisor() % 4 != 0 || home->address(four[i]) != first + i) return std::nullopt;
+    }
+    nodes_read_.insert(id);
+    accesses_.insert(accesses_.end(), {{&*home, first}, {&*home, first + 3}});
+    return slot({home->allocation, Usage::read}).load_bytes(first, guard);
+  }
+  const Node& node = problem_.graph[id];
+  const auto* view = node.as<op::View>();
+  if (view == nullptr) return read_word(node.inputs[0], std::move(four), guard);
+  Bool inside = shader_.boolean(true);
+  for (const Expr& condition : view->conditions) {
+    const Bool holds = shader_.non_negative(condition.at(four[0]));
+    for (const Index& index : four) {
+      if (shader_.non_negative(condition.at(index)).id != holds.id) return std::nullopt;
+    }
+    inside = inside && holds;
+  }
+  for (Index& index : four) index = compose(view->index, index);
+  const std::optional<U32> word = read_word(node.inputs[0], std::move(four), guard && inside);
+  if (!word || reads_alone_) return word;
+  return select(inside, *word, static_cast<uint8_t>(static_cast<int8_t>(to_double(view->fill))) * 0x01010101U);
+}
+
 Element Context::compute(const Index& index) {
   Frame frame{index, shader_.boolean(true)};
   return problem_.group.is_copy ? read(problem_.group.anchor, frame) : evaluate(problem_.group.anchor, frame);
@@ -115,7 +157,7 @@ Element Context::evaluate(NodeId id, Frame& frame) {
   if (node.is<op::View>()) return evaluate_view(node, frame);
   if (node.is<op::Concat>()) return evaluate_concat(node, frame);
   if (node.is<op::Gather>()) return evaluate_gather(node, frame);
-  if (node.is<op::Materialize>()) return read(node.inputs[0], frame);
+  if (node.is<op::Materialize, op::Packed>()) return read(node.inputs[0], frame);
   if (const auto* fill = node.as<op::Fill>()) return literal(shader_, fill->value, node.dtype);
   if (const auto* value = node.as<op::IndexValue>()) {
     return convert(Element::of(shader_.value(value->expression.at(frame.index)), DType::i32), node.dtype);

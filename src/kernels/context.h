@@ -49,6 +49,8 @@ class Context {
   Element load(int operand, const Index& index, std::optional<Bool> guard = {});
   /// Issues the memory reads of the same `load` now, to hide their latency.
   void prefetch(int operand, const Index& index, std::optional<Bool> guard = {});
+  /// Four elements of an operand that `Problem::holds_bytes`, as one word. With `reads_alone` it is a `prefetch`.
+  U32 load_bytes(int operand, const std::vector<Index>& four, Bool guard, bool reads_alone);
   /// An element of an anchor that is itself pointwise.
   Element compute(const Index& index);
   /// Delivers the anchor's elements at `indices`, in its dtype. Each must be delivered once. List neighbours in turn.
@@ -75,6 +77,7 @@ class Context {
   Slot slot(const Use& use) { return {shader_, problem_.capabilities, bind_(use), use.usage}; }
   Element read(NodeId id, Frame& frame);
   Element read_memory(NodeId id, const Frame& frame);
+  std::optional<U32> read_word(NodeId id, std::vector<Index> four, Bool guard);
   Element evaluate(NodeId id, Frame& frame);
   Element evaluate_view(const Node& node, const Frame& frame);
   Element evaluate_concat(const Node& node, const Frame& frame);

@@ -46,7 +46,10 @@ std::vector<Recipe> pointwise_recipes(const Problem& problem);
 std::vector<Recipe> reduce_recipes(const Problem& problem);     ///< Reduce and ArgReduce.
 std::vector<Recipe> normalize_recipes(const Problem& problem);  ///< Softmax and Norm.
 std::vector<Recipe> matmul_recipes(const Problem& problem);
+std::vector<Recipe> matvec_recipes(const Problem& problem);  ///< A Matmul with few rows or columns.
 std::vector<Recipe> attention_recipes(const Problem& problem);
+/// Attention with a few queries; none if its heads are too wide.
+std::vector<Recipe> decode_recipes(const Problem& problem, double flops);
 std::vector<Recipe> scan_recipes(const Problem& problem);
 std::vector<Recipe> sort_recipes(const Problem& problem);
 std::vector<Recipe> scatter_recipes(const Problem& problem);

@@ -1,4 +1,5 @@
 // Matrix products, and through a sliding-window view of the left factor, convolutions.
+#include "kernels/arrival.h"
 #include "kernels/kernel.h"
 #include "kernels/matmul_tilings.h"
 #include "kernels/product_matrices.h"
@@ -30,7 +31,8 @@ class MatmulWriter {
     const Handout handout = choose_handout();
     std::vector<Piece> pieces = tiling_.product.direct ? multiply_directly(handout) : multiply_tiles(handout);
     if (tiling_.split == 1) return store(pieces);
-    shader_.when(arrives_last(pieces), [&] {
+    publish(pieces);
+    shader_.when(arrives_last(context_, arrivals, block_, tiling_.split, memory_, tiling_.shared_vectors() - 1), [&] {
       sum_parts(pieces);
       store(pieces);
     });
@@ -139,9 +141,7 @@ class MatmulWriter {
                          4);
   }
 
-  /// Publishes this workgroup's sums, and tells whether all other parts of its block have done so. No workgroup waits
-  /// for another.
-  Bool arrives_last(const std::vector<Piece>& pieces) {
+  void publish(const std::vector<Piece>& pieces) {
     const Slot partials = context_.temporary(partial_sums, Usage::coherent);
     for (const Piece& piece : pieces) {
       shader_.when(piece.real, [&] {
@@ -153,19 +153,6 @@ class MatmulWriter {
         }
       });
     }
-    shader_.fence();
-    shader_.barrier();
-    const U32 flag = shader_.u32(tiling_.shared_vectors() - 1);
-    const auto last = static_cast<uint32_t>(tiling_.split - 1);
-    shader_.when(shader_.less(context_.thread(), 1), [&] {
-      const Slot counters = context_.temporary(arrivals, Usage::coherent);
-      const U32 earlier = counters.atomic(shader::Atomic::add, shader_.value(block_), shader_.u32(1));
-      shader_.when(earlier == last,
-                   [&] { counters.atomic(shader::Atomic::bit_and, shader_.value(block_), shader_.u32(0)); });
-      memory_.store(flag, std::vector(4, earlier));
-    });
-    shader_.barrier();
-    return memory_.load(flag)[0] == last;
   }
 
   /// Adds the parts in their own order, whichever came last, so the bits never change.
@@ -198,6 +185,13 @@ class MatmulWriter {
 }  // namespace
 
 std::vector<Recipe> matmul_recipes(const Problem& problem) {
+  // Tiles would be mostly empty. This goes by the sizes in hand, so one model serves both a prompt and single tokens.
+  const Shape& shape = problem.node().shape;
+  if (std::min({problem.now(shape[shape.size() - 2]), problem.now(shape.back()),
+                problem.now(problem.operand(0).shape.back())}) <= 2 ||
+      !is_float(problem.node().dtype)) {
+    return matvec_recipes(problem);
+  }
   const double flops = 2.0 * static_cast<double>(problem.now(element_count(problem.node().shape))) *
                        static_cast<double>(problem.now(problem.operand(0).shape.back()));
   std::vector<Recipe> recipes;

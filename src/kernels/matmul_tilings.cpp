@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/integer.h"
+#include "kernels/arrival.h"
 
 namespace pumice::kernels {
 namespace {
@@ -105,10 +106,11 @@ constexpr Costs matrix_costs{.wait = 770,
 double estimate(const Problem& problem, const Sizes& sizes, const MatmulTiling& tiling) {
   const ProductShape& shape = tiling.product;
   const Costs& costs = shape.matrix ? matrix_costs : register_costs;
-  const double depth = tiling.left.depth;
+  // Bytes cost as much as the halves or floats that would fill the same words.
+  const double depth = tiling.left.depth / (shape.of_bytes ? (shape.matrix ? 2.0 : 4.0) : 1.0);
   const double threads = shape.threads();
   const double area = 1.0 * shape.rows * shape.columns;
-  const double vectors = (shape.rows + shape.columns) * depth / tiling.left.lanes();
+  const double vectors = 1.0 * (shape.rows + shape.columns) * tiling.left.depth / tiling.left.lanes();
   const double reads = (1.0 * shape.rows * shape.column_workers + 1.0 * shape.columns * shape.row_workers) * depth;
   const auto steps = static_cast<double>(divide_up(divide_up(sizes.depth, tiling.left.depth), tiling.split));
   const double uneven = shape.threads() % (tiling.left.depth / tiling.left.lanes()) != 0 ? costs.uneven : 0;
@@ -153,11 +155,9 @@ using Scored = std::pair<double, MatmulTiling>;
 
 std::vector<Scored> ranked(const Problem& problem, const Sizes& sizes, const std::vector<ProductShape>& shapes,
                            size_t count) {
-  // Partial sums take two more bindings, and pay only where the chip is known to be large.
-  const bool may_split = problem.capabilities.max_storage_buffers >= 8 && problem.capabilities.compute_units != 0;
   std::vector<Scored> scored;
   for (const ProductShape& shape : shapes) {
-    const int unit = (shape.matrix ? shape.matrix->k : 4) * shape.slices;
+    const int unit = shape.depth_unit() * shape.slices;
     const int64_t blocks = sizes.batch * divide_up(sizes.rows, shape.rows) * divide_up(sizes.columns, shape.columns);
     for (const int depth : {8, 16, 32, 48, 64, 96, 128, 192, 256}) {
       if (shape.direct && (depth != unit || sizes.depth % depth != 0)) continue;
@@ -169,7 +169,9 @@ std::vector<Scored> ranked(const Problem& problem, const Sizes& sizes, const std
       const int64_t steps = divide_up(sizes.depth, depth);
       for (const int split : {1, 2, 3, 4, 6, 8, 9, 12, 16, 32}) {
         const bool none_idle = split == 1 || divide_up(steps, split) * (split - 1) < steps;
-        if (split > 1 && (!may_split || !none_idle || blocks * split > 4 * problem.compute_units())) continue;
+        if (split > 1 &&
+            (!may_split(problem.capabilities) || !none_idle || blocks * split > 4 * problem.compute_units()))
+          continue;
         tiling.split = split;
         if (fit_to_device(problem.capabilities, tiling)) scored.emplace_back(estimate(problem, sizes, tiling), tiling);
       }
@@ -189,6 +191,24 @@ std::vector<Scored> ranked(const Problem& problem, const Sizes& sizes, const std
   return best;
 }
 
+std::vector<Scored> ranked_for_bytes(const Problem& problem, const Sizes& sizes) {
+  const Capabilities& capabilities = problem.capabilities;
+  if (!problem.holds_bytes(0) || !problem.holds_bytes(1) || problem.operand(0).shape.back().divisor() % 4 != 0)
+    return {};
+  // Sums of more products could leave 32 bits.
+  if (sizes.depth > 65536) return {};
+  std::vector<Scored> scored;
+  const auto add = [&](std::vector<ProductShape> shapes) {
+    for (ProductShape& shape : shapes) shape.of_bytes = true;
+    for (const Scored& item : ranked(problem, sizes, shapes, scored.empty() ? 12 : 3)) scored.push_back(item);
+  };
+  if (capabilities.matrix && capabilities.byte_matrix)
+    add(matrix_shapes(*capabilities.byte_matrix, static_cast<int>(capabilities.subgroup_size)));
+  // Matrices of halves are faster than dot products, and as exact on bytes.
+  if (capabilities.integer_dot && !usable_matrices(problem)) add(register_shapes());
+  return scored;
+}
+
 bool can_load_directly(const Problem& problem) {
   const auto is_plain = [&](int operand) { return problem.plain_halves(operand).has_value(); };
   // No allocation may span bindings.
@@ -203,8 +223,9 @@ std::string MatmulTiling::name() const {
   if (product.direct)
     return fmt::format("coopmat2 {}x{}x{} threads {} split {}", product.rows, product.columns, left.depth,
                        product.threads(), split);
-  return fmt::format("{} {}x{}x{} by {}x{}x{} split {}", product.matrix ? "coopmat" : "portable", product.rows,
-                     product.columns, left.depth, product.row_workers, product.column_workers, product.slices, split);
+  return fmt::format("{}{} {}x{}x{} by {}x{}x{} split {}", product.of_bytes ? "int8 " : "",
+                     product.matrix ? "coopmat" : "portable", product.rows, product.columns, left.depth,
+                     product.row_workers, product.column_workers, product.slices, split);
 }
 
 std::optional<MatrixShape> usable_matrices(const Problem& problem) {
@@ -217,9 +238,11 @@ std::vector<MatmulTiling> matmul_tilings(const Problem& problem) {
   const Shape& shape = problem.node().shape;
   const Sizes sizes{problem.now(element_count({shape.begin(), shape.end() - 2})), problem.now(shape[shape.size() - 2]),
                     problem.now(shape.back()), problem.now(problem.operand(0).shape.back())};
-  std::vector<Scored> scored;
+  std::vector<Scored> scored = ranked_for_bytes(problem, sizes);
   if (const auto matrix = usable_matrices(problem)) {
-    scored = ranked(problem, sizes, matrix_shapes(*matrix, static_cast<int>(problem.capabilities.subgroup_size)), 18);
+    const auto subgroup_size = static_cast<int>(problem.capabilities.subgroup_size);
+    for (const Scored& item : ranked(problem, sizes, matrix_shapes(*matrix, subgroup_size), scored.empty() ? 18 : 3))
+      scored.push_back(item);
     // At their best these tie with the staged tiles, so they are left to tuning.
     if (can_load_directly(problem)) {
       for (const Scored& direct : ranked(problem, sizes, direct_shapes(), 3)) scored.push_back(direct);

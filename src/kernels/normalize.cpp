@@ -58,8 +58,9 @@ void write_norm(Rows& rows) {
 }  // namespace
 
 std::vector<Recipe> normalize_recipes(const Problem& problem) {
-  if (const auto* op = problem.node().as<op::Norm>()) return row_recipes(problem, op->axes, 1, write_norm);
-  return row_recipes(problem, {problem.node().as<op::Softmax>()->axis}, 1, write_softmax);
+  if (const auto* op = problem.node().as<op::Norm>())
+    return row_recipes(problem, operand_space(problem, op->axes), write_norm);
+  return row_recipes(problem, operand_space(problem, {problem.node().as<op::Softmax>()->axis}), write_softmax);
 }
 
 }  // namespace pumice::kernels

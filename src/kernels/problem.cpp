@@ -1,6 +1,7 @@
 #include "kernels/problem.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 namespace pumice::kernels {
@@ -45,6 +46,26 @@ std::vector<int> order_by_step(const Steps& steps) {
   const auto key = [&](int d) { return steps[d] == 0 ? std::numeric_limits<double>::infinity() : steps[d]; };
   std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return key(a) > key(b); });
   return order;
+}
+
+bool Problem::is_packed(int position) const {
+  NodeId id = node().inputs.at(position);
+  while (!layout.homes[id] && graph[id].is<op::View, op::Elementwise>()) id = graph[id].inputs[0];
+  return graph[id].is<op::Packed>();
+}
+
+bool Problem::holds_bytes(int position) const {
+  NodeId id = node().inputs.at(position);
+  for (; !layout.homes[id]; id = graph[id].inputs[0]) {
+    const Node& step = graph[id];
+    if (step.dtype != DType::f32 && step.dtype != DType::i8) return false;
+    if (step.is<op::Packed>() || step.is(Function::cast)) continue;
+    const auto* map = step.as<op::View>();
+    if (map == nullptr) return false;
+    const double fill = to_double(map->fill);
+    if (!(fill >= -128 && fill <= 127 && fill == std::trunc(fill))) return false;
+  }
+  return node().dtype == DType::f32 && graph[id].dtype == DType::i8;
 }
 
 }  // namespace pumice::kernels

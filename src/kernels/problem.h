@@ -65,6 +65,10 @@ struct Problem {
   const Node& operand(int position) const { return graph[node().inputs.at(position)]; }
   const Steps& operand_steps(int position) const { return layout.steps[node().inputs.at(position)]; }
   std::optional<PlainHalves> plain_halves(int position) const;
+  /// Whether an operand is signed bytes in memory, that are only viewed and widened to float32.
+  bool holds_bytes(int position) const;
+  /// Whether an operand is a quantized weight.
+  bool is_packed(int position) const;
   int64_t now(const Expr& size) const { return size.evaluate(symbols); }
   /// How many workgroups run side by side at the least. Phones do not tell, and have few cores.
   int64_t compute_units() const { return capabilities.compute_units != 0 ? capabilities.compute_units : 8; }

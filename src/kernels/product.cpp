@@ -85,7 +85,8 @@ std::vector<Piece> Product::collect(const Handout& handout) {
           int lane = first;
           for (const U32 word : memory_.load(shader.value(position(slice, piece.row, piece.column + first)))) {
             F32& sum = piece.values[lane++];
-            sum = slice == 0 ? shader::bitcast<float>(word) : sum + shader::bitcast<float>(word);
+            const F32 term = shape_.of_bytes ? to_float(shader::bitcast<int32_t>(word)) : shader::bitcast<float>(word);
+            sum = slice == 0 ? term : sum + term;
           }
         }
       }

@@ -1,4 +1,5 @@
-// A workgroup's running product of tiles, in registers or on cooperative matrices. Sums are float32 in both tiers.
+// A workgroup's running product of tiles, in registers or on cooperative matrices. Sums are float32 in both tiers,
+// or int32 until they are collected where the factors are bytes.
 #pragma once
 
 #include <memory>
@@ -18,6 +19,7 @@ struct ProductShape {
   int worker_threads = 1;
   /// Whether the one worker is the workgroup, whose matrices the driver loads straight from buffers.
   bool direct = false;
+  bool of_bytes = false;
 
   int threads() const { return row_workers * column_workers * slices * worker_threads; }
   /// A worker's rows come in runs of this many, dealt out in turn.
@@ -25,11 +27,17 @@ struct ProductShape {
   int column_unit() const { return matrix ? matrix->n : 4; }
   int row_units() const { return rows / row_workers / row_unit(); }
   int column_units() const { return columns / column_workers / column_unit(); }
-  TileShape left_tile(int depth, bool along_depth) const {
-    return {rows, depth, along_depth, matrix.has_value(), matrix ? 1 : row_unit()};
-  }
-  TileShape right_tile(int depth, bool along_depth) const {
-    return {columns, depth, along_depth, matrix.has_value(), matrix ? 1 : 4};
+  /// The depth of one multiply.
+  int depth_unit() const { return matrix ? matrix->k : (of_bytes ? 16 : 4); }
+  TileShape left_tile(int depth, bool along_depth) const { return tile(rows, depth, along_depth, row_unit()); }
+  TileShape right_tile(int depth, bool along_depth) const { return tile(columns, depth, along_depth, 4); }
+  TileShape tile(int size, int depth, bool along_depth, int unit) const {
+    return {size,
+            depth,
+            along_depth || of_bytes,
+            matrix.has_value(),
+            matrix ? 1 : unit,
+            of_bytes ? std::min(depth_unit(), 16) : 0};
   }
 
   /// Whether sums pass through shared memory on their way to the threads that finish them.

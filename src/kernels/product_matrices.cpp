@@ -14,7 +14,8 @@ MatrixProduct::MatrixProduct(Context& context, const ProductShape& shape, const 
 }
 
 shader::MatrixType MatrixProduct::type(MatrixUse use) const {
-  return {use, use == MatrixUse::b ? size_.k : size_.m, use == MatrixUse::a ? size_.k : size_.n, shape().direct};
+  return {use, use == MatrixUse::b ? size_.k : size_.m, use == MatrixUse::a ? size_.k : size_.n, shape().direct,
+          shape().of_bytes};
 }
 
 void MatrixProduct::add_products(const std::function<Matrix(int)>& left, const std::function<Matrix(int)>& right) {
@@ -23,7 +24,8 @@ void MatrixProduct::add_products(const std::function<Matrix(int)>& left, const s
   for (int j = 0; j < shape().column_units(); ++j) b.push_back(right(j));
   for (int i = 0; i < shape().row_units(); ++i) {
     const Matrix a = left(i);
-    for (int j = 0; j < shape().column_units(); ++j) sum(i, j).set(multiply_add(a, b[j], sum(i, j).get()));
+    for (int j = 0; j < shape().column_units(); ++j)
+      sum(i, j).set(multiply_add(a, b[j], sum(i, j).get(), shape().of_bytes));
   }
 }
 

@@ -1,5 +1,4 @@
-// Reductions. With views and products fused into the operand, these are also pooling, depthwise convolution and
-// matrix-vector products.
+// Reductions. With views and products fused into the operand, these are also pooling and depthwise convolution.
 #include "kernels/rows.h"
 
 namespace pumice::kernels {
@@ -69,8 +68,10 @@ void write_arg_reduce(Rows& rows) {
 
 std::vector<Recipe> reduce_recipes(const Problem& problem) {
   const int words = problem.operand(0).dtype == DType::i64 ? 2 : 1;
-  if (const auto* op = problem.node().as<op::Reduce>()) return row_recipes(problem, op->axes, words, write_reduce);
-  return row_recipes(problem, problem.node().as<op::ArgReduce>()->axes, words + 1, write_arg_reduce);
+  if (const auto* op = problem.node().as<op::Reduce>())
+    return row_recipes(problem, operand_space(problem, op->axes, words), write_reduce);
+  return row_recipes(problem, operand_space(problem, problem.node().as<op::ArgReduce>()->axes, words + 1),
+                     write_arg_reduce);
 }
 
 }  // namespace pumice::kernels

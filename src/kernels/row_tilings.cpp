@@ -11,9 +11,10 @@ namespace {
 
 constexpr size_t most_recipes = 12;
 
-RowTiling orient(const Problem& problem, const std::vector<int>& axes) {
-  RowTiling tiling;
-  for (const int d : order_by_step(problem.operand_steps(0))) {
+RowTiling orient(const RowSpace& space) {
+  const std::vector<int>& axes = space.axes;
+  RowTiling tiling{space.shape};
+  for (const int d : order_by_step(space.steps)) {
     tiling.along_rows = std::find(axes.begin(), axes.end(), d) != axes.end();
     (tiling.along_rows ? tiling.walked : tiling.kept).push_back(d);
   }
@@ -21,19 +22,18 @@ RowTiling orient(const Problem& problem, const std::vector<int>& axes) {
 }
 
 /// Whether neighbouring rows along the second fastest kept dimension read some of the same elements.
-bool windows_overlap(const Problem& problem, const RowTiling& tiling) {
+bool windows_overlap(const Problem& problem, const Steps& steps, const RowTiling& tiling) {
   if (tiling.along_rows || tiling.kept.size() < 2 || tiling.walked.empty() || !problem.node().is<op::Reduce>())
     return false;
-  const Steps& steps = problem.operand_steps(0);
   const double between_rows = steps[tiling.kept[tiling.kept.size() - 2]];
   const double tap = steps[tiling.walked.back()];
-  const auto taps = static_cast<double>(problem.now(problem.operand(0).shape[tiling.walked.back()]));
+  const auto taps = static_cast<double>(problem.now(tiling.shape[tiling.walked.back()]));
   return tap > 0 && between_rows >= tap && between_rows < tap * taps;
 }
 
 /// Cycles, roughly: a thread's chain of waits for memory, against the instructions that all threads must issue.
 double estimate(const Problem& problem, const RowTiling& tiling, int64_t length) {
-  const auto tiles = static_cast<double>(problem.now(element_count(kept_tiles(problem.operand(0).shape, tiling))));
+  const auto tiles = static_cast<double>(problem.now(element_count(kept_tiles(tiling))));
   const auto rounds = static_cast<double>(divide_up(length / (tiling.along_rows ? tiling.lanes : 1), tiling.team));
   const double rows = tiling.run * (tiling.along_rows ? 1.0 : tiling.lanes);
   const double levels = std::log2(tiling.team);
@@ -53,15 +53,19 @@ double estimate(const Problem& problem, const RowTiling& tiling, int64_t length)
   return std::max(1.0, threads_per_unit / 1536) * latency * 0.7 + threads_per_unit / 64 * instructions * 0.7;
 }
 
-std::vector<RowTiling> candidates(const Problem& problem, const std::vector<int>& axes, int state_words) {
+std::vector<RowTiling> candidates(const Problem& problem, const RowSpace& space) {
   const Capabilities& capabilities = problem.capabilities;
-  const Shape& shape = problem.operand(0).shape;
-  RowTiling tiling = orient(problem, axes);
-  const Expr length = element_count(pick(shape, axes));
+  const Shape& shape = space.shape;
+  RowTiling tiling = orient(space);
+  const Expr length = element_count(pick(shape, space.axes));
   const Expr fastest = shape.empty() ? 1 : shape[tiling.along_rows ? tiling.walked.back() : tiling.kept.back()];
-  const bool overlap = windows_overlap(problem, tiling);
+  const bool overlap = windows_overlap(problem, space.steps, tiling);
+  const bool is_product = problem.node().is<op::Matmul>() && tiling.along_rows;
+  // Packed weights fill a 16-byte load only with many lanes.
+  const int most_lanes =
+      is_product && (problem.is_packed(0) || problem.is_packed(1)) && !capabilities.is_software ? 16 : 8;
   std::vector<RowTiling> tilings;
-  for (const int lanes : {1, 2, 4, 8}) {
+  for (int lanes = 1; lanes <= most_lanes; lanes *= 2) {
     if (fastest.divisor() % lanes != 0 || (lanes < 4 && fastest.divisor() % (lanes * 4) == 0)) continue;
     tiling.lanes = lanes;
     const Expr vectors = tiling.along_rows ? length / lanes : length;
@@ -72,13 +76,13 @@ std::vector<RowTiling> candidates(const Problem& problem, const std::vector<int>
       const int rows = tiling.along_rows ? 1 : lanes;
       if (tiling.threads > static_cast<int>(capabilities.max_threads) ||
           (tiling.team > 1 &&
-           tiling.threads * rows * state_words * 4 > static_cast<int>(capabilities.max_shared_bytes))) {
+           tiling.threads * rows * space.state_words * 4 > static_cast<int>(capabilities.max_shared_bytes))) {
         continue;
       }
       tiling.shuffles = tiling.team > 1 && can_shuffle(capabilities, tiling.threads);
       for (const int run : {1, 2, 4}) {
-        if (run > 1 &&
-            (!overlap || tiling.team > 1 || !proves_less_equal(run, shape[tiling.kept[tiling.kept.size() - 2]])))
+        if (run > 1 && !((is_product || (overlap && tiling.team == 1)) &&
+                         proves_less_equal(run, shape[tiling.kept[tiling.run_position()]])))
           continue;
         tiling.run = run;
         const int64_t rounds = vectors.is_constant() ? divide_up(vectors.value(), tiling.team) : 0;
@@ -92,12 +96,11 @@ std::vector<RowTiling> candidates(const Problem& problem, const std::vector<int>
 
 }  // namespace
 
-std::vector<Recipe> row_recipes(const Problem& problem, const std::vector<int>& axes, int state_words,
-                                const std::function<void(Rows&)>& body) {
-  const Shape& shape = problem.operand(0).shape;
-  const int64_t length = problem.now(element_count(pick(shape, axes)));
+std::vector<Recipe> row_recipes(const Problem& problem, const RowSpace& space, const std::function<void(Rows&)>& body) {
+  const Shape& shape = space.shape;
+  const int64_t length = problem.now(element_count(pick(shape, space.axes)));
   std::vector<std::pair<double, RowTiling>> ranked;
-  for (RowTiling& tiling : candidates(problem, axes, state_words)) {
+  for (RowTiling& tiling : candidates(problem, space)) {
     const double cycles = estimate(problem, tiling, length);
     ranked.emplace_back(cycles, std::move(tiling));
   }
@@ -107,7 +110,7 @@ std::vector<Recipe> row_recipes(const Problem& problem, const std::vector<int>& 
   std::vector<Recipe> recipes;
   for (const auto& [cycles, tiling] : ranked) {
     Stage stage{static_cast<uint32_t>(tiling.threads),
-                ceil_div(element_count(kept_tiles(shape, tiling)), tiling.threads / tiling.team),
+                ceil_div(element_count(kept_tiles(tiling)), tiling.threads / tiling.team),
                 [body, tiling = tiling](Context& context) {
                   Rows rows(context, tiling);
                   body(rows);

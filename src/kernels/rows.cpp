@@ -4,10 +4,14 @@
 
 namespace pumice::kernels {
 
-Shape kept_tiles(const Shape& shape, const RowTiling& tiling) {
-  Shape tiles = pick(shape, tiling.kept);
+RowSpace operand_space(const Problem& problem, const std::vector<int>& axes, int state_words) {
+  return {problem.operand(0).shape, problem.operand_steps(0), axes, state_words};
+}
+
+Shape kept_tiles(const RowTiling& tiling) {
+  Shape tiles = pick(tiling.shape, tiling.kept);
   if (!tiling.along_rows && !tiles.empty()) tiles.back() = tiles.back() / tiling.lanes;
-  if (tiling.run > 1) tiles[tiles.size() - 2] = ceil_div(tiles[tiles.size() - 2], tiling.run);
+  if (tiling.run > 1) tiles[tiling.run_position()] = ceil_div(tiles[tiling.run_position()], tiling.run);
   return tiles;
 }
 
@@ -16,7 +20,7 @@ Rows::Rows(Context& context, const RowTiling& tiling)
       tiling_(tiling),
       team_(context, tiling.team, tiling.along_rows ? 1 : tiling.threads / tiling.team, tiling.shuffles) {
   Shader& shader = context.shader();
-  const Shape& shape = context.problem().operand(0).shape;
+  const Shape& shape = tiling.shape;
   walked_shape_ = pick(shape, tiling.walked);
   if (tiling.along_rows) walked_shape_.back() = walked_shape_.back() / tiling.lanes;
 
@@ -25,7 +29,7 @@ Rows::Rows(Context& context, const RowTiling& tiling)
   const Expr& thread = context.thread();
   member_ = tiling.along_rows ? thread % tiling.team : thread / teams;
   const Expr tile = context.group() * teams + (tiling.along_rows ? thread / tiling.team : thread % teams);
-  const Shape tiles = kept_tiles(shape, tiling);
+  const Shape tiles = kept_tiles(tiling);
   const Bool real = shader.less(tile, element_count(tiles));
   const Index start = context.unravel(context.clamped(tile, element_count(tiles)), tiles);
   Index index(shape.size());
@@ -35,8 +39,8 @@ Rows::Rows(Context& context, const RowTiling& tiling)
     Bool mine = real;
     if (tiling.run > 1) {
       // The last run moves back to stay in range, and leaves the rows that it repeats to their owner.
-      const int d = tiling.kept[start.size() - 2];
-      const Expr wanted = start[start.size() - 2] * tiling.run;
+      const int d = tiling.kept[tiling.run_position()];
+      const Expr wanted = start[tiling.run_position()] * tiling.run;
       index[d] = context.clamped(wanted, shape[d] - tiling.run + 1) + step;
       mine = mine && shader.non_negative(index[d] - wanted);
     }
@@ -91,25 +95,32 @@ void Rows::walk(const Visitor& visitor) {
     return walk_alone(visitor);
   }
   // Several loads in flight hide each other's latency.
-  constexpr int unroll = 4;
+  const int unroll = tiling_.lanes * tiling_.run > 32 ? 2 : 4;
   shader.repeat(ceil_div(length, tiling_.team * unroll), [&](const Expr& outer) {
     for (int i = 0; i < unroll; ++i) round(outer * unroll + i);
   });
 }
 
 std::vector<Element> Rows::reduce(Combine how, DType dtype, const std::function<Element(const Visit&)>& term) {
+  // The lanes of a row are joined first, which shortens the chain of roundings.
+  return reduce_runs(how, dtype, [&](std::span<const Visit> visits) {
+    Element part = term(visits[0]);
+    for (const Visit& visit : visits.subspan(1)) part = combine(how, part, term(visit));
+    return part;
+  });
+}
+
+std::vector<Element> Rows::reduce_runs(Combine how, DType dtype,
+                                       const std::function<Element(std::span<const Visit>)>& run) {
   const Element nothing = identity(context_.shader(), how, dtype);
   std::vector<ElementVariable> totals;
   for (size_t row = 0; row < count(); ++row) totals.emplace_back(nothing);
   walk([&](const std::vector<Visit>& visits, Bool real) {
-    // The lanes of a row are joined first, which shortens the chain of roundings.
-    std::vector<std::optional<Element>> parts(count());
-    for (const Visit& visit : visits) {
-      std::optional<Element>& part = parts[visit.row];
-      part = part ? combine(how, *part, term(visit)) : term(visit);
+    const size_t lanes = visits.size() / count();
+    for (size_t row = 0; row < count(); ++row) {
+      const Element part = run(std::span(visits).subspan(row * lanes, lanes));
+      totals[row].set(combine(how, totals[row].get(), choose(real, part, nothing)));
     }
-    for (size_t row = 0; row < count(); ++row)
-      totals[row].set(combine(how, totals[row].get(), choose(real, parts[row].value(), nothing)));
   });
   std::vector<Element> values;
   values.reserve(count());
@@ -119,7 +130,7 @@ std::vector<Element> Rows::reduce(Combine how, DType dtype, const std::function<
 
 void Rows::store_rows(const std::vector<Element>& values) {
   Shader& shader = context_.shader();
-  const std::vector<int> kept = other_axes(tiling_.walked, context_.problem().operand(0).rank());
+  const std::vector<int> kept = other_axes(tiling_.walked, static_cast<int>(tiling_.shape.size()));
   const size_t together = count() / tiling_.run;
   for (size_t first = 0; first < count(); first += together) {
     std::vector<Index> indices;

@@ -10,25 +10,37 @@
 
 namespace pumice::kernels {
 
+/// What is walked: usually the anchor's first operand.
+struct RowSpace {
+  Shape shape;
+  Steps steps;
+  std::vector<int> axes;
+  int state_words = 1;  ///< That a thread keeps for each of its rows.
+};
+RowSpace operand_space(const Problem& problem, const std::vector<int>& axes, int state_words = 1);
+
 struct RowTiling {
+  Shape shape;
   std::vector<int> kept, walked;  ///< The operand's dimensions, each slowest first.
   /// Whether the operand's fastest dimension is walked. If so, `lanes` lie along a row; if not, across rows.
   bool along_rows = false;
   int lanes = 1;
-  /// A thread takes this many rows along the next kept dimension, where overlapping windows share loads.
+  /// A thread takes this many rows along the next kept dimension, where they share loads: overlapping windows, or the
+  /// rows of a matrix that meet one vector.
   int run = 1;
   int team = 1;  ///< Threads that share a row.
   int threads = 128;
   bool shuffles = false;
   /// If not 0, rows are short enough for a thread to visit its share in this many unrolled rounds.
   int rounds = 0;
+
+  /// Where in `kept` the runs lie.
+  size_t run_position() const { return kept.size() - (along_rows ? 1 : 2); }
 };
 
-/// Recipes, best first, that run `body` under each fitting tiling of operand 0 with `axes` walked. A thread keeps
-/// `state_words` for each of its rows.
 class Rows;
-std::vector<Recipe> row_recipes(const Problem& problem, const std::vector<int>& axes, int state_words,
-                                const std::function<void(Rows&)>& body);
+/// Recipes, best first, that run `body` under each fitting tiling.
+std::vector<Recipe> row_recipes(const Problem& problem, const RowSpace& space, const std::function<void(Rows&)>& body);
 
 /// One thread's share of the rows.
 class Rows {
@@ -50,6 +62,8 @@ class Rows {
   void walk(const Visitor& visitor);
   /// For each of this thread's rows, `how` over `term` of all the row's elements.
   std::vector<Element> reduce(Combine how, DType dtype, const std::function<Element(const Visit&)>& term);
+  /// The same, given `how` over some neighbours in one row.
+  std::vector<Element> reduce_runs(Combine how, DType dtype, const std::function<Element(std::span<const Visit>)>& run);
   /// Stores one value for each row, from one member of the team.
   void store_rows(const std::vector<Element>& values);
   /// Stores `value` of each element.
@@ -72,6 +86,6 @@ class Rows {
 };
 
 /// How many threads it takes to cover each kept dimension.
-Shape kept_tiles(const Shape& shape, const RowTiling& tiling);
+Shape kept_tiles(const RowTiling& tiling);
 
 }  // namespace pumice::kernels

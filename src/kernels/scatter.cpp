@@ -83,6 +83,26 @@ Recipe by_search(const Problem& problem, std::optional<Combine> how) {
           })}};
 }
 
+/// A thread for each update, which it writes unless a later one has its position.
+Recipe in_place(const Problem& problem) {
+  const Sizes sizes(problem);
+  return {"in place", {over(problem.operand(updates).shape, "", [=](Context& context, const Index& index) {
+            Shader& shader = context.shader();
+            const U32 slot = slot_of(context, index);
+            const Element value = context.load(updates, index);
+            const shader::Variable<bool> stands(slot < shader.value(sizes.slots));
+            if (sizes.count != 1) {
+              shader.loop(shader.value(index[1] + 1), shader.value(sizes.count), 1U, [&](U32 later) {
+                stands.set(stands.get() &&
+                           slot_of(context, {index[0], shader.index(later, sizes.count), index[2]}) != slot);
+              });
+            }
+            shader.when(stands.get(), [&] {
+              context.store({{index[0], shader.index(slot, sizes.slots), index[2]}}, {value});
+            });
+          })}};
+}
+
 /// The table holds one more than the number of the last update. An integer maximum is the same in any order.
 Recipe by_last_writer(const Problem& problem) {
   const Sizes sizes(problem);
@@ -221,6 +241,7 @@ Recipe by_sorting(const Problem& problem, Combine how) {
 
 std::vector<Recipe> scatter_recipes(const Problem& problem) {
   const std::optional<Combine> how = problem.node().as<op::Scatter>()->combine;
+  if (problem.node().as<op::Scatter>()->in_place) return {in_place(problem)};
   const int64_t count = problem.now(problem.operand(updates).shape[1]);
   if (count == 0) return {by_search(problem, how)};
   std::vector<Recipe> recipes{how ? by_sorting(problem, *how) : by_last_writer(problem)};

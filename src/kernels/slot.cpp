@@ -88,6 +88,11 @@ Slot::Vector Slot::load_around(const Expr& address, DType dtype, Bool guard) con
 
 void Slot::touch(const Expr& address, DType dtype, Bool guard) const { load_around(address, dtype, guard); }
 
+U32 Slot::load_bytes(const Expr& address, Bool guard) const {
+  const auto [words, lane] = load_around(address, DType::i8, guard);
+  return words[lane.is_constant() ? lane.value() / 4 : 0];
+}
+
 Element Slot::load_element(const Expr& address, DType dtype, Bool guard) const {
   const auto bytes = static_cast<int64_t>(size_of(dtype));
   const auto [words, lane] = load_around(address, dtype, guard);

@@ -36,6 +36,8 @@ class Slot {
   /// Loads the widest aligned vector around the element, so that its neighbours cost nothing more. Where `guard` is
   /// false the address does not matter and the result is arbitrary.
   Element load_element(const Expr& address, DType dtype, Bool guard) const;
+  /// The four bytes from `address`, a multiple of 4.
+  U32 load_bytes(const Expr& address, Bool guard) const;
   /// The load alone, without unpacking.
   void touch(const Expr& address, DType dtype, Bool guard) const;
   /// Runs of neighbouring addresses become vector stores. float32 values may be stored as float16.

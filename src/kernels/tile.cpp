@@ -23,6 +23,26 @@ void Tile::put(const Expr& row, const Expr& depth, const std::vector<F32>& value
   memory_.store(position(row, depth), words);
 }
 
+std::vector<U32> Tile::load_bytes(const TileWindow& window, const Expr& row, const Expr& depth,
+                                  bool reads_alone) const {
+  Shader& shader = context_.shader();
+  const Shape& sizes = context_.problem().operand(window.operand).shape;
+  const Expr& depth_count = sizes[sizes.size() - (window.depth_is_last ? 1 : 2)];
+  int together = shape_.bytes;
+  while (depth_count.divisor() % together != 0) together /= 2;
+  std::vector<U32> words(4, shader.u32(0));
+  for (int first = 0; first < shape_.bytes; first += 4) {
+    std::vector<Index> four(4, window.batch);
+    for (int lane = first; lane < first + 4; ++lane) {
+      const Expr d = context_.clamped_lane(depth + lane / together * together, lane % together, together, depth_count);
+      four[lane % 4].insert(four[lane % 4].end(), {window.depth_is_last ? row : d, window.depth_is_last ? d : row});
+    }
+    const U32 word = context_.load_bytes(window.operand, four, shader.non_negative(depth_count - 1), reads_alone);
+    if (!reads_alone) words[first / 4] = select(shader.less(depth + first, depth_count), word, 0U);
+  }
+  return words;
+}
+
 void Tile::transfer(const TileWindow& window, bool reads_alone) const {
   Shader& shader = context_.shader();
   const Shape& sizes = context_.problem().operand(window.operand).shape;
@@ -39,6 +59,12 @@ void Tile::transfer(const TileWindow& window, bool reads_alone) const {
     const Expr& depth = shape_.along_depth ? within : line;
     const Expr at_row = window.first_row + row;
     const Expr at_depth = window.first_depth + depth;
+    if (shape_.bytes != 0) {
+      const std::vector<U32> words = load_bytes(window, context_.clamped(at_row, row_count), at_depth, reads_alone);
+      if (!reads_alone)
+        shader.when(shader.less(context_.thread() + start, total), [&] { memory_.store(position(row, depth), words); });
+      continue;
+    }
     std::vector<F32> values;
     for (int lane = 0; lane < lanes; ++lane) {
       const Expr r = shape_.along_depth ? context_.clamped(at_row, row_count)

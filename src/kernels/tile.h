@@ -15,8 +15,10 @@ struct TileShape {
   bool halves = false;
   /// Threads read this many neighbouring rows each. Such rows are kept apart, to spread them over the memory banks.
   int row_spread = 1;
+  /// If not 0, each vector starts with this many signed bytes, and runs along the depth.
+  int bytes = 0;
 
-  int lanes() const { return halves ? 8 : 4; }
+  int lanes() const { return bytes != 0 ? bytes : (halves ? 8 : 4); }
   int lines() const { return along_depth ? rows : depth; }
   int vectors_in_line() const { return (along_depth ? depth : rows) / lanes(); }
   /// Odd, so that the same vector of neighbouring lines lies in different banks.
@@ -55,6 +57,8 @@ class Tile {
 
  private:
   void transfer(const TileWindow& window, bool reads_alone) const;
+  /// The words of the vector of bytes at this place in the operand.
+  std::vector<U32> load_bytes(const TileWindow& window, const Expr& row, const Expr& depth, bool reads_alone) const;
 
   Context& context_;
   const shader::Shared& memory_;

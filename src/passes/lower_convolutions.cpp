@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "graph/quantized.h"
 #include "passes/passes.h"
 
 namespace pumice::passes {
@@ -85,7 +86,7 @@ class Convolution {
         view(x_, space, tap(axes[0], axes[1] / outputs_ * inputs_ + channel, part(axes, 2, spatial_), taps));
     Value weight =
         reshape(permute(weight_, order({}, 2, spatial_ + 1, {0, 1})), Shape{inputs_} + kernel_ + Shape{shape_[1]});
-    if (known_weight) weight = packed_weight(weight, half_precision);
+    if (known_weight || is_packed_weight(weight)) weight = packed_weight(weight, half_precision);
     weight = view(weight, space, {Index{channel} + taps + Index{axes[1]}});
     const DType sum = is_float(x.dtype()) ? DType::f32 : x.dtype();
     const std::vector<int> walked = order({}, static_cast<int>(shape_.size()), spatial_ + 1);

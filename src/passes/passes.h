@@ -13,6 +13,10 @@ Graph optimize(const Graph& graph, const Capabilities& capabilities, bool half_p
 Graph simplify(const Graph& graph);
 /// Puts attention together again where an export has decomposed it into two matmuls and a guarded softmax.
 Graph fuse_attention(const Graph& graph);
+/// Finds RMS norms that arrive as their arithmetic.
+Graph recognize_norms(const Graph& graph);
+/// Multiplies quantized activations and weights as integers.
+Graph factor_quantized(Graph graph);
 /// Moves per-channel scales and shifts, as batch norm leaves them, into a convolution's weight and one bias.
 Graph fold_channel_scales(const Graph& graph);
 /// Rewrites a convolution as a product of a sliding-window view: a matmul, or a reduction if it is depthwise. The view
@@ -20,15 +24,20 @@ Graph fold_channel_scales(const Graph& graph);
 Graph lower_convolutions(const Graph& graph, bool half_precision);
 /// Cuts a table or a matmul's weight that exceeds a binding into pieces, each with a kernel of its own.
 Graph split_large_weights(const Graph& graph, const Capabilities& capabilities, bool half_precision);
-/// Gives known operands the order and precision in which kernels read them, and turns thin or integer matmuls into
-/// reductions.
+/// Gives known operands the order and precision in which kernels read them.
 Graph prepare_matmuls(const Graph& graph, bool half_precision);
 /// Reduces in two levels where a few long rows would leave the device idle.
 Graph split_long_rows(const Graph& graph, const Capabilities& capabilities);
-/// Sends each new state through memory of its own, so that no state is overwritten while it is still read.
+/// Sends each new state through memory of its own, so that no state is overwritten while it is still read. A cache
+/// that is only scattered into is updated in place.
 Graph isolate_states(const Graph& graph, const Capabilities& capabilities);
 
-/// The known `x`, stored in row-major order, and as halves if `half_precision` applies to it.
+/// Rounds the large weights of products and lookups to 8 `bits` with a scale for each output, or to 4 with one for
+/// every 32 elements. This changes results, so it is not part of `optimize`.
+Graph quantize_weights(const Graph& graph, int bits);
+
+/// The known `x`, stored in row-major order, and as halves if `half_precision` applies to it. Of a quantized weight, it
+/// is the integers that are stored so.
 Value packed_weight(const Value& x, bool half_precision);
 
 }  // namespace pumice::passes

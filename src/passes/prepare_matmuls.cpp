@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/integer.h"
+#include "graph/quantized.h"
 #include "passes/passes.h"
 
 namespace pumice::passes {
@@ -28,6 +29,8 @@ bool is_smaller_unpacked(const Value& x) {
 /// `x` [..., rows, depth] with zeros up to `depth`, and packed if it is known.
 Value prepared(Value x, const Expr& depth, bool known, bool half_precision) {
   known = known && !is_smaller_unpacked(x);
+  if (known && is_packed_weight(x) && depth != x.size(-1))
+    return prepared(packed_weight(x, false), depth, false, false);
   Shape after(x.rank());
   after.back() = depth - x.size(-1);
   x = pad(x, Shape(x.rank()), after, int64_t{0});
@@ -55,25 +58,13 @@ Value lower_matmul(const Node& node, Value a, Value b, bool known_a, bool known_
     a = without_broadcast(a);
   }
   b = transpose(b, b.rank() - 2, b.rank() - 1);
-  known_a = known_a && is_fixed(a);
-  known_b = known_b && is_fixed(b);
-  const bool thin = proves_less_equal(a.size(-2), 2) || proves_less_equal(b.size(-2), 2) ||
-                    proves_less_equal(a.size(-1), 2) || !is_float(node.dtype);
+  known_a = (known_a && is_fixed(a)) || is_packed_weight(a);
+  known_b = (known_b && is_fixed(b)) || is_packed_weight(b);
   // Rows of a weight that start on 16 bytes load as whole vectors.
-  const Expr depth =
-      !thin && (known_a || known_b) && a.size(-1).is_constant() ? round_up(a.size(-1).value(), 8) : a.size(-1);
+  const Expr depth = (known_a || known_b) && a.size(-1).is_constant() ? round_up(a.size(-1).value(), 8) : a.size(-1);
   a = prepared(a, depth, known_a, half_precision);
   b = prepared(b, depth, known_b, half_precision);
-  Value product;
-  if (thin) {
-    const DType sum = is_float(node.dtype) ? DType::f32 : node.dtype;
-    const Shape space = broadcast_shapes(unsqueeze(a, a.rank() - 1).shape(), unsqueeze(b, b.rank() - 2).shape());
-    const Value terms =
-        cast(expand(unsqueeze(a, a.rank() - 1), space), sum) * cast(expand(unsqueeze(b, b.rank() - 2), space), sum);
-    product = cast(reduce(terms, Combine::sum, {terms.rank() - 1}), node.dtype);
-  } else {
-    product = matmul(a, transpose(b, b.rank() - 2, b.rank() - 1));
-  }
+  const Value product = matmul(a, transpose(b, b.rank() - 2, b.rank() - 1));
   return product.rank() == node.rank() ? expand(product, node.shape) : reshape(product, node.shape);
 }
 
@@ -88,8 +79,9 @@ Graph prepare_matmuls(const Graph& graph, bool half_precision) {
       return lower_matmul(node, operands[0], operands[1], has_known_source(graph, known, node.inputs[0]),
                           has_known_source(graph, known, node.inputs[1]), half_precision);
     }
-    if (half_precision && node.is<op::Gather>() && known[node.inputs[0]] && !is_smaller_unpacked(operands[0]) &&
-        element_count(operands[0].shape()).value() >= large_table) {
+    if (!node.is<op::Gather>() || is_smaller_unpacked(operands[0])) return std::nullopt;
+    const bool is_large = known[node.inputs[0]] && element_count(operands[0].shape()).value() >= large_table;
+    if ((half_precision && is_large) || is_packed_weight(operands[0])) {
       operands[0] = packed_weight(operands[0], half_precision);
       return add_node(result, node.op, operands, node.dtype, node.shape);
     }

@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "passes/passes.h"
 #include "reference/reference.h"
@@ -51,6 +53,9 @@ Value folded(const Value& x) {
 
 std::optional<Value> simplify_elementwise(Graph& graph, const Node& node, const std::vector<Value>& operands) {
   if ((node.is(Function::mul) || node.is(Function::div)) && is_fill(operands[1], 1)) return operands[0];
+  if (node.is(Function::sub) && is_fill(operands[1], 0) &&
+      !std::signbit(to_double(operands[1].node().as<op::Fill>()->value)))
+    return operands[0];
   if (node.is(Function::mul) && is_fill(operands[0], 1)) return operands[1];
   if (node.is(Function::select) && is_fill(operands[0], 1)) return operands[1];
   if (node.is(Function::select) && is_fill(operands[0], 0)) return operands[2];
@@ -60,6 +65,26 @@ std::optional<Value> simplify_elementwise(Graph& graph, const Node& node, const 
   }
   if (numbers.size() < operands.size()) return before_broadcast(node, operands);
   return expand(folded(add_node(graph, node.op, numbers, node.dtype, {})), node.shape);
+}
+
+/// As the zero points of symmetric quantization are.
+bool is_all_zeros(const Node& node) {
+  const auto* constant = node.as<op::Constant>();
+  if (constant == nullptr || is_float(node.dtype)) return false;
+  return std::ranges::all_of(std::span(constant->tensor.data(), constant->tensor.byte_count()),
+                             [](std::byte byte) { return byte == std::byte{0}; });
+}
+
+/// A weight of bytes that a model converts itself, with no dequantizing op to tell.
+bool widens_a_byte_weight(const Graph& graph, const Node& node) {
+  constexpr int64_t least_elements = 1024;
+  // int64 is what sums of the weight alone are taken in.
+  if (!node.is(Function::cast) || size_of(node.dtype) == 1 || node.dtype == DType::i64) return false;
+  const Node& operand = graph[node.inputs[0]];
+  const Node& source = operand.is<op::View>() ? graph[operand.inputs[0]] : operand;
+  return source.is<op::Constant>() && source.dtype == DType::i8 && source.rank() >= 2 &&
+         element_count(source.shape) == element_count(node.shape) &&
+         element_count(source.shape).value() >= least_elements && !is_all_zeros(source);
 }
 
 }  // namespace
@@ -73,6 +98,9 @@ Graph simplify(const Graph& graph) {
     }
     if (!node.is<op::Input, op::State>() && element_count(node.shape) == 0)
       return fill(result, int64_t{0}, node.dtype, node.shape);
+    if (is_all_zeros(node)) return fill(result, int64_t{0}, node.dtype, node.shape);
+    if (widens_a_byte_weight(graph, node))
+      return cast(add_node(result, op::Packed{}, operands, DType::i8, node.shape), node.dtype);
     if (node.is<op::Elementwise>()) return simplify_elementwise(result, node, operands);
     // A mask of zeros masks nothing.
     if (node.is<op::Attention>() && operands.size() == 4 && is_fill(operands[3], 0)) {

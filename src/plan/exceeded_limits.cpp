@@ -87,6 +87,9 @@ bool offers(const Capabilities& capabilities, uint32_t feature) {
       return capabilities.storage_8bit;
     case spv::CapabilitySignedZeroInfNanPreserve:
       return capabilities.preserves_nan;
+    case spv::CapabilityDotProduct:
+    case spv::CapabilityDotProductInput4x8BitPacked:
+      return capabilities.integer_dot;
     case spv::CapabilityFloat16:
     case spv::CapabilityVulkanMemoryModel:
     case spv::CapabilityVulkanMemoryModelDeviceScope:

@@ -65,7 +65,9 @@ class Fuser {
 
   int64_t count(NodeId id) const { return element_count(graph_[id].shape).evaluate(hints_); }
   bool is_free(NodeId id) const { return keep_[id] == Keep::inlined && owner_[id] < 0; }
-  bool must_be_stored(NodeId id) const { return wanted_[id] || graph_[id].is<op::Materialize>(); }
+  bool must_be_stored(NodeId id) const {
+    return wanted_[id] || graph_[id].is<op::Materialize>() || is_in_place(graph_[id]);
+  }
 
   /// Known nodes are stored as late as possible, but before views and the widening of packed weights.
   void choose_weights() {
@@ -170,10 +172,18 @@ class Fuser {
     }
   }
 
+  bool is_unpacking(NodeId id) const {
+    const Cone& cone = cones_[id];
+    return std::ranges::any_of(cone.nodes, [&](NodeId node) { return graph_[node].is<op::Packed>(); }) &&
+           std::ranges::all_of(cone.tensors, [&](NodeId tensor) { return keep_[tensor] == Keep::weight; });
+  }
+
   /// A value that is read once is always inlined. Otherwise it is computed again only while that costs less than the
   /// dispatch and the memory traffic of storing it.
   bool is_worth_storing(NodeId id, const Reads& reads) const {
     if (reads.places.size() <= 1 && reads.repetition == 0) return false;
+    // Storing an unpacked weight would undo its packing.
+    if (is_unpacking(id)) return false;
     if (reads.places.size() > 4) return true;
     int cost = 0;
     for (const NodeId node : cones_[id].nodes) cost += cost_of(graph_[node]);
@@ -225,6 +235,8 @@ bool is_anchor(const Node& node) {
   return node.is<op::Scatter, op::Reduce, op::ArgReduce, op::Scan, op::ArgSort, op::Matmul, op::Conv, op::Softmax,
                  op::Norm, op::Attention, op::Suppress>();
 }
+
+bool is_in_place(const Node& node) { return node.is<op::Scatter>() && node.as<op::Scatter>()->in_place; }
 
 Fusion fuse(const Graph& graph) { return Fuser(graph).run(); }
 

@@ -45,7 +45,7 @@ Source natural_source(const Node& node, const std::vector<Source>& sources, cons
     return sources[*std::max_element(node.inputs.begin(), node.inputs.end(),
                                      [&](NodeId a, NodeId b) { return sources[a].weight < sources[b].weight; })];
   }
-  if (node.is<op::Materialize, op::Softmax, op::Norm, op::Scan>()) return first;
+  if (node.is<op::Materialize, op::Packed, op::Softmax, op::Norm, op::Scan>()) return first;
   std::vector<int> order = row_major(node);
   if (node.is<op::Attention>()) {
     // Heads and positions lie as in the queries, so that merging the heads again moves nothing.
@@ -108,7 +108,7 @@ Arrangement arrange(const Graph& graph, const Fusion& fusion) {
     if (is_anchor(node)) source.weight = 4 * count;
     if (keep != Keep::inlined) {
       std::vector<int>& order = result.orders[id] = kernels::order_by_step(source.steps);
-      if (keep == Keep::given || keep == Keep::weight) order = row_major(node);
+      if (keep == Keep::given || keep == Keep::weight || is_in_place(node)) order = row_major(node);
       if (const auto* fixed = node.as<op::Materialize>();
           fixed != nullptr && !fixed->order.empty() && keep == Keep::stored)
         order = fixed->order;

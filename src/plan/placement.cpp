@@ -28,6 +28,13 @@ class Placer {
   Placement run() {
     for (const Port& input : graph_.inputs) result_.inputs.push_back(settle(input.node, Arena::inputs));
     for (const StateSlot& state : graph_.states) result_.states.push_back(settle(state.node, Arena::state));
+    for (const StateSlot& state : graph_.states) {
+      const std::optional<NodeId> update = update_in_place(state);
+      if (!update) continue;
+      const Node& node = graph_[*update];
+      home(*update) = {home(state.node).value().allocation, node.dtype, 0,
+                       dense_strides(node.shape, other_axes({}, node.rank()))};
+    }
     place_outputs();
     // Later concats go first, so that earlier ones can lie inside them.
     for (NodeId id = graph_.size() - 1; id >= 0; --id) {
@@ -43,7 +50,7 @@ class Placer {
     }
     const size_t first_commit = groups_.size();
     for (const StateSlot& state : graph_.states) {
-      if (state.updated != state.node) add_copy(state.updated, home(state.node).value());
+      if (state.updated != state.node && !update_in_place(state)) add_copy(state.updated, home(state.node).value());
     }
     order_tasks(first_commit);
     return std::move(result_);
@@ -57,6 +64,11 @@ class Placer {
   };
 
   std::optional<Storage>& home(NodeId id) { return result_.layout.homes[id]; }
+
+  std::optional<NodeId> update_in_place(const StateSlot& state) const {
+    const NodeId id = graph_[state.updated].is<op::View>() ? graph_[state.updated].inputs[0] : state.updated;
+    return is_in_place(graph_[id]) ? std::optional(id) : std::nullopt;
+  }
 
   Storage allocate(NodeId id, Arena arena) {
     const Node& node = graph_[id];
@@ -83,7 +95,7 @@ class Placer {
     for (const NodeId id : nodes) {
       const Storage storage = allocate(id, Arena::outputs);
       result_.outputs.push_back(storage.allocation);
-      if (fusion_.keep[id] == Keep::stored && users[id].size() == 1) {
+      if (fusion_.keep[id] == Keep::stored && users[id].size() == 1 && !home(id)) {
         home(id) = storage;
       } else {
         add_copy(id, storage);

@@ -104,6 +104,7 @@ Array compute(const op::View& op, const Call& call) {
   return result;
 }
 
+Array compute(const op::Packed& /*op*/, const Call& call) { return call.operands[0]; }
 Array compute(const op::Materialize& /*op*/, const Call& call) { return call.operands[0]; }
 
 Array compute(const op::Concat& op, const Call& call) {

@@ -24,6 +24,7 @@ Array compute(const op::Elementwise& op, const Call& call);
 Array compute(const op::IndexValue& op, const Call& call);
 Array compute(const op::View& op, const Call& call);
 Array compute(const op::Materialize& op, const Call& call);
+Array compute(const op::Packed& op, const Call& call);
 Array compute(const op::Concat& op, const Call& call);
 Array compute(const op::Gather& op, const Call& call);
 

@@ -14,14 +14,20 @@ Words with_place(Words operands, const Shared& memory, const MatrixPlace& place,
   return operands;
 }
 
+Id component_of(Emitter& emitter, MatrixType type) {
+  if (type.use == MatrixUse::sum)
+    return type.is_integer ? emitter.scalar_type<int32_t>() : emitter.scalar_type<float>();
+  emitter.require(type.is_integer ? spv::CapabilityInt8 : spv::CapabilityFloat16);
+  return type.is_integer ? emitter.type(spv::OpTypeInt, {8, 1}) : emitter.type(spv::OpTypeFloat, {16});
+}
+
 }  // namespace
 
 Id type_id(Shader& shader, MatrixType type) {
   Emitter& emitter = shader.emitter();
   emitter.require(newer::capability_cooperative_matrix);
-  emitter.require(spv::CapabilityFloat16);
   emitter.require_extension("SPV_KHR_cooperative_matrix");
-  const Id component = emitter.type(spv::OpTypeFloat, {type.use == MatrixUse::sum ? 32U : 16U});
+  const Id component = component_of(emitter, type);
   return emitter.type(
       newer::op_type_cooperative_matrix,
       {component, emitter.word(type.whole_workgroup ? spv::ScopeWorkgroup : spv::ScopeSubgroup),
@@ -31,9 +37,8 @@ Id type_id(Shader& shader, MatrixType type) {
 Matrix filled_matrix(Shader& shader, MatrixType type, float value) {
   Emitter& emitter = shader.emitter();
   const Id id = type_id(shader, type);
-  const Id element = type.use == MatrixUse::sum
-                         ? shader.f32(value).id
-                         : emitter.constant(spv::OpConstant, emitter.type(spv::OpTypeFloat, {16}), {0});
+  const Id element =
+      value != 0 ? shader.f32(value).id : emitter.constant(spv::OpConstant, component_of(emitter, type), {0});
   return {&shader, id, emitter.constant(spv::OpConstantComposite, id, {element})};
 }
 
@@ -49,9 +54,11 @@ void store_matrix(const Shared& memory, const MatrixPlace& place, Matrix matrix)
   memory.shader().emitter().statement(newer::op_cooperative_matrix_store, operands);
 }
 
-Matrix multiply_add(Matrix a, Matrix b, Matrix sum) {
+Matrix multiply_add(Matrix a, Matrix b, Matrix sum, bool are_integers) {
+  Words operands{a.id, b.id, sum.id};
+  if (are_integers) operands.push_back(newer::matrix_operands_all_signed);
   return {sum.shader, sum.type,
-          sum.shader->emitter().effect(newer::op_cooperative_matrix_multiply_add, sum.type, {a.id, b.id, sum.id})};
+          sum.shader->emitter().effect(newer::op_cooperative_matrix_multiply_add, sum.type, operands)};
 }
 
 Matrix operator*(Matrix a, Matrix b) {

@@ -1,4 +1,4 @@
-// Cooperative matrices (SPV_KHR_cooperative_matrix): float16 factors and float32 sums.
+// Cooperative matrices (SPV_KHR_cooperative_matrix): float16 factors and float32 sums, or signed bytes and int32.
 #pragma once
 
 #include "shader/memory.h"
@@ -11,6 +11,7 @@ struct MatrixType {
   MatrixUse use;
   int rows, columns;
   bool whole_workgroup = false;  ///< Needs the second extension.
+  bool is_integer = false;
 };
 
 struct Matrix {
@@ -27,12 +28,12 @@ struct MatrixPlace {
 };
 
 Id type_id(Shader& shader, MatrixType type);
-/// Only sums may be filled with another value than 0.
+/// Only float sums may be filled with another value than 0.
 Matrix filled_matrix(Shader& shader, MatrixType type, float value = 0);
 Matrix load_matrix(const Shared& memory, const MatrixPlace& place, MatrixType type);
 void store_matrix(const Shared& memory, const MatrixPlace& place, Matrix matrix);
 /// `a * b + sum`.
-Matrix multiply_add(Matrix a, Matrix b, Matrix sum);
+Matrix multiply_add(Matrix a, Matrix b, Matrix sum, bool are_integers = false);
 /// Element by element.
 Matrix operator*(Matrix a, Matrix b);
 Matrix operator+(Matrix a, Matrix b);

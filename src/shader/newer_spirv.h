@@ -12,6 +12,7 @@ constexpr auto op_type_cooperative_matrix = static_cast<spv::Op>(4456);
 constexpr auto op_cooperative_matrix_load = static_cast<spv::Op>(4457);
 constexpr auto op_cooperative_matrix_store = static_cast<spv::Op>(4458);
 constexpr auto op_cooperative_matrix_multiply_add = static_cast<spv::Op>(4459);
+constexpr uint32_t matrix_operands_all_signed = 0xf;
 
 constexpr uint32_t capability_matrix_reductions = 5430;
 constexpr uint32_t capability_matrix_conversions = 5431;

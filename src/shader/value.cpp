@@ -232,6 +232,21 @@ F32 fma(F32 a, Operand<float> b, Operand<float> c) {
   return extended<float>(GLSLstd450Fma, a.shader, {a.id, b.in(*a.shader).id, c.in(*a.shader).id});
 }
 
+I32 dot_bytes(U32 a, U32 b) {
+  Emitter& emitter = a.shader->emitter();
+  emitter.require(spv::CapabilityDotProduct);
+  emitter.require(spv::CapabilityDotProductInput4x8BitPacked);
+  emitter.require_extension("SPV_KHR_integer_dot_product");
+  return {a.shader, emitter.pure(spv::OpSDot, emitter.scalar_type<int32_t>(), {a.id, b.id},
+                                 {spv::PackedVectorFormatPackedVectorFormat4x8Bit})};
+}
+
+std::optional<std::pair<F32, F32>> factors_of(F32 x) {
+  const Definition& made = x.shader->emitter().definition(x.id);
+  if (made.op != spv::OpFMul) return std::nullopt;
+  return std::pair(F32{x.shader, made.operands.at(0)}, F32{x.shader, made.operands.at(1)});
+}
+
 Bool is_nan(F32 x) { return unary<bool>(spv::OpIsNan, x); }
 Bool is_infinite(F32 x) { return unary<bool>(spv::OpIsInf, x); }
 

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <type_traits>
+#include <utility>
 
 namespace pumice::shader {
 
@@ -80,6 +82,8 @@ I32 to_signed(F32 value);
 
 /// The high word of the 64-bit product.
 U32 multiply_high(U32 a, Operand<uint32_t> b);
+/// Of the four signed bytes of each word; the device must have integer dot products.
+I32 dot_bytes(U32 a, U32 b);
 /// The position of the highest set bit; -1 for 0.
 I32 highest_bit(U32 value);
 
@@ -88,6 +92,8 @@ enum class Builtin : uint8_t { abs, floor, ceil, trunc, round_even, sqrt, invers
 F32 call(Builtin function, F32 x);
 /// The driver may or may not round the product.
 F32 fma(F32 a, Operand<float> b, Operand<float> c);
+/// The operands of `*`, if that is what made `x`.
+std::optional<std::pair<F32, F32>> factors_of(F32 x);
 Bool is_nan(F32 x);
 Bool is_infinite(F32 x);
 

@@ -7,7 +7,7 @@
 
 namespace pumice {
 
-/// The sizes of a subgroup's cooperative multiply of float16 M x K by K x N into float32.
+/// The sizes of a subgroup's cooperative multiply of M x K by K x N.
 struct MatrixShape {
   int m, n, k;
 };
@@ -27,8 +27,12 @@ struct Capabilities {
   bool storage_16bit = false;  ///< `storageBuffer16BitAccess` with `shaderInt16`.
   bool storage_8bit = false;   ///< `storageBuffer8BitAccess` with `shaderInt8`.
   bool preserves_nan = false;  ///< `shaderSignedZeroInfNanPreserveFloat32`.
-  /// `VK_KHR_cooperative_matrix` with `shaderFloat16`, `vulkanMemoryModel`, SPIR-V 1.5 and a known subgroup size.
+  bool integer_dot = false;    ///< `shaderIntegerDotProduct`, in hardware for four packed signed bytes.
+  /// Of float16 into float32: `VK_KHR_cooperative_matrix` with `shaderFloat16`, `vulkanMemoryModel`, SPIR-V 1.5 and a
+  /// known subgroup size.
   std::optional<MatrixShape> matrix;
+  /// Of signed bytes into int32, with `shaderInt8`. It counts only beside `matrix`.
+  std::optional<MatrixShape> byte_matrix;
   /// `VK_NV_cooperative_matrix2` with workgroup scope, flexible dimensions, reductions, conversions, per-element
   /// operations, tensor addressing and block loads.
   bool matrix2 = false;

@@ -68,6 +68,8 @@ struct Features {
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES};
   VkPhysicalDeviceBufferDeviceAddressFeatures addresses{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_BUFFER_DEVICE_ADDRESS_FEATURES};
+  VkPhysicalDeviceShaderIntegerDotProductFeatures dots{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES};
   VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrix{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR};
   VkPhysicalDeviceCooperativeMatrix2FeaturesNV matrix2{
@@ -82,6 +84,8 @@ struct Properties {
   VkPhysicalDeviceFloatControlsProperties floats{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FLOAT_CONTROLS_PROPERTIES};
   VkPhysicalDeviceSubgroupSizeControlProperties size_control{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES};
+  VkPhysicalDeviceShaderIntegerDotProductProperties dots{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES};
   VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV};
   VkPhysicalDeviceShaderCoreProperties2AMD amd{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD};
@@ -96,6 +100,7 @@ void query_features(const InstanceApi& api, VkPhysicalDevice device, Offer& offe
   chain(core, features.storage8, offer.take("VK_KHR_8bit_storage", VK_API_VERSION_1_2));
   chain(core, features.small_types, offer.take("VK_KHR_shader_float16_int8", VK_API_VERSION_1_2));
   chain(core, features.size_control, offer.take("VK_EXT_subgroup_size_control", VK_API_VERSION_1_3));
+  chain(core, features.dots, offer.take("VK_KHR_shader_integer_dot_product", VK_API_VERSION_1_3));
   if (offer.version() >= VK_API_VERSION_1_2) {
     chain(core, features.memory_model);
     chain(core, features.subgroup_types);
@@ -150,6 +155,7 @@ void query_properties(const InstanceApi& api, VkPhysicalDevice device, Offer& of
   chain(core, properties.driver, offer.has("VK_KHR_driver_properties", VK_API_VERSION_1_2));
   chain(core, properties.floats, offer.take("VK_KHR_shader_float_controls", VK_API_VERSION_1_2));
   chain(core, properties.size_control, offer.has("VK_EXT_subgroup_size_control", VK_API_VERSION_1_3));
+  chain(core, properties.dots, offer.has("VK_KHR_shader_integer_dot_product", VK_API_VERSION_1_3));
   chain(core, properties.nvidia, offer.has("VK_NV_shader_sm_builtins"));
   chain(core, properties.amd, offer.has("VK_AMD_shader_core_properties2"));
   chain(core, properties.arm, offer.has("VK_ARM_shader_core_builtins"));
@@ -170,16 +176,17 @@ uint32_t reliable_subgroup_size(const Features& features, const Properties& prop
                                                         : 0;
 }
 
-std::optional<MatrixShape> largest_matrix(const InstanceApi& api, VkPhysicalDevice device) {
+std::optional<MatrixShape> largest_matrix(const InstanceApi& api, VkPhysicalDevice device, bool of_bytes) {
+  const auto factor = of_bytes ? VK_COMPONENT_TYPE_SINT8_KHR : VK_COMPONENT_TYPE_FLOAT16_KHR;
+  const auto sum = of_bytes ? VK_COMPONENT_TYPE_SINT32_KHR : VK_COMPONENT_TYPE_FLOAT32_KHR;
   const auto offered = enumerate<VkCooperativeMatrixPropertiesKHR>(
       [&](auto* count, auto* items) { api.vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR(device, count, items); },
       {VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR});
   std::optional<MatrixShape> best;
   for (const auto& item : offered) {
-    const bool fits = item.AType == VK_COMPONENT_TYPE_FLOAT16_KHR && item.BType == VK_COMPONENT_TYPE_FLOAT16_KHR &&
-                      item.CType == VK_COMPONENT_TYPE_FLOAT32_KHR && item.ResultType == VK_COMPONENT_TYPE_FLOAT32_KHR &&
+    const bool fits = item.AType == factor && item.BType == factor && item.CType == sum && item.ResultType == sum &&
                       item.scope == VK_SCOPE_SUBGROUP_KHR && item.saturatingAccumulation == 0 &&
-                      std::max({item.MSize, item.NSize, item.KSize}) <= 16;
+                      std::max(item.MSize, item.NSize) <= 16 && item.KSize <= (of_bytes ? 32U : 16U);
     const MatrixShape shape{static_cast<int>(item.MSize), static_cast<int>(item.NSize), static_cast<int>(item.KSize)};
     if (fits && (!best || shape.m * shape.n * shape.k > best->m * best->n * best->k)) best = shape;
   }
@@ -222,11 +229,15 @@ Capabilities capabilities_of(const InstanceApi& api, VkPhysicalDevice device, co
   result.preserves_nan = properties.floats.shaderSignedZeroInfNanPreserveFloat32 != 0;
   const VkBool32 matrices =
       features.matrix.cooperativeMatrix & features.small_types.shaderFloat16 & features.memory_model.vulkanMemoryModel;
-  if (matrices != 0 && result.subgroup_size != 0 && result.storage_16bit) result.matrix = largest_matrix(api, device);
+  if (matrices != 0 && result.subgroup_size != 0 && result.storage_16bit)
+    result.matrix = largest_matrix(api, device, false);
+  if (result.matrix && result.storage_8bit) result.byte_matrix = largest_matrix(api, device, true);
   result.matrix2 = result.matrix && has_all(features.matrix2);
   result.compute_units = std::max(
       {properties.nvidia.shaderSMCount, properties.amd.activeComputeUnitCount, properties.arm.shaderCoreCount});
   result.is_software = properties.core.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+  result.integer_dot = features.dots.shaderIntegerDotProduct != 0 &&
+                       (result.is_software || properties.dots.integerDotProduct4x8BitPackedSignedAccelerated != 0);
   return without_quirks(result, properties.core.properties.vendorID, properties.driver.driverID);
 }
 

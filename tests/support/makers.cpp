@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/quantized.h"
+
 namespace pumice::test {
 namespace {
 
@@ -98,6 +100,32 @@ void add_conv(Case& test, int64_t groups, int64_t group_inputs, int64_t group_ou
   finish(test, conv(x, weight, {window.stride, window.padding, window.dilation, groups, transposed}, window.output), 1);
 }
 
+/// Scales are powers of two, so that sums are exact until they are large.
+Value quantized_weight(Case& test, const Shape& shape, bool is_plain) {
+  const Range range = is_plain || test.random.one_in(3) ? Range{-128, 127} : test.random.pick({Range{-8, 7}, {0, 15}});
+  Shape block = shape;
+  block[0] = 1;
+  if (!is_plain && test.random.one_in(2)) block[1] = std::min<int64_t>(test.random.pick({8, 32}), shape[1].value());
+  const auto draw = [&](DType dtype, const Shape& sizes, const std::function<double()>& next) {
+    std::vector<double> values(element_count(sizes).value());
+    std::ranges::generate(values, next);
+    return reshape(constant(test.graph, tensor_from(values, dtype)), sizes);
+  };
+  const auto integer = [&] { return static_cast<double>(test.random.between(range.low, range.high)); };
+  const Shape blocks{shape[0], ceil_div(shape[1], block[1])};
+  const Value scale = draw(DType::f32, blocks, [&] { return test.random.pick({1.0, 2.0, -0.5}) / 128; });
+  std::optional<Value> zero;
+  if (!is_plain && test.random.one_in(2)) zero = over_blocks(draw(DType::i8, blocks, integer), shape, block);
+  return dequantize(draw(DType::i8, shape, integer), range, over_blocks(scale, shape, block), zero);
+}
+
+Value quantized_activation(Case& test, const Value& x) {
+  const bool is_signed = test.random.one_in(2);
+  const Value zero = fill_like(x, test.random.between(-60, 60) + (is_signed ? 0 : 128));
+  const Value q = cast(apply(Function::round, {x * fill_like(x, 32.0)}) + zero, is_signed ? DType::i8 : DType::u8);
+  return dequantize(q, {-128, 255}, fill_like(x, 1.0 / 32), zero);
+}
+
 }  // namespace
 
 std::vector<int> random_axes(Case& test, int rank) {
@@ -186,6 +214,53 @@ void make_attention(Case& test) {
   }
   const Value y = attention(q, k, v, mask, {1 / std::sqrt(head), test.random.one_in(3)});
   add_output(y.rank() > 2 && test.random.one_in(2) ? transpose(y, y.rank() - 3, y.rank() - 2) : y);
+}
+
+void make_quantized(Case& test) {
+  const bool is_static = test.random.one_in(2);
+  const int64_t depth = test.random.one_in(4) ? test.awkward(70) : test.random.pick({8, 24, 32, 64, 96});
+  const int64_t outputs = test.awkward(70);
+  const auto activation = [&](const Shape& shape) {
+    // Convolutions mostly meet channels-last memory.
+    std::vector<int> order = other_axes({1}, static_cast<int>(shape.size()));
+    order.push_back(1);
+    const Value x = materialize(test.input(DType::f32, shape), order);
+    return is_static ? quantized_activation(test, x) : x;
+  };
+  if (test.random.one_in(2)) {
+    const Value x = activation({test.size(test.random.one_in(3) ? 1 : test.awkward(70)), depth * 4});
+    return finish(test, matmul(x, transpose(quantized_weight(test, {outputs, depth * 4}, is_static), 0, 1)), 1);
+  }
+  const auto [input, window] = random_geometry(test, false);
+  const int64_t groups = test.random.one_in(4) ? depth : 1;
+  const Value x = activation(extended({1, depth}, input));
+  const Value weight =
+      quantized_weight(test, extended({groups == 1 ? outputs : depth, depth / groups}, window.kernel), is_static);
+  finish(test, conv(x, weight, {window.stride, window.padding, window.dilation, groups}, window.output), 1);
+}
+
+void make_decoding(Case& test) {
+  const DType dtype = float_dtype(test);
+  const int64_t heads = test.random.pick({1, 2, 3});
+  const int64_t slots = test.awkward(2100);
+  const int64_t head = test.random.pick({6, 20, 32, 64, 80, 128});
+  const Expr queries = test.size(test.random.pick({1, 1, 2}));
+  const Shape fresh{heads, queries, head};
+  const Value positions = expand(test.integers(DType::i64, {1, queries, 1}, 0, slots - 1), fresh);
+  const auto cache = [&] {
+    const Value updated = scatter(test.state(dtype, {heads, slots, head}), positions, test.operand(dtype, fresh), {});
+    test.graph.states.back().updated = updated.id;
+    return unsqueeze(updated, 1);
+  };
+  const Value k = cache();
+  const Value v = cache();
+  std::optional<Value> mask;
+  if (!test.random.one_in(4)) {
+    const Value zero = fill(test.graph, 0.0, dtype);
+    mask = select(test.input(DType::boolean, {queries, slots}), zero, fill_like(zero, -HUGE_VAL));
+  }
+  add_output(attention(test.operand(dtype, {heads, 2, queries, head}), k, v, mask,
+                       {1 / std::sqrt(head), test.random.one_in(6)}));
 }
 
 void make_pool(Case& test) {

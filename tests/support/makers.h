@@ -9,6 +9,10 @@ void make_matmul(Case& test);
 void make_conv(Case& test);
 void make_depthwise(Case& test);
 void make_transposed_conv(Case& test);
+/// A matmul or convolution with quantized weights, and by chance quantized activations.
+void make_quantized(Case& test);
+/// A query or two against a cache that is updated first.
+void make_decoding(Case& test);
 void make_attention(Case& test);
 void make_pool(Case& test);
 void make_reduce(Case& test);

@@ -42,6 +42,8 @@ std::vector<Family> families() {
   add("conv", make_conv, 10, true);
   add("transposed_conv", make_transposed_conv, 4, true);
   add("attention", make_attention, 4, true);
+  add("quantized", make_quantized, 10, true);
+  add("decoding", make_decoding, 5);
   add("depthwise", make_depthwise, 6);
   add("pool", make_pool, 6);
   add("reduce", make_reduce, 12);

@@ -1,0 +1,104 @@
+// How weights are laid out for the kernels that read them, quantized or not.
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "graph/quantized.h"
+#include "passes/passes.h"
+
+namespace pumice::passes {
+namespace {
+
+Value integer(const Value& like, int64_t value) { return fill(*like.graph, value, like.dtype()); }
+Value pinned(const Value& x, bool is_factor = false) {
+  return add_node(*x.graph, op::Packed{.is_factor = is_factor}, {materialize(x)}, x.dtype(), x.shape());
+}
+
+/// `bits - offset` as a float, for small non-negative `bits` that lie `shift` places up. Planting them in a mantissa is
+/// several times as fast as a GPU's own conversion.
+Value as_float(const Value& bits, const Expr& shift, int64_t offset) {
+  constexpr int64_t one_exponent = int64_t{1} << 23;
+  const Value carrier = index_value(*bits.graph, (127 + 23 - shift) * one_exponent, DType::i32, bits.shape());
+  const Value planted = bitcast(apply(Function::bit_or, {bits, carrier}), DType::f32);
+  return planted - (bitcast(carrier, DType::f32) + fill(*bits.graph, offset, DType::f32));
+}
+
+/// Eight neighbours along the last dimension in each word, less `lowest`.
+Value pack_nibbles(const Value& q, int64_t lowest) {
+  const int last = q.rank() - 1;
+  const Expr words = ceil_div(q.size(last), 8);
+  Shape after(q.rank());
+  after[last] = words * 8 - q.size(last);
+  const Value nibbles = pad(bitcast(q - integer(q, lowest), DType::u8), Shape(q.rank()), after, int64_t{0});
+  std::optional<Value> packed;
+  for (int i = 6; i >= 0; i -= 2) {
+    const Value byte = cast(
+        slice(nibbles, last, i, words, 8) + slice(nibbles, last, i + 1, words, 8) * integer(nibbles, 16), DType::i32);
+    packed = packed ? *packed * integer(byte, 256) + byte : byte;
+  }
+  return pinned(packed.value());
+}
+
+/// Each half of a word takes one shift; its four nibbles are masked where they lie.
+Value through_nibbles(const Value& q, int64_t lowest) {
+  op::View map{axes_of(q.shape())};
+  const Expr position = std::exchange(map.index.back(), map.index.back() / 8);
+  const auto number = [&](const Expr& value) { return index_value(*q.graph, value, DType::i32, q.shape()); };
+  const Value half =
+      apply(Function::shift_right, {view(pack_nibbles(q, lowest), q.shape(), map), number(position / 4 % 2 * 16)});
+  const Expr shift = position % 4 * 4;
+  return as_float(apply(Function::bit_and, {half, apply(Function::shift_left, {integer(half, 15), number(shift)})}),
+                  shift, -lowest);
+}
+
+/// Rebuilds the dequantization of a weight with `seen` applied to each tensor that it starts from.
+class Repacker {
+ public:
+  explicit Repacker(std::function<Value(const Value&)> seen) : seen_(std::move(seen)) {}
+
+  Value repack(const Value& x) {
+    if (const auto found = done_.find(x.id); found != done_.end()) return found->second;
+    return done_[x.id] = rebuild(x);
+  }
+
+ private:
+  Value unpacked(const Value& packed, DType dtype) const {
+    // What is packed already, as a convolution's weight may be, is not packed again.
+    if (packed.operand(0).node().is<op::Materialize>()) return cast(seen_(packed), dtype);
+    const Value q = seen_(packed.operand(0));
+    const op::Packed& how = *packed.node().as<op::Packed>();
+    if (how.nibble_base && q.rank() > 0) return cast(through_nibbles(q, *how.nibble_base), dtype);
+    if (dtype != DType::f32 || how.is_factor) return cast(pinned(q, how.is_factor), dtype);
+    const int64_t offset = q.dtype() == DType::i8 ? 128 : 0;
+    const Value bytes = bitcast(q, DType::u8);
+    return as_float(cast(pinned(bytes + integer(bytes, offset)), DType::i32), 0, offset);
+  }
+
+  Value rebuild(const Value& x) {
+    const Node& node = x.node();
+    if (!is_packed_weight(x)) return seen_(x);
+    if (node.is<op::Packed>()) return unpacked(x, x.dtype());
+    if (node.is(Function::cast) && x.operand(0).node().is<op::Packed>()) return unpacked(x.operand(0), x.dtype());
+    if (const auto* map = node.as<op::View>()) {
+      // Padding must stay outside, or its zeros would be scaled and shifted.
+      if (!map->conditions.empty()) return seen_(view(packed_weight(x.operand(0), false), x.shape(), *map));
+      return Repacker([&](const Value& source) { return seen_(view(source, x.shape(), *map)); }).repack(x.operand(0));
+    }
+    std::vector<Value> operands;
+    for (int i = 0; i < std::ssize(node.inputs); ++i) operands.push_back(repack(x.operand(i)));
+    return add_node(*x.graph, node.op, operands, node.dtype, operands[0].shape());
+  }
+
+  std::function<Value(const Value&)> seen_;
+  std::map<NodeId, Value> done_;
+};
+
+}  // namespace
+
+Value packed_weight(const Value& x, bool half_precision) {
+  if (is_packed_weight(x)) return Repacker([](const Value& source) { return source; }).repack(x);
+  const DType stored = half_precision && x.dtype() == DType::f32 ? DType::f16 : x.dtype();
+  return cast(materialize(cast(x, stored)), x.dtype());
+}
+
+}  // namespace pumice::passes
