@@ -20,6 +20,7 @@ from pathlib import Path
 import torch
 
 import catalogue
+import llama
 import peers
 import report
 import yolo
@@ -108,7 +109,7 @@ def run_all(jobs: list[peers.Job], at_once: int, results: report.Results, path: 
 
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="*", default=COMPARED, help="models or groups, as for accept.py")
+    parser.add_argument("names", nargs="*", default=[*COMPARED, "llama"], help="models or groups, as for accept.py")
     parser.add_argument("--engines", nargs="+", choices=peers.ENGINES, default=list(peers.ENGINES))
     parser.add_argument("--pumice", default="pumice", help="the command to time")
     parser.add_argument("--device", help="a Vulkan device's index or part of its name")
@@ -138,6 +139,8 @@ def main() -> None:
             for engine in engines
             for name in names
             if arguments.again or engine not in results.get(name, {})
+            # Rounding would change the results of the others.
+            if engine != "pumice_int4" or name in llama.MODELS
         ]
         exported = export_all(list(dict.fromkeys(name for name, _ in todo)), arguments)
         settings = (arguments.pumice, arguments.device, arguments.tune, arguments.executor_runner, arguments.seconds)

@@ -62,6 +62,8 @@ class Case:
     dynamic_shapes: Any = None
     other_inputs: Sequence[Inputs] = ()
     """Further runs, of other sizes."""
+    unquantized: nn.Module | None = None
+    """For a model with quantized activations, the one that it was made from."""
 
 
 Cases = dict[str, Callable[[], Case]]

@@ -17,7 +17,9 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 import families
+import llama
 import probes
+import quantized
 import yolo
 import zoo
 from cases import Case, Cases, Judge, judge_each
@@ -35,6 +37,8 @@ def groups(small: bool = False) -> dict[str, Cases]:
         "half": probes.HALF,
         "yolo": yolo.MODELS,
         "batched": zoo.BATCHED,
+        "llama": llama.MODELS,
+        "quantized": quantized.MODELS,
         "families": families.torchvision_families(small),
         "pretrained": families.pretrained(small),
         "dynamic": families.dynamic(small),
@@ -86,6 +90,8 @@ def export(name: str, folder: Path, small: bool = False) -> None:
     for number, inputs in enumerate([case.inputs, *case.other_inputs]):
         save_arrays(folder / f"run{number}" / "inputs", inputs)
         save_arrays(folder / f"run{number}" / "expected", tree_leaves(case.model(*(x.clone() for x in inputs))))
+        if case.unquantized:
+            save_arrays(folder / f"run{number}" / "exact", [case.unquantized(*inputs)])
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         examples = tuple(map(torch.ones_like, case.inputs))
@@ -97,6 +103,8 @@ def export(name: str, folder: Path, small: bool = False) -> None:
 
 def judge(name: str, precision: str, actual: list[Tensor], run: Path) -> str | None:
     """Why `actual` is not PyTorch's result for this run, if it is not."""
+    if (run / "exact").exists():
+        return quantized.judge(actual[0], load_arrays(run / "expected")[0], load_arrays(run / "exact")[0])
     tolerance = TOLERANCE[precision] * TOUCHY.get(name.removeprefix("tv_").removesuffix("_dynamic"), 1)
     return JUDGES.get(name, judge_each)(actual, load_arrays(run / "expected"), tolerance)
 

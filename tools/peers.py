@@ -75,10 +75,11 @@ def call(command: list[str]) -> subprocess.CompletedProcess[str]:
     return done
 
 
-def pumice(precision: str, job: Job) -> Measure:
+def pumice(precision: str, weights: str | None, job: Job) -> Measure:
     arguments = [str(job.folder / "model.pt2"), "--precision", precision, *catalogue.input_flags(job.run)]
     arguments += ["--output", str(job.scratch), "--cache-dir", str(job.scratch / ("tuned" if job.tune else "cache"))]
     arguments += ["--device", job.device] if job.device else []
+    arguments += ["--weights", weights] if weights else []
     call([job.pumice, "run", *arguments])
 
     def measure() -> Result:
@@ -89,7 +90,7 @@ def pumice(precision: str, job: Job) -> Measure:
         outputs = catalogue.load_arrays(job.scratch)
         if fault := catalogue.judge(job.model, precision, outputs, job.run):
             return {"failed": f"wrong in {report['median_ms']:.3f} ms: {fault}"}
-        kept = {key: report[key] for key in ("device", "load_ms", "dispatches", "flops")}
+        kept = {key: report[key] for key in ("device", "load_ms", "dispatches", "flops", "weight_bytes")}
         return {"ms": report["median_ms"], "error": error_of(outputs[0], job), "tuned": job.tune, **kept}
 
     return measure
@@ -237,8 +238,9 @@ def executorch_vulkan(job: Job) -> Measure:
 
 
 ENGINES: dict[str, Callable[[Job], Measure]] = {
-    "pumice_fp16": partial(pumice, "fp16"),
-    "pumice_fp32": partial(pumice, "fp32"),
+    "pumice_fp16": partial(pumice, "fp16", None),
+    "pumice_int4": partial(pumice, "fp16", "int4"),
+    "pumice_fp32": partial(pumice, "fp32", None),
     "cuda_graph_fp16": partial(cuda_graph, torch.half, False),
     "cuda_graph_fp32": partial(cuda_graph, torch.float, False),
     "torch_compile_fp16": partial(cuda_graph, torch.half, True),

@@ -9,6 +9,7 @@ Results = dict[str, dict[str, dict[str, Any]]]
 
 TITLES = {
     "pumice_fp16": "Pumice fp16",
+    "pumice_int4": "Pumice int4",
     "torch_compile_fp16": "torch.compile fp16",
     "cuda_graph_fp16": "CUDA graph fp16",
     "ncnn_fp16": "ncnn fp16",
@@ -68,7 +69,9 @@ def notes(results: Results) -> list[str]:
             elif "flops" in result:
                 lines.append(
                     f"- {TITLES[engine]}{' (tuned)' * result['tuned']} on {model}: {result['dispatches']} dispatches, "
-                    f"{result['flops'] / result['ms'] * 1e-9:.3g} TFLOP/s, first result in {result['load_ms']:.0f} ms"
+                    f"{result['flops'] / result['ms'] * 1e-9:.3g} TFLOP/s, "
+                    f"{result['weight_bytes'] / result['ms'] * 1e-6:.0f} GB/s of weights, "
+                    f"first result in {result['load_ms']:.0f} ms"
                 )
     return sorted(lines)
 
@@ -94,7 +97,7 @@ def draw(results: Results, models: list[str], path: Path) -> None:
     models = [model for model in models if model in results]
     figure = Figure(figsize=(8, 1.6 + 0.32 * len(models)), layout="constrained")
     axes = figure.subplots()
-    for engine, marker in zip(TITLES, "osD^v", strict=False):
+    for engine, marker in zip((name for name in TITLES if name.endswith("fp16")), "osD^v", strict=True):
         points = [(time, row) for row, model in enumerate(models) if (time := time_of(results, model, engine))]
         if points:
             is_ours = engine.startswith("pumice")
