@@ -18,6 +18,8 @@ SOURCES = Path(__file__).resolve().parent.parent / "src" / "aten"
 WITHOUT_SCHEMA = ("operator.", "math.", "torch.", "builtins.", "higher_order.")
 # Registered by libraries that this script does not import.
 FOREIGN = ["transformers.grouped_mm_fallback.default input weight offs"]
+# The schemas give these defaults by number.
+DTYPES = {"4": "int64", "6": "float32"}
 
 
 def lowered_names() -> set[str]:
@@ -39,8 +41,9 @@ def describe(argument: torch.Argument) -> str:
         return f"{argument.name}!"
     if not argument.has_default_value():
         return argument.name
-    is_int64 = "ScalarType" in str(argument.real_type) and argument.default_value == 4  # type: ignore[attr-defined]
-    return f"{argument.name}={'int64' if is_int64 else repr(argument.default_value).replace(' ', '')}"
+    default = repr(argument.default_value).replace(" ", "")
+    is_dtype = "ScalarType" in str(argument.real_type)  # type: ignore[attr-defined]
+    return f"{argument.name}={DTYPES.get(default, default) if is_dtype else default}"
 
 
 def signatures(names: set[str]) -> Iterator[str]:

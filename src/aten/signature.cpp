@@ -53,6 +53,7 @@ formats::Argument parse_default(std::string_view text) {
   if (text == "None") return {};
   if (text == "True" || text == "False") return {text == "True"};
   if (text == "int64") return {DType::i64};
+  if (text == "float32") return {DType::f32};
   if (text.starts_with('\'')) return {std::string(text.substr(1, text.size() - 2))};
   if (text.starts_with('[')) {
     std::vector<formats::Argument> items;

@@ -1326,7 +1326,7 @@
 "quantized_decomposed.quantize_per_tensor.tensor2 input scale zero_point quant_min quant_max dtype",
 "quantized_decomposed.quantize_per_token.default input scales zero_points quant_min quant_max dtype",
 "torchao.choose_qparams_affine.default input mapping_type block_size target_dtype quant_min=None quant_max=None eps=None scale_dtype=None zero_point_dtype=None keepdim=False",
-"torchao.dequantize_affine.default input block_size scale zero_point input_dtype quant_min=None quant_max=None output_dtype=6",
+"torchao.dequantize_affine.default input block_size scale zero_point input_dtype quant_min=None quant_max=None output_dtype=float32",
 "torchao.quantize_affine.default input block_size scale zero_point output_dtype quant_min=None quant_max=None",
 "torchvision.deform_conv2d.default input weight offset mask bias stride_h stride_w pad_h pad_w dilation_h dilation_w groups offset_groups use_mask",
 "torchvision.nms.default dets scores iou_threshold",

@@ -131,24 +131,28 @@ std::optional<Value> factor_conv(const Node& node, const Affine& x, const Affine
          transpose(*weight_scale * fill_like(*weight_scale, scale->value), 0, 1);
 }
 
+/// The known bytes that `x` is widened from.
+std::optional<Value> byte_weight_of(const Value& x) {
+  if (!x.node().is(Function::cast) || !x.operand(0).node().is<op::Packed>()) return std::nullopt;
+  return x.operand(0).operand(0);
+}
+
 /// An int32 product of bytes, in runs short enough for their float32 sums to be exact.
 std::optional<Value> factor_integer_matmul(const Value& a, const Value& b) {
   constexpr int64_t exact_depth = 1024;
-  const auto is_widened = [](const Value& x) {
-    return x.node().is(Function::cast) && x.operand(0).dtype() == DType::i8;
-  };
-  if (a.rank() != 2 || !is_widened(a) || !is_widened(b) || !b.operand(0).node().is<op::Packed>()) return std::nullopt;
-  const Value weight = b.operand(0).operand(0);
-  const int64_t depth = weight.size(0).value();
+  const std::optional<Value> weight = byte_weight_of(b);
+  if (a.rank() != 2 || !weight || weight->dtype() != DType::i8 || !a.node().is(Function::cast)) return std::nullopt;
+  const bool is_unsigned = a.operand(0).dtype() == DType::u8;
+  const Value q = is_unsigned ? with_sign_flipped(a.operand(0), DType::i8) : a.operand(0);
+  const int64_t depth = weight->size(0).value();
   const int64_t runs = divide_up(depth, exact_depth);
-  if (depth % runs != 0) return std::nullopt;
-  const Value left =
-      transpose(reshape(cast(materialize(a.operand(0)), DType::f32), {a.size(0), runs, depth / runs}), 0, 1);
-  const Value right = as_factor({.integers = weight, .seen = [&](const Value& y) {
-                                   return reshape(y, {runs, depth / runs, y.size(1)});
-                                 }});
-  const Value sums = cast(matmul(left, right), DType::i32);
-  return runs == 1 ? reshape(sums, {a.size(0), b.size(1)}) : reduce(sums, Combine::sum, {0});
+  if (q.dtype() != DType::i8 || depth == 0 || depth % runs != 0) return std::nullopt;
+  const auto in_runs = [&](const Value& y) { return reshape(y, {runs, depth / runs, y.size(1)}); };
+  const Value left = transpose(reshape(cast(materialize(q), DType::f32), {a.size(0), runs, depth / runs}), 0, 1);
+  Value sums = cast(matmul(left, as_factor({.integers = *weight, .seen = in_runs})), DType::i32);
+  sums = runs == 1 ? reshape(sums, {a.size(0), b.size(1)}) : reduce(sums, Combine::sum, {0});
+  if (!is_unsigned) return sums;
+  return sums + reduce(cast(*weight, DType::i32), Combine::sum, {0}) * fill(*a.graph, int64_t{128}, DType::i32);
 }
 
 /// Makes the integers that feed products the tensors that are stored, in place of the floats on either side.
@@ -178,6 +182,10 @@ Graph factor_quantized(Graph graph) {
   graph = store_integers(std::move(graph));
   return rewrite(graph, [&](Graph& /*result*/, NodeId id, const std::vector<Value>& operands) -> std::optional<Value> {
     const Node& node = graph[id];
+    // Models total their weights to correct for a zero point. That can be done at load.
+    if (const std::optional<Value> bytes = node.is<op::Reduce>() ? byte_weight_of(operands[0]) : std::nullopt) {
+      return add_node(*bytes->graph, node.op, {cast(*bytes, node.dtype)}, node.dtype, node.shape);
+    }
     if (!node.is<op::Matmul, op::Conv>()) return std::nullopt;
     if (node.is<op::Matmul>() && node.dtype == DType::i32) return factor_integer_matmul(operands[0], operands[1]);
     const std::optional<Affine> activation = stored_activation(operands[0]);

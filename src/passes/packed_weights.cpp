@@ -14,13 +14,16 @@ Value pinned(const Value& x, bool is_factor = false) {
   return add_node(*x.graph, op::Packed{.is_factor = is_factor}, {materialize(x)}, x.dtype(), x.shape());
 }
 
-/// `bits - offset` as a float, for small non-negative `bits` that lie `shift` places up. Planting them in a mantissa is
-/// several times as fast as a GPU's own conversion.
-Value as_float(const Value& bits, const Expr& shift, int64_t offset) {
+/// 16 to the power of `digit`, which is 0 to 3.
+Expr sixteen_to_the(const Expr& digit) { return (digit % 2 * 15 + 1) * (digit / 2 * 255 + 1); }
+
+/// `bits - offset` as a float, for a small non-negative number that lies `nibbles` up in `bits`. Planting it in a
+/// mantissa is several times as fast as a GPU's own conversion. The numbers are single nodes, so none becomes a weight.
+Value as_float(const Value& bits, const Expr& nibbles, int64_t offset) {
   constexpr int64_t one_exponent = int64_t{1} << 23;
-  const Value carrier = index_value(*bits.graph, (127 + 23 - shift) * one_exponent, DType::i32, bits.shape());
-  const Value planted = bitcast(apply(Function::bit_or, {bits, carrier}), DType::f32);
-  return planted - (bitcast(carrier, DType::f32) + fill(*bits.graph, offset, DType::f32));
+  const Value exponent = index_value(*bits.graph, (127 + 23 - 4 * nibbles) * one_exponent, DType::i32, bits.shape());
+  const Value planted = bitcast(apply(Function::bit_or, {bits, exponent}), DType::f32);
+  return planted - index_value(*bits.graph, sixteen_to_the(3 - nibbles) * 2048 + offset, DType::f32, bits.shape());
 }
 
 /// Eight neighbours along the last dimension in each word, less `lowest`.
@@ -46,9 +49,7 @@ Value through_nibbles(const Value& q, int64_t lowest) {
   const auto number = [&](const Expr& value) { return index_value(*q.graph, value, DType::i32, q.shape()); };
   const Value half =
       apply(Function::shift_right, {view(pack_nibbles(q, lowest), q.shape(), map), number(position / 4 % 2 * 16)});
-  const Expr shift = position % 4 * 4;
-  return as_float(apply(Function::bit_and, {half, apply(Function::shift_left, {integer(half, 15), number(shift)})}),
-                  shift, -lowest);
+  return as_float(apply(Function::bit_and, {half, number(sixteen_to_the(position % 4) * 15)}), position % 4, -lowest);
 }
 
 /// Rebuilds the dequantization of a weight with `seen` applied to each tensor that it starts from.

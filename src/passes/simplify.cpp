@@ -78,8 +78,7 @@ bool is_all_zeros(const Node& node) {
 /// A weight of bytes that a model converts itself, with no dequantizing op to tell.
 bool widens_a_byte_weight(const Graph& graph, const Node& node) {
   constexpr int64_t least_elements = 1024;
-  // int64 is what sums of the weight alone are taken in.
-  if (!node.is(Function::cast) || size_of(node.dtype) == 1 || node.dtype == DType::i64) return false;
+  if (!node.is(Function::cast) || size_of(node.dtype) == 1) return false;
   const Node& operand = graph[node.inputs[0]];
   const Node& source = operand.is<op::View>() ? graph[operand.inputs[0]] : operand;
   return source.is<op::Constant>() && source.dtype == DType::i8 && source.rank() >= 2 &&

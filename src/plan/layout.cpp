@@ -10,8 +10,6 @@ namespace {
 
 using kernels::Steps;
 
-constexpr double largest_half = 65504;
-
 /// How a node is read, and how many elements of memory lie behind it.
 struct Source {
   Steps steps;

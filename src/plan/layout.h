@@ -5,6 +5,8 @@
 
 namespace pumice::plan {
 
+constexpr double largest_half = 65504;
+
 struct Arrangement {
   /// For each node that has memory, its dimensions from the slowest to the fastest.
   std::vector<std::vector<int>> orders;

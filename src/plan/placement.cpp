@@ -1,6 +1,7 @@
 #include "plan/placement.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "plan/layout.h"
@@ -10,6 +11,12 @@ namespace {
 
 using kernels::Group;
 using kernels::Storage;
+
+bool fits_halves(Tensor tensor) {
+  return tensor.dtype() == DType::f32 && std::ranges::none_of(tensor.elements<float>(), [](float value) {
+           return std::isfinite(value) && std::abs(value) > largest_half;
+         });
+}
 
 class Placer {
  public:
@@ -27,14 +34,7 @@ class Placer {
 
   Placement run() {
     for (const Port& input : graph_.inputs) result_.inputs.push_back(settle(input.node, Arena::inputs));
-    for (const StateSlot& state : graph_.states) result_.states.push_back(settle(state.node, Arena::state));
-    for (const StateSlot& state : graph_.states) {
-      const std::optional<NodeId> update = update_in_place(state);
-      if (!update) continue;
-      const Node& node = graph_[*update];
-      home(*update) = {home(state.node).value().allocation, node.dtype, 0,
-                       dense_strides(node.shape, other_axes({}, node.rank()))};
-    }
+    for (const StateSlot& state : graph_.states) place_state(state);
     place_outputs();
     // Later concats go first, so that earlier ones can lie inside them.
     for (NodeId id = graph_.size() - 1; id >= 0; --id) {
@@ -73,13 +73,25 @@ class Placer {
   Storage allocate(NodeId id, Arena arena) {
     const Node& node = graph_[id];
     const bool scratch = arena == Arena::scratch;
-    const DType dtype = scratch ? dtypes_[id] : node.dtype;
+    const DType dtype = scratch || arena == Arena::state ? dtypes_[id] : node.dtype;
     result_.allocations.push_back({arena, dtype, element_count(node.shape), id});
     return {static_cast<int>(result_.allocations.size()) - 1, dtype, 0,
             dense_strides(node.shape, scratch ? arrangement_.orders[id] : other_axes({}, node.rank()))};
   }
 
   int settle(NodeId id, Arena arena) { return home(id).emplace(allocate(id, arena)).allocation; }
+
+  /// A cache of activations is stored as they are.
+  void place_state(const StateSlot& state) {
+    const std::optional<NodeId> update = update_in_place(state);
+    const bool halved = update && dtypes_[*update] == DType::f16 && fits_halves(state.initial);
+    dtypes_[state.node] = halved ? DType::f16 : graph_[state.node].dtype;
+    result_.states.push_back(settle(state.node, Arena::state));
+    if (!update) return;
+    const Node& node = graph_[*update];
+    home(*update) = {result_.states.back(), dtypes_[state.node], 0,
+                     dense_strides(node.shape, other_axes({}, node.rank()))};
+  }
 
   size_t add_copy(NodeId id, Storage destination) {
     groups_.push_back({id, id, axes_of(graph_[id].shape), true, std::move(destination)});

@@ -15,7 +15,8 @@ Value product(const Value& a, const Value& b) {
 
 Item multiplied(Call& call) {
   const DType dtype = call.op() == "_int_mm" ? DType::i32 : call.dtype("out_dtype", call.input().dtype());
-  if (call.input().dtype() != call.tensor(call.name_at(1)).dtype()) refuse("operands of two dtypes");
+  if (call.op() != "_int_mm" && call.input().dtype() != call.tensor(call.name_at(1)).dtype())
+    refuse("operands of two dtypes");
   return product(call.operand(call.name_at(0), dtype), call.operand(call.name_at(1), dtype));
 }
 

@@ -1,0 +1,73 @@
+#!/usr/bin/env python3
+"""Holds the text generation and transcription examples against Transformers' own results, at fp32.
+
+It downloads both models. The recordings are those of Debian's pocketsphinx-testdata, unless others are given.
+"""
+
+import argparse
+import copy
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+import pumice
+
+sys.path.append(str(Path(__file__).parents[1] / "examples"))
+import generate
+import transcribe
+
+PROMPTS = [
+    "The history of the Roman Empire",
+    "def fibonacci(n):",
+    "Volcanic rock forms when",
+    "Dear hiring manager,\n\nI am writing to",
+    "Three things that everyone should know about prime numbers: first,",
+]
+RECORDINGS = Path("/usr/share/pocketsphinx/test/data/librivox")
+
+
+def check_generation(name: str) -> list[bool]:
+    tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name)
+    original: Any = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    original.generation_config.eos_token_id = None
+    model = generate.compile_model(copy.deepcopy(original))
+    results = []
+    for prompt in PROMPTS:
+        tokens = tokenizer(prompt).input_ids
+        expected = original.generate(torch.tensor([tokens]), max_new_tokens=64, do_sample=False)[
+            0, len(tokens) :
+        ].tolist()
+        results.append(list(generate.generate(model, tokens, 64)) == expected)
+        print(f"{prompt!r}: {'the same' if results[-1] else 'OTHER'} {len(expected)} tokens", flush=True)
+    return results
+
+
+def check_transcription(name: str, path: Path) -> bool:
+    processor = transformers.WhisperProcessor.from_pretrained(name)
+    whisper = transformers.WhisperForConditionalGeneration.from_pretrained(name)
+    features = transcribe.read_features(str(path), processor)
+    expected = processor.decode(whisper.generate(features, language="en")[0], skip_special_tokens=True)
+    actual = processor.decode(transcribe.transcribe(whisper, features, "en", pumice.Device()), skip_special_tokens=True)
+    print(f"{path.name}: {actual!r}{'' if actual == expected else f', but Transformers has {expected!r}'}", flush=True)
+    return bool(actual == expected)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("recordings", nargs="*", type=Path, default=sorted(RECORDINGS.glob("*.wav"))[:2])
+    parser.add_argument("--language-model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--speech-model", default="openai/whisper-tiny")
+    arguments = parser.parse_args()
+    if not arguments.recordings:
+        parser.error("give a .wav file, or install pocketsphinx-testdata")
+    results = [check_transcription(arguments.speech_model, path) for path in arguments.recordings]
+    results += check_generation(arguments.language_model)
+    print(f"{sum(results)} passed, {len(results) - sum(results)} failed")
+    return int(not all(results))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
