@@ -7,6 +7,8 @@ namespace {
 constexpr int64_t group = 32;
 /// Smaller weights save little, and tend to be the sensitive first layers.
 constexpr int64_t least_elements = 4096;
+/// Narrower tables are rarely embeddings, and often the sines and cosines of positions.
+constexpr int64_t least_width = 256;
 
 /// Symmetric, with a scale for each `block`.
 Value quantized(const Value& weight, const Shape& block, int64_t most) {
@@ -59,6 +61,7 @@ Graph quantize_weights(const Graph& graph, int bits) {
     if (!known[through_view ? graph[old].inputs.at(0) : old] || source.node().is<op::Fill>() ||
         element_count(source.shape()).value() < least_elements)
       return std::nullopt;
+    if (position == 0 && !proves_less_equal(least_width, source.size(-1))) return std::nullopt;
     if (const auto* conv = node.as<op::Conv>()) {
       weight = quantized_along(weight, conv->transposed ? 0 : 1, conv->transposed ? 1 : 0, bits);
     } else if (source.rank() != 2) {

@@ -97,6 +97,7 @@ Graph simplify(const Graph& graph) {
     }
     if (!node.is<op::Input, op::State>() && element_count(node.shape) == 0)
       return fill(result, int64_t{0}, node.dtype, node.shape);
+    if (node.is<op::Materialize>() && operands[0].node().is<op::Fill>()) return operands[0];
     if (is_all_zeros(node)) return fill(result, int64_t{0}, node.dtype, node.shape);
     if (widens_a_byte_weight(graph, node))
       return cast(add_node(result, op::Packed{}, operands, DType::i8, node.shape), node.dtype);

@@ -35,7 +35,6 @@ RealFunction real_function(Function function) {
     case Function::floor: return [](double x) { return std::floor(x); };
     case Function::ceil: return [](double x) { return std::ceil(x); };
     case Function::trunc: return [](double x) { return std::trunc(x); };
-    case Function::round: return [](double x) { return std::nearbyint(x); };
     case Function::sqrt: return [](double x) { return std::sqrt(x); };
     case Function::rsqrt: return [](double x) { return 1 / std::sqrt(x); };
     case Function::exp: return [](double x) { return std::exp(x); };
@@ -60,6 +59,12 @@ RealFunction real_function(Function function) {
     default: refuse(function, DType::f32);
   }
   // clang-format on
+}
+
+/// Unlike `std::nearbyint` it vectorises, which quantizing a large model needs. Floats from 2^23 up are whole.
+float nearest_even(float x) {
+  const float shift = std::fabs(x) < 0x1p23F ? 0x1p23F : 0.0F;
+  return std::copysign(std::fabs(x) + shift - shift, x);
 }
 
 template <class Number>
@@ -98,6 +103,7 @@ void apply(Function function, DType dtype, Floats& a, const Floats& b) {
     case Function::cast: return;
     case Function::neg: return map(a, std::negate<>());
     case Function::abs: return map(a, [](float x) { return std::fabs(x); });
+    case Function::round: return map(a, [](float x) { return nearest_even(x); });
     case Function::add: return map(a, b, std::plus<>());
     case Function::sub: return map(a, b, std::minus<>());
     case Function::mul: return map(a, b, std::multiplies<>());

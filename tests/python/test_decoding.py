@@ -31,7 +31,7 @@ def test_a_prompt_and_then_single_tokens_match_pytorch(device, options, toleranc
 def test_a_token_takes_few_dispatches_and_never_copies_the_cache(device):
     summary = compiled(llama.Llama(SIZES).eval(), device).summary((1, 1), (1,))
     assert summary.segments == 1
-    assert len(summary.dispatches) <= 14 * SIZES.layers + 10
+    assert len(summary.dispatches) <= 13 * SIZES.layers + 10
     assert sum(dispatch.variant.startswith("decode") for dispatch in summary.dispatches) == SIZES.layers
     assert summary.activation_bytes < summary.state_bytes / 8
 

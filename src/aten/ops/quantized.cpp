@@ -42,9 +42,12 @@ Grid grid_of(Call& call, const Value& x) {
   const Call::Name zero = call.takes("zero_point") ? "zero_point" : "zero_points";
   Grid grid{spread(call.operand(call.takes("scale") ? "scale" : "scales", DType::f32))};
   if (!call.has(zero)) return grid;
-  // A tensor of zero points keeps its narrow dtype in memory.
-  grid.zero =
-      spread(call.item(zero).as<Item::Handle>() != nullptr ? call.tensor(zero) : call.operand(zero, DType::f32));
+  const Value points =
+      call.item(zero).as<Item::Handle>() != nullptr ? call.tensor(zero) : call.operand(zero, DType::f32);
+  // A weight's zero points keep their narrow dtype in memory.
+  const bool are_many =
+      points.node().is<op::Constant, op::View>() && proves_less_equal(2, element_count(points.shape()));
+  grid.zero = spread(cast(are_many && size_of(points.dtype()) == 1 ? materialize(points) : points, DType::f32));
   return grid;
 }
 
