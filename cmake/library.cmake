@@ -7,7 +7,7 @@ set_target_properties(pumice PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_
 target_compile_definitions(pumice PRIVATE PUMICE_BUILDING_LIBRARY)
 set_source_files_properties(src/engine/model.cpp PROPERTIES COMPILE_DEFINITIONS PUMICE_VERSION="${PROJECT_VERSION}")
 target_include_directories(pumice PRIVATE src)
-target_link_libraries(pumice PRIVATE "$<BUILD_INTERFACE:pumice_fmt;nlohmann_json::nlohmann_json;pumice_vulkan;pumice_spirv;pumice_schemas>")
+target_link_libraries(pumice PRIVATE "$<BUILD_INTERFACE:pumice_fmt;pumice_json;pumice_vulkan;pumice_spirv;pumice_schemas>")
 
 if(NOT MSVC)
   # Most of the code runs once for each node of a model, so its size matters more than its speed.

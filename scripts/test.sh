@@ -6,8 +6,8 @@ cores=$(getconf _NPROCESSORS_ONLN)
 
 lint() {
   install_packages clang-format clang-tidy
-  local folders=(cli examples fuzz include python src tests)
-  find "${folders[@]}" -name '*.cpp' -o -name '*.h' | xargs clang-format --dry-run --Werror
+  local folders=(cli examples fuzz include java python src tests)
+  find "${folders[@]}" -regex '.*\.\(c\|cpp\|h\|java\)' | xargs clang-format --dry-run --Werror
   "$python" -m ruff format --check
   "$python" -m ruff check
   "$python" -m mypy
@@ -15,7 +15,7 @@ lint() {
 }
 
 [[ $# == 0 || $* == --lint ]] || { echo "usage: scripts/test.sh [--lint]" >&2; exit 2; }
-install_packages
+install_packages default-jdk-headless pkg-config
 use_test_driver
 build_all
 echo "Built after $SECONDS s"

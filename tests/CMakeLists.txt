@@ -1,6 +1,5 @@
-find_package(GTest REQUIRED)
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
 add_executable(pumice_tests ${test_sources})
 target_include_directories(pumice_tests PRIVATE ../src .)
-target_link_libraries(pumice_tests PRIVATE pumice fmt::fmt GTest::gtest_main)
+target_link_libraries(pumice_tests PRIVATE pumice pumice_fmt GTest::gtest_main)
 add_test(NAME unit COMMAND pumice_tests)

@@ -11,7 +11,9 @@ namespace pumice {
 class MappedFile {
  public:
   /// Shared, so that tensors which borrow its bytes can own it. Throws `ErrorKind::invalid_file`.
-  static std::shared_ptr<const MappedFile> open(const std::string& path);
+  static std::shared_ptr<const MappedFile> open(const std::string& path) {
+    return std::make_shared<const MappedFile>(path);
+  }
 
   explicit MappedFile(const std::string& path);
   /// Stands for a file whose `bytes` the caller already holds, and keeps their `owner` alive.

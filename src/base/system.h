@@ -1,12 +1,14 @@
-// What we need of the operating system, apart from mapping files.
+// What we need of the operating system, apart from mapping files. Paths are UTF-8.
 #pragma once
 
 #include <cstddef>
+#include <cstdio>
 #include <initializer_list>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
+#include <system_error>
 
 namespace pumice {
 
@@ -16,6 +18,12 @@ void* find_symbol(void* library, const char* name);
 
 /// Our folder within the user's cache folder; empty if the user has none.
 std::string default_cache_dir();
+
+enum class FileMode { read, create };
+/// Null on failure, with `errno` set.
+std::FILE* open_file(const std::string& path, FileMode mode);
+/// Makes the folders that the file `path` lies in.
+std::error_code make_folder_for(const std::string& path);
 
 /// Nothing if the file cannot be read.
 std::optional<std::string> read_file(const std::string& path);
@@ -33,8 +41,8 @@ class LockedFile {
   ~LockedFile();
 
   std::optional<char> read() const;
-  void write(char letter) const;
-  void remove() const;
+  void write(char letter);
+  void remove();
 
  private:
   std::string path_;

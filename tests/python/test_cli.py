@@ -1,6 +1,5 @@
 import collections
 import json
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +7,7 @@ import pytest
 import torch
 from torch.export import Dim
 
-from conftest import ROOT, command, report, save
+from conftest import command, report, save
 
 
 def output(position=0):
@@ -29,11 +28,6 @@ def test_run_gives_pytorchs_answer(network, options, tolerance):
     np.testing.assert_allclose(output(), network.y, atol=tolerance)
     assert "device: " in done.stderr
     assert ("software driver" in done.stderr) == ("llvmpipe" in done.stderr or "SwiftShader" in done.stderr)
-
-
-def test_cpp_example(network):
-    done = subprocess.run([ROOT / "build/run_model", network.path, network.input], capture_output=True, check=True)
-    assert int(done.stdout) == network.y.argmax()
 
 
 def test_inspect(network):

@@ -1,0 +1,150 @@
+package org.pumice;
+
+import java.nio.Buffer;
+import java.nio.ByteBuffer;
+import java.util.ArrayList;
+import java.util.Collections;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+
+/**
+ * A model on a Vulkan device, shaped like ExecuTorch's class of this name. Calls from several threads take turns.
+ * Failures of the engine are {@link PumiceException}s.
+ */
+public final class Module implements AutoCloseable {
+  // ExecuTorch's load modes. Pumice always maps the file.
+  public static final int LOAD_MODE_FILE = 0;
+  public static final int LOAD_MODE_MMAP = 1;
+  public static final int LOAD_MODE_MMAP_USE_MLOCK = 2;
+  public static final int LOAD_MODE_MMAP_USE_MLOCK_IGNORE_ERRORS = 3;
+
+  private final String path;
+  private final List<String> options;
+  private final String mainMethod;
+  private final Map<String, Long> models = new HashMap<>();
+  private ByteBuffer contents;
+  private long device;
+
+  private Module(String path, ByteBuffer contents, Options options) {
+    this.path = path;
+    this.contents = contents;
+    this.options = new ArrayList<>(options.forModel);
+    mainMethod = options.method;
+    device = Native.openDevice(Native.encode(options.forDevice));
+    try {
+      model(mainMethod);
+    } catch (RuntimeException error) {
+      destroy();
+      throw error;
+    }
+  }
+
+  /** Loads a file and compiles its default method, which may take seconds. */
+  public static Module load(String path) { return load(path, new Options()); }
+
+  public static Module load(String path, Options options) {
+    if (path == null)
+      throw new NullPointerException("the path is null");
+    return new Module(path, null, options);
+  }
+
+  /** For code written for ExecuTorch; the mode has no effect. */
+  public static Module load(String path, int loadMode) { return load(path); }
+
+  /** For code written for ExecuTorch; the mode and the number of threads have no effect. */
+  public static Module load(String path, int loadMode, int threads) { return load(path); }
+
+  /**
+   * Loads the remaining bytes of a direct buffer, such as a mapped asset. They must not change until {@link #destroy}.
+   */
+  public static Module load(ByteBuffer contents, Options options) {
+    if (!contents.isDirect())
+      throw new IllegalArgumentException("the model's buffer must be direct");
+    return new Module(null, contents.slice(), options);
+  }
+
+  /** Runs the method that was compiled at load. */
+  public EValue[] forward(EValue... inputs) { return execute(mainMethod, inputs); }
+
+  /**
+   * Runs a method, and compiles it first if need be. Strings and Nones are fixed at export, and so left out both ways.
+   */
+  public synchronized EValue[] execute(String method, EValue... inputs) {
+    List<Tensor> tensors = new ArrayList<>();
+    for (EValue input : inputs) {
+      if (!input.isNone() && !input.isString())
+        tensors.add(input.asTensor());
+    }
+    int[] dtypes = new int[tensors.size()];
+    long[][] shapes = new long[dtypes.length][];
+    Buffer[] buffers = new Buffer[dtypes.length];
+    for (int i = 0; i < dtypes.length; ++i) {
+      dtypes[i] = tensors.get(i).dtype().ordinal();
+      shapes[i] = tensors.get(i).shape();
+      buffers[i] = tensors.get(i).getData();
+    }
+    List<EValue> outputs = new ArrayList<>();
+    Native.run(model(method), dtypes, shapes, buffers, outputs);
+    return outputs.toArray(new EValue[0]);
+  }
+
+  /** Compiles a method ahead of its first run. It returns 0, which is ExecuTorch's code for success, or throws. */
+  public synchronized int loadMethod(String method) {
+    model(method);
+    return 0;
+  }
+
+  /** Sets the mutable buffers of all methods back to their first values. */
+  public synchronized void reset() {
+    requireOpen();
+    for (long model : models.values()) Native.reset(model);
+  }
+
+  public synchronized String getDeviceName() {
+    requireOpen();
+    return Native.decode(Native.deviceName(device));
+  }
+
+  /** Frees the device's memory now, and not when the garbage collector gets to it. Later calls throw. */
+  public synchronized void destroy() {
+    if (device == 0)
+      return;
+    for (long model : models.values()) Native.freeModel(model);
+    models.clear();
+    Native.freeDevice(device);
+    device = 0;
+    contents = null;
+  }
+
+  @Override
+  public void close() {
+    destroy();
+  }
+
+  // Android has java.lang.ref.Cleaner only from version 13.
+  @Override
+  @SuppressWarnings({"deprecation", "removal"})
+  protected void finalize() {
+    destroy();
+  }
+
+  private void requireOpen() {
+    if (device == 0)
+      throw new IllegalStateException("the module was destroyed");
+  }
+
+  private long model(String method) {
+    requireOpen();
+    String name = method.equals("forward") && mainMethod.isEmpty() ? mainMethod : method;
+    if (!models.containsKey(name)) {
+      List<String> words = new ArrayList<>(options);
+      words.add("method=" + name);
+      byte[] encoded = Native.encode(words);
+      models.put(name,
+          path != null ? Native.loadFile(device, Native.encode(Collections.singletonList(path)), encoded)
+                       : Native.loadBuffer(device, contents, encoded));
+    }
+    return models.get(name);
+  }
+}

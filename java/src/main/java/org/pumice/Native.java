@@ -1,0 +1,47 @@
+package org.pumice;
+
+import java.nio.Buffer;
+import java.nio.ByteBuffer;
+import java.nio.charset.StandardCharsets;
+import java.util.List;
+
+/** Both directions of the bridge to the C interface. Text crosses as bytes, since JNI's strings are not true UTF-8. */
+final class Native {
+  static { System.loadLibrary("pumice_jni"); }
+
+  private Native() {}
+
+  // Each of the options ends with a zero byte.
+  static native long openDevice(byte[] options);
+  static native byte[] deviceName(long device);
+  static native void freeDevice(long device);
+
+  static native long loadFile(long device, byte[] path, byte[] options);
+  static native long loadBuffer(long device, ByteBuffer file, byte[] options);
+  static native void run(long model, int[] dtypes, long[][] shapes, Buffer[] inputs, List<EValue> outputs);
+  static native void reset(long model);
+  static native void freeModel(long model);
+
+  static byte[] encode(List<String> words) {
+    StringBuilder all = new StringBuilder();
+    for (String word : words) {
+      if (word.indexOf('\0') >= 0)
+        throw new IllegalArgumentException("a path or option holds a zero character");
+      all.append(word).append('\0');
+    }
+    return all.toString().getBytes(StandardCharsets.UTF_8);
+  }
+
+  static String decode(byte[] text) { return new String(text, StandardCharsets.UTF_8); }
+
+  /** Called by the native code. */
+  private static void fail(int status, byte[] message) {
+    throw new PumiceException(PumiceException.Kind.values()[status - 1], decode(message));
+  }
+
+  /** Called by the native code, whose memory {@code elements} shows only during the call. */
+  private static void addOutput(List<EValue> outputs, int dtype, long[] shape, ByteBuffer elements, boolean isScalar) {
+    Tensor tensor = Tensor.copyOf(elements, shape, DType.values()[dtype]);
+    outputs.add(isScalar ? EValue.fromScalar(tensor) : EValue.from(tensor));
+  }
+}

@@ -1,0 +1,48 @@
+package org.pumice;
+
+import java.util.ArrayList;
+import java.util.List;
+
+/** How {@link Module#load(String, Options)} chooses a device and compiles. Each setter returns this object. */
+public final class Options {
+  final List<String> forDevice = new ArrayList<>();
+  final List<String> forModel = new ArrayList<>();
+  String method = "";
+
+  /** An index, a part of a name, or "reference" for the CPU interpreter. The default is the most capable GPU. */
+  public Options device(String device) { return add(forDevice, "device", device); }
+
+  /** "android-baseline" keeps to the limits of the weakest Android devices. */
+  public Options emulate(String profile) { return add(forDevice, "emulate", profile); }
+
+  /**
+   * Keeps compiled kernels for later loads. Android has no default, so pass {@code context.getCacheDir().getPath()}.
+   */
+  public Options cacheDir(String folder) { return add(forDevice, "cache_dir", folder); }
+
+  /** "fp32", the default, or "fp16". */
+  public Options precision(String precision) { return add(forModel, "precision", precision); }
+
+  /** At fp16, exempts a module whose values overflow it. It may be repeated. */
+  public Options keepFp32(String module) { return add(forModel, "keep_fp32", module); }
+
+  /** A .ptd file that holds weights of the .pte file. It may be repeated. */
+  public Options dataFile(String path) { return add(forModel, "data_file", path); }
+
+  /** The most bytes of device memory for each method. */
+  public Options memoryLimit(long bytes) { return add(forModel, "memory_limit", Long.toString(bytes)); }
+
+  /** The longest wait for one submission to the device. */
+  public Options timeoutMillis(long time) { return add(forModel, "timeout_ms", Long.toString(time)); }
+
+  /** The method that is compiled at load and that {@link Module#forward} runs, in place of the file's default. */
+  public Options method(String name) {
+    method = name;
+    return this;
+  }
+
+  private Options add(List<String> words, String name, String value) {
+    words.add(name + "=" + value);
+    return this;
+  }
+}

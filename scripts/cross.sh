@@ -1,0 +1,45 @@
+#!/usr/bin/env bash
+# Builds for another platform on Debian 12, and installs what that needs.
+#   aarch64 [gtest flags]   also runs a small convolutional network and the C++ tests under qemu, on Arm's lavapipe
+#   mingw                   builds for Windows
+set -euo pipefail
+source "$(dirname "$0")/setup.sh"
+
+build_preset() {
+  cmake --preset "$@" --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER=ccache >/dev/null
+  cmake --build --preset "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(getconf _NPROCESSORS_ONLN)}"
+}
+
+test_aarch64() {
+  install_packages g++-aarch64-linux-gnu qemu-user mmdebstrap spirv-tools
+  # Arm's packages are only unpacked, in a folder of their own.
+  local root=$PWD/.env/aarch64
+  if [[ ! -d $root ]]; then
+    echo "Unpacking Debian's arm64 lavapipe into .env/aarch64" >&2
+    mkdir -p .env
+    rm -rf "$root.partial"
+    mmdebstrap --quiet --variant=extract --architectures=arm64 \
+      --include=mesa-vulkan-drivers,libvulkan1,libstdc++6,libgtest-dev bookworm "$root.partial"
+    mv "$root.partial" "$root"
+  fi
+  build_preset aarch64 -DPUMICE_BUILD_TESTS=ON -DGTest_DIR="$root/usr/lib/aarch64-linux-gnu/cmake/GTest"
+
+  unset VK_LAYER_PATH VK_ICD_FILENAMES
+  export VK_DRIVER_FILES=$root/usr/share/vulkan/icd.d/lvp_icd.aarch64.json QEMU_LD_PREFIX=$root
+  # The default processor's pointer authentication is slow to emulate.
+  export QEMU_CPU=cortex-a72
+  qemu-aarch64 build-aarch64/pumice check tests/fixtures/executorch/1.4/convolutional-cpu.pte --repeat 2 --no-cache
+  PUMICE_TEST_SCALE=${PUMICE_TEST_SCALE:-0.01} qemu-aarch64 build-aarch64/tests/pumice_tests "$@"
+}
+
+case ${1:-} in
+  aarch64) test_aarch64 "${@:2}" ;;
+  mingw)
+    install_packages g++-mingw-w64-x86-64-posix
+    build_preset mingw
+    ;;
+  *)
+    echo "usage: scripts/cross.sh aarch64|mingw" >&2
+    exit 2
+    ;;
+esac

@@ -1,0 +1,82 @@
+#include "c_api/options.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "base/error.h"
+
+namespace pumice::c_api {
+namespace {
+
+struct Option {
+  std::string name, value;
+
+  int64_t number() const {
+    int64_t number = 0;
+    const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), number);
+    if (error != std::errc() || end != value.data() + value.size() || number < 0) refuse("a whole number");
+    return number;
+  }
+
+  /// The value's position among `choices`.
+  size_t choice(std::initializer_list<std::string_view> choices) const {
+    const auto* found = std::find(choices.begin(), choices.end(), value);
+    if (found != choices.end()) return found - choices.begin();
+    std::string all;
+    for (const std::string_view item : choices) all.append(all.empty() ? "" : " or ").append(item);
+    refuse(all);
+  }
+
+  [[noreturn]] void refuse(std::string_view expected) const {
+    fail(ErrorKind::invalid_argument, "the option {} takes {}, not '{}'", name, expected, value);
+  }
+};
+
+using Setters = std::initializer_list<std::pair<std::string_view, std::function<void(const Option&)>>>;
+
+void parse(const char* const* words, const char* subject, Setters setters) {
+  for (; words != nullptr && *words != nullptr; ++words) {
+    const std::string word = *words;
+    const size_t equals = word.find('=');
+    const auto* setter = std::find_if(setters.begin(), setters.end(),
+                                      [&](const auto& item) { return item.first == word.substr(0, equals); });
+    if (equals == std::string::npos || setter == setters.end()) {
+      std::string names;
+      for (const auto& item : setters) names.append(names.empty() ? "" : ", ").append(item.first);
+      fail(ErrorKind::invalid_argument, "'{}' is no option of a {}; give name=value, with one of: {}", word, subject,
+           names);
+    }
+    setter->second({word.substr(0, equals), word.substr(equals + 1)});
+  }
+}
+
+}  // namespace
+
+DeviceOptions parse_device_options(const char* const* words) {
+  DeviceOptions options;
+  parse(words, "device",
+        {{"device", [&](const Option& given) { options.device = given.value; }},
+         {"emulate", [&](const Option& given) { options.emulate = given.value; }},
+         {"cache_dir", [&](const Option& given) { options.cache_dir = given.value; }},
+         {"validate", [&](const Option& given) {
+            options.validate = given.choice({"false", "true"}) == 1;
+          }}});
+  return options;
+}
+
+ModelOptions parse_model_options(const char* const* words) {
+  ModelOptions options;
+  parse(words, "model",
+        {{"precision",
+          [&](const Option& given) {
+            options.precision = Precision(given.choice({"fp32", "fp16"}));
+          }},
+         {"keep_fp32", [&](const Option& given) { options.keep_fp32.push_back(given.value); }},
+         {"method", [&](const Option& given) { options.method = given.value; }},
+         {"data_file", [&](const Option& given) { options.data_files.push_back(given.value); }},
+         {"memory_limit", [&](const Option& given) { options.memory_limit = given.number(); }},
+         {"timeout_ms", [&](const Option& given) { options.timeout = std::chrono::milliseconds(given.number()); }}});
+  return options;
+}
+
+}  // namespace pumice::c_api

@@ -1,0 +1,115 @@
+import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.nio.FloatBuffer;
+import java.nio.file.Files;
+import java.nio.file.Paths;
+import java.util.Arrays;
+import java.util.Objects;
+import java.util.stream.IntStream;
+import org.pumice.DType;
+import org.pumice.EValue;
+import org.pumice.Module;
+import org.pumice.Options;
+import org.pumice.PumiceException;
+import org.pumice.PumiceException.Kind;
+import org.pumice.Tensor;
+
+/** Runs in the folder where tests/python/test_java.py exported its models. */
+public final class ModuleTest {
+  private static final long[] PAIR = {2};
+  private static String device;
+
+  public static void main(String[] words) throws IOException {
+    device = words[0];
+    everyDtypeCrossesBothWays();
+    scalarsStateAndBuffersFromMemory();
+    errorsAreExceptions();
+    tensorsCheckTheirArguments();
+  }
+
+  private static Options options() { return new Options().device(device).cacheDir(""); }
+
+  private static void same(Object actual, Object expected) {
+    if (!Objects.deepEquals(actual, expected))
+      throw new AssertionError(Arrays.deepToString(new Object[] {actual, expected}));
+  }
+
+  private static <T extends RuntimeException> T thrown(Class<T> type, Runnable action) {
+    try {
+      action.run();
+    } catch (RuntimeException error) {
+      return type.cast(error);
+    }
+    throw new AssertionError("no " + type);
+  }
+
+  private static void everyDtypeCrossesBothWays() {
+    Tensor[] inputs = {Tensor.fromBlob(new boolean[] {true, false}, PAIR),
+        Tensor.fromBlobUnsigned(new byte[] {1, (byte) 200}, PAIR), Tensor.fromBlob(new byte[] {1, -2}, PAIR),
+        Tensor.fromBlob(new int[] {1, -70000}, PAIR), Tensor.fromBlob(new long[] {1, 1L << 40}, PAIR),
+        Tensor.fromBlob(new short[] {0x3e00, (short) 0xc000}, PAIR), Tensor.fromBlob(new double[] {0.5, -8}, PAIR)};
+    try (Module module = Module.load("flip \ud83e\udea8.pt2", options())) {
+      EValue[] outputs = module.forward(Arrays.stream(inputs).map(EValue::from).toArray(EValue[] ::new));
+      same(outputs[0].toTensor().getDataAsBooleanArray(), new boolean[] {false, true});
+      same(outputs[1].toTensor().getDataAsUnsignedByteArray(), new byte[] {(byte) 200, 1});
+      same(outputs[2].toTensor().getDataAsByteArray(), new byte[] {-2, 1});
+      same(outputs[3].toTensor().getDataAsIntArray(), new int[] {-70000, 1});
+      same(outputs[4].toTensor().getDataAsLongArray(), new long[] {1L << 40, 1});
+      same(outputs[5].toTensor().getDataAsFloatArray(), new float[] {-2, 1.5f});
+      same(outputs[6].toTensor().getDataAsDoubleArray(), new double[] {-8, 0.5});
+      same(outputs[7].toTensor().shape(), new long[] {0});
+    }
+  }
+
+  private static void scalarsStateAndBuffersFromMemory() throws IOException {
+    byte[] file = Files.readAllBytes(Paths.get("counter.pt2"));
+    ByteBuffer contents = ByteBuffer.allocateDirect(file.length + 3).put(new byte[3]).put(file);
+    contents.position(3);
+    try (Module module = Module.load(contents, options())) {
+      FloatBuffer buffer = Tensor.allocateFloatBuffer(2).put(1).put(2);
+      EValue[] inputs = {EValue.from(Tensor.fromBlob(buffer, PAIR)), EValue.from(5)};
+      EValue[] outputs = module.forward(inputs);
+      same(outputs[0].toTensor().getDataAsFloatArray(), new float[] {5, 10});
+      same(outputs[2].toInt(), 7L);
+      buffer.put(0, 10);
+      IntStream.range(0, 8).parallel().forEach(turn -> module.execute("forward", inputs));
+      same(module.forward(inputs)[1].toTensor().getDataAsFloatArray(), new float[] {3 + 9 * 12});
+      module.reset();
+      same(module.forward(inputs)[1].toTensor().getDataAsFloatArray(), new float[] {12});
+      same(outputs[1].toTensor().getDataAsFloatArray(), new float[] {3});
+    }
+  }
+
+  private static void errorsAreExceptions() {
+    PumiceException missing = thrown(PumiceException.class, () -> Module.load("\ud83e\udea8.pt2", options()));
+    same(missing.getKind(), Kind.INVALID_FILE);
+    same(missing.getMessage().contains("\ud83e\udea8.pt2"), true);
+    same(thrown(PumiceException.class, () -> Module.load("counter.pt2", options().precision("fp8"))).getKind(),
+        Kind.INVALID_ARGUMENT);
+    thrown(IllegalArgumentException.class, () -> Module.load("counter.pt2\0", options()));
+    thrown(IllegalArgumentException.class, () -> Module.load(ByteBuffer.allocate(8), options()));
+
+    Module module = Module.load("counter.pt2", options());
+    EValue integers = EValue.from(Tensor.zeros(PAIR, DType.INT32));
+    same(
+        thrown(PumiceException.class, () -> module.forward(integers, EValue.from(2))).getKind(), Kind.INVALID_ARGUMENT);
+    same(thrown(PumiceException.class, () -> module.forward()).getKind(), Kind.INVALID_ARGUMENT);
+    same(thrown(PumiceException.class, () -> module.loadMethod("decode")).getKind(), Kind.INVALID_ARGUMENT);
+    same(module.forward(EValue.from(Tensor.zeros(PAIR, DType.FLOAT)), EValue.from(2)).length, 3);
+    module.destroy();
+    module.destroy();
+    thrown(IllegalStateException.class, () -> module.forward());
+  }
+
+  private static void tensorsCheckTheirArguments() {
+    thrown(IllegalArgumentException.class, () -> Tensor.fromBlob(new float[3], PAIR));
+    thrown(IllegalArgumentException.class, () -> Tensor.fromBlob(new float[2], new long[] {-1, -2}));
+    thrown(IllegalArgumentException.class, () -> Tensor.fromBlob(new float[0], new long[] {1L << 32, 1L << 32}));
+    thrown(IllegalArgumentException.class, () -> Tensor.fromBlob(FloatBuffer.allocate(2), PAIR));
+    thrown(IllegalArgumentException.class, () -> Tensor.fromBlob(ByteBuffer.allocateDirect(8).asFloatBuffer(), PAIR));
+    thrown(IllegalStateException.class, () -> Tensor.zeros(PAIR, DType.INT32).getDataAsFloatArray());
+    thrown(IllegalStateException.class, () -> EValue.from(1.5).toTensor());
+    same(Tensor.fromBlob(new short[] {1, (short) 0xfc00}, PAIR).getDataAsFloatArray(),
+        new float[] {0x1p-24f, Float.NEGATIVE_INFINITY});
+  }
+}

@@ -1,0 +1,111 @@
+import ctypes
+from ctypes import byref, c_char_p, c_int64, c_size_t, c_void_p
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from conftest import DEVICE, ROOT, save
+
+OK, INVALID_ARGUMENT, INVALID_FILE, UNSUPPORTED, OUT_OF_MEMORY = 0, 1, 2, 3, 5
+FLOAT32, MAPPED, ON_DEVICE = 8, 0, 1
+ONE = c_size_t(1)
+
+
+class Api:
+    def __init__(self):
+        self.c = ctypes.CDLL(str(ROOT / "build/libpumice.so"))
+        self.c.pumice_last_error.restype = c_char_p
+        self.c.pumice_tensor_data.restype = ctypes.POINTER(ctypes.c_float)
+        self.device = self.make("device_open", options(f"device={DEVICE}", "cache_dir="), None, None)
+
+    def call(self, name, *arguments, status=OK):
+        assert getattr(self.c, f"pumice_{name}")(*arguments) == status, self.c.pumice_last_error()
+        return self.c.pumice_last_error().decode()
+
+    def make(self, name, *arguments):
+        made = c_void_p()
+        self.call(name, *arguments, byref(made))
+        return made
+
+    def refusal(self, status, name, *arguments):
+        made = c_void_p()
+        message = self.call(name, *arguments, byref(made), status=status)
+        assert made.value is None
+        return message
+
+    def elements(self, tensor, *sizes):
+        return np.ctypeslib.as_array(self.c.pumice_tensor_data(tensor), sizes)
+
+    def free(self, kind, *objects):
+        for item in objects:
+            getattr(self.c, f"pumice_{kind}_free")(item)
+
+
+def options(*words):
+    return (c_char_p * (len(words) + 1))(*(word.encode() for word in words))
+
+
+def shape(*sizes):
+    return (c_int64 * len(sizes))(*sizes), c_size_t(len(sizes))
+
+
+@pytest.fixture(scope="module")
+def api():
+    api = Api()
+    yield api
+    api.free("device", api.device)
+
+
+def test_runs_a_model_from_memory_at_any_alignment(api, network):
+    contents = np.frombuffer(b"." + Path(network.path).read_bytes(), np.uint8)
+    for bytes_ in (contents[1:], contents[1:].copy()):
+        model = api.make("model_load_memory", api.device, c_void_p(bytes_.ctypes.data), c_size_t(bytes_.size), None)
+        x, y = api.make("tensor_borrow", FLOAT32, *shape(*network.x.shape), c_void_p(network.x.data_ptr())), c_void_p()
+        api.call("model_run", model, byref(x), ONE, byref(y), ONE)
+        api.free("model", model)
+        np.testing.assert_allclose(api.elements(y, 1, 10), network.y, atol=1e-5)
+        api.free("tensor", x, y)
+
+
+def test_chains_bindings_that_outlive_their_model_and_tensors(api):
+    model = api.make("model_load", api.device, save("m.pt2", lambda x: x * 2 + 1, torch.ones(3)).encode(), None)
+    x, between, y = api.make("tensor_allocate", api.device, FLOAT32, *shape(3), MAPPED), c_void_p(), c_void_p()
+    first = api.make("model_bind", model, byref(x), ONE, ON_DEVICE, byref(between), ONE)
+    second = api.make("model_bind", model, byref(between), ONE, MAPPED, byref(y), ONE)
+    assert not api.c.pumice_tensor_data(between)
+    assert "bind it" in api.call("model_run", model, byref(between), ONE, byref(y), ONE, status=INVALID_ARGUMENT)
+    api.free("model", model)
+    api.free("tensor", between)
+    api.elements(x, 3)[:] = [1, 2, 3]
+    api.call("binding_start", first)
+    api.call("binding_start", second)
+    api.call("binding_wait", second)
+    assert api.c.pumice_binding_is_done(first)
+    assert api.elements(y, 3).tolist() == [7, 11, 15]
+    api.free("binding", first, second, None)
+    api.free("tensor", x, y)
+
+
+def test_bad_calls_give_a_code_and_a_message(api, network):
+    path = network.path.encode()
+    assert "missing.pt2" in api.refusal(INVALID_FILE, "model_load", api.device, b"missing.pt2", None)
+    assert "empty" in api.refusal(INVALID_FILE, "model_load_memory", api.device, None, c_size_t(0), None)
+    assert "limit" in api.refusal(OUT_OF_MEMORY, "model_load", api.device, path, options("memory_limit=100"))
+    for word in ("precision=int3", "memory_limit=-1", "timeout_ms=1s", "precision", "colour=red"):
+        assert word.split("=")[-1] in api.refusal(INVALID_ARGUMENT, "model_load", api.device, path, options(word))
+    assert "device is NULL" in api.refusal(INVALID_ARGUMENT, "model_load", None, path, None)
+    assert "path is NULL" in api.refusal(INVALID_ARGUMENT, "model_load", api.device, None, None)
+    assert "no dtype" in api.refusal(INVALID_ARGUMENT, "tensor_borrow", 77, *shape(1), path)
+    assert "negative" in api.refusal(INVALID_ARGUMENT, "tensor_borrow", FLOAT32, *shape(-1), path)
+    assert "data is NULL" in api.refusal(INVALID_ARGUMENT, "tensor_borrow", FLOAT32, *shape(1), None)
+
+
+def test_a_model_with_sizes_from_data_cannot_be_bound(api):
+    model = api.make("model_load", api.device, save("m.pt2", lambda x: x[x > 0], torch.ones(3)).encode(), None)
+    x = api.make("tensor_allocate", api.device, FLOAT32, *shape(3), MAPPED)
+    message = api.refusal(UNSUPPORTED, "model_bind", model, byref(x), ONE, MAPPED, byref(c_void_p()), ONE)
+    assert "depend on data" in message
+    api.free("tensor", x)
+    api.free("model", model)

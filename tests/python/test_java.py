@@ -1,0 +1,55 @@
+import subprocess
+
+import numpy as np
+import pytest
+import torch
+
+from conftest import DEVICE, ROOT, save
+
+JAR = ROOT / "build/java/pumice.jar"
+
+
+@pytest.fixture(scope="module")
+def java(tmp_path_factory):
+    classes = tmp_path_factory.mktemp("classes")
+    sources = [ROOT / "examples/RunModel.java", ROOT / "tests/java/ModuleTest.java"]
+    subprocess.run(["javac", "-cp", JAR, "-d", classes, *sources], check=True)
+
+    def run(*words):
+        start = ["java", "-Xcheck:jni", f"-Djava.library.path={JAR.parent}", "-cp", f"{JAR}:{classes}"]
+        done = subprocess.run([*start, *words], capture_output=True, text=True, timeout=300)
+        assert "WARNING" not in done.stdout, done.stdout
+        return done
+
+    return run
+
+
+def test_example_runs_and_reports_too_small_a_limit(java, network):
+    network.x.numpy().tofile("x.raw")
+    words = ["RunModel", network.path, "x.raw", "1x3x12x12", "y.raw"]
+    done = java(*words)
+    assert done.returncode == 0, done.stderr
+    np.testing.assert_allclose(np.fromfile("y.raw", np.float32), network.y[0], atol=1e-5)
+    refused = java(*words, "1000")
+    assert refused.returncode == 1
+    assert "OUT_OF_MEMORY: the model needs" in refused.stderr
+
+
+class Counter(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(()))
+
+    def forward(self, x, repeats):
+        self.total += x.sum()
+        return x * repeats, self.total.clone(), x.shape[0] + repeats
+
+
+def test_module(java):
+    dynamic = torch.export.Dim.DYNAMIC
+    save("counter.pt2", Counter(), torch.ones(3), 2, dynamic_shapes=({0: dynamic}, dynamic))
+    dtypes = (torch.bool, torch.uint8, torch.int8, torch.int32, torch.int64, torch.float16, torch.float64)
+    inputs = [torch.zeros(2, dtype=dtype) for dtype in dtypes]
+    save("flip \N{ROCK}.pt2", lambda *xs: (*(x.flip(0) for x in xs), xs[0][:0]), *inputs)
+    done = java("ModuleTest", DEVICE)
+    assert done.returncode == 0, done.stderr
