@@ -108,7 +108,8 @@ def pretrained(small: bool) -> Cases:
 
 def densenet161_dynamic(small: bool) -> Case:
     side = SMALL_SIDE if small else 224
-    sizes = [(2, side, side + 32), (1, side, side), (3, side - 27, side + 13)]
+    # Exports of some PyTorch versions demand that each pooling meets an even size, as in their example.
+    sizes = [(2, side, side + 32), (1, side, side), (3, side - 32, side + 64)]
     first, *others = [(torch.randn(batch, 3, height, width),) for batch, height, width in sizes]
     return Case(
         zoo.vision("densenet161", side).model, first, ({0: Dim.DYNAMIC, 2: Dim.DYNAMIC, 3: Dim.DYNAMIC},), others

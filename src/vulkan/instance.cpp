@@ -1,6 +1,7 @@
 #include "vulkan/instance.h"
 
 #include <algorithm>
+#include <atomic>
 #include <string_view>
 
 #include "base/error.h"
@@ -114,7 +115,14 @@ Instance::Instance(uint32_t highest_version, bool validate, Log log) : log_(std:
 Instance::~Instance() {
   if (is_borrowed_) return;
   if (messenger_ != VK_NULL_HANDLE) api_.vkDestroyDebugUtilsMessengerEXT(handle_, messenger_, nullptr);
-  api_.vkDestroyInstance(handle_, nullptr);
+  // The loader unloads the drivers with its last instance, and NVIDIA's on Linux loads again only some dozens of times.
+  // So one instance stays, with the loader, for the life of the process.
+  static std::atomic<VkInstance> kept{VK_NULL_HANDLE};
+  if (VkInstance none = VK_NULL_HANDLE; kept.compare_exchange_strong(none, handle_)) {
+    [[maybe_unused]] static const auto* const loader = new std::shared_ptr<void>(library_);
+  } else {
+    api_.vkDestroyInstance(handle_, nullptr);
+  }
 }
 
 }  // namespace pumice::vulkan

@@ -174,6 +174,11 @@ TEST_F(FaultTest, AVariantWhoseCompileEndedTheProcessIsAvoided) {
   }
 }
 
+TEST(Devices, CanBeListedAgainAndAgain) {
+  const size_t count = list_devices().size();
+  for (int time = 0; time < 40; ++time) ASSERT_EQ(list_devices().size(), count);
+}
+
 TEST_F(FaultTest, ADamagedPipelineCacheNeverReachesTheDriver) {
   const auto bytes_given_by_a_load = [&] {
     reopen();

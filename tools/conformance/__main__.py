@@ -8,8 +8,10 @@ sample is wrong, or if fewer than 95% of the Core ATen samples pass.
 """
 
 import argparse
+import multiprocessing
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -20,7 +22,7 @@ import torch
 import pumice
 from conformance import report
 from conformance.samples import DTYPES, is_core, operators
-from conformance.sweep import Sweep
+from conformance.sweep import run_op
 
 LEAST_SHARE = 0.95
 
@@ -38,6 +40,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--decompose", action="store_true", help="call run_decompositions() on each export")
     add("--exports", type=Path, metavar="DIR", help="keep the exports here, which makes later runs much faster")
     add("--write", type=Path, metavar="FILE", help="put the tables into this page, as docs/operators.md")
+    add("--jobs", type=int, default=1, help="processes that sweep at once")
     add("--verbose", action="store_true", help="print each refused sample too")
     arguments = parser.parse_args()
     for pattern in arguments.ops or []:
@@ -57,21 +60,27 @@ def describe_method(arguments: argparse.Namespace, device: pumice.Device) -> str
     )
 
 
-def sweep_all(arguments: argparse.Namespace, device: pumice.Device, exports: Path) -> report.Results:
+def sweep_all(arguments: argparse.Namespace, exports: Path) -> report.Results:
+    def is_wanted(name: str) -> bool:
+        return any(fnmatchcase(name, pattern) for pattern in arguments.ops) if arguments.ops else is_core(name)
+
     results: report.Results = {}
-    for name in operators():
-        if not (any(fnmatchcase(name, pattern) for pattern in arguments.ops) if arguments.ops else is_core(name)):
-            continue
-        most = arguments.samples if is_core(name) else arguments.other_samples or arguments.samples
-        sweep = Sweep(device, exports, most, arguments.seed, arguments.decompose)
-        for dtype in arguments.dtypes:
-            tally = results[name, dtype] = sweep.run(name, dtype)
-            for verdict, note in tally.notes:
-                if verdict == "wrong" or arguments.verbose:
-                    print(f"{verdict}: {name} {dtype} {note}")
-        counts = report.total(results[name, dtype] for dtype in arguments.dtypes)
-        if counts:
-            print(f"{name}: " + ", ".join(f"{count} {verdict}" for verdict, count in counts.items()), flush=True)
+    names = list(filter(is_wanted, operators()))
+    # Each process opens the device for itself.
+    with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn"), torch.set_num_threads, (1,)) as pool:
+        pending = {}
+        for name in names:
+            most = arguments.samples if is_core(name) else arguments.other_samples or arguments.samples
+            settings = (arguments.device, arguments.emulate, exports, most, arguments.seed, arguments.decompose)
+            pending |= {(name, dtype): pool.submit(run_op, name, dtype, *settings) for dtype in arguments.dtypes}
+        for name in names:
+            for dtype in arguments.dtypes:
+                tally = results[name, dtype] = pending[name, dtype].result()
+                for verdict, note in tally.notes:
+                    if verdict == "wrong" or arguments.verbose:
+                        print(f"{verdict}: {name} {dtype} {note}")
+            if counts := report.total(results[name, dtype] for dtype in arguments.dtypes):
+                print(f"{name}: " + ", ".join(f"{count} {verdict}" for verdict, count in counts.items()), flush=True)
     return results
 
 
@@ -84,7 +93,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         exports = arguments.exports or Path(scratch)
         exports.mkdir(parents=True, exist_ok=True)
-        results = sweep_all(arguments, device, exports)
+        results = sweep_all(arguments, exports)
     print("", *report.summary(results), sep="\n")
     if arguments.write:
         report.write_page(arguments.write, results, describe_method(arguments, device))

@@ -9,6 +9,7 @@ import re
 import warnings
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -110,3 +111,22 @@ class Sweep:
         else:
             self.run_batch(title, batch[: len(batch) // 2], tally)
             self.run_batch(title, batch[len(batch) // 2 :], tally)
+
+
+@cache
+def open_device(name: str | None, emulate: str | None) -> pumice.Device:
+    # Tens of thousands of small pipelines would only clutter the cache.
+    return pumice.Device(name, emulate=emulate, cache_dir="")
+
+
+def run_op(
+    name: str,
+    dtype: str,
+    device: str | None,
+    emulate: str | None,
+    exports: Path,
+    most: int | None,
+    seed: int,
+    decompose: bool,
+) -> Tally:
+    return Sweep(open_device(device, emulate), exports, most, seed, decompose).run(name, dtype)
