@@ -76,7 +76,7 @@ PUMICE_API pumice_status pumice_device_open(const char* const* options, pumice_l
 PUMICE_API const char* pumice_device_name(const pumice_device* device);
 PUMICE_API void pumice_device_free(pumice_device* device);
 
-/// Options: precision, method, memory_limit (bytes), timeout_ms; and any number of keep_fp32 and data_file.
+/// Options: precision, weights, method, memory_limit (bytes), timeout_ms; and any number of keep_fp32 and data_file.
 PUMICE_API pumice_status pumice_model_load(const pumice_device* device, const char* path, const char* const* options,
                                            pumice_model** model);
 /// The bytes must stay unchanged until the model and its bindings are freed.

@@ -61,6 +61,13 @@ MappedFile::MappedFile(const std::string& path) : path_(path) {
   struct stat status {};
   if (file.number < 0 || fstat(file.number, &status) != 0) refuse(std::generic_category().message(errno));
   if (!S_ISREG(status.st_mode)) refuse(S_ISDIR(status.st_mode) ? "it is a directory" : "it is not a regular file");
+#ifdef __APPLE__
+  const timespec changed = status.st_ctimespec;
+#else
+  const timespec changed = status.st_ctim;
+#endif
+  identity_ = {static_cast<int64_t>(status.st_dev), static_cast<int64_t>(status.st_ino), status.st_size,
+               int64_t{changed.tv_sec} * 1'000'000'000 + changed.tv_nsec};
   const auto size = static_cast<size_t>(status.st_size);
   if (size == 0) return;
   void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number, 0);

@@ -57,13 +57,17 @@ MappedFile::MappedFile(const std::string& path) : path_(path) {
   };
   const auto file = own(CreateFileW(wide(path).c_str(), GENERIC_READ, FILE_SHARE_READ | FILE_SHARE_DELETE, nullptr,
                                     OPEN_EXISTING, FILE_ATTRIBUTE_NORMAL, nullptr));
-  LARGE_INTEGER size;
-  require(GetFileSizeEx(file.get(), &size) != 0);
-  if (size.QuadPart == 0) return;
+  BY_HANDLE_FILE_INFORMATION facts;
+  require(GetFileInformationByHandle(file.get(), &facts) != 0);
+  const auto join = [](uint64_t high, uint64_t low) { return static_cast<int64_t>(high << 32U | low); };
+  const int64_t size = join(facts.nFileSizeHigh, facts.nFileSizeLow);
+  identity_ = {facts.dwVolumeSerialNumber, join(facts.nFileIndexHigh, facts.nFileIndexLow), size,
+               join(facts.ftLastWriteTime.dwHighDateTime, facts.ftLastWriteTime.dwLowDateTime)};
+  if (size == 0) return;
   const auto mapping = own(CreateFileMappingW(file.get(), nullptr, PAGE_READONLY, 0, 0, nullptr));
   const void* address = MapViewOfFile(mapping.get(), FILE_MAP_READ, 0, 0, 0);
   require(address != nullptr);
-  bytes_ = {static_cast<const std::byte*>(address), static_cast<size_t>(size.QuadPart)};
+  bytes_ = {static_cast<const std::byte*>(address), static_cast<size_t>(size)};
   owner_ = std::shared_ptr<const void>(address, UnmapViewOfFile);
 }
 

@@ -71,6 +71,10 @@ ModelOptions parse_model_options(const char* const* words) {
           [&](const Option& given) {
             options.precision = Precision(given.choice({"fp32", "fp16"}));
           }},
+         {"weights",
+          [&](const Option& given) {
+            options.weights = Weights(given.choice({"original", "int8", "int4"}));
+          }},
          {"keep_fp32", [&](const Option& given) { options.keep_fp32.push_back(given.value); }},
          {"method", [&](const Option& given) { options.method = given.value; }},
          {"data_file", [&](const Option& given) { options.data_files.push_back(given.value); }},

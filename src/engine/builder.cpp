@@ -37,7 +37,29 @@ Builder::Builder(const Graph& graph, Context& context, const Settings& settings)
       program_(graph, capabilities_,
                {.half_precision = settings.model.precision == Precision::fp16,
                 .reuse_memory = settings.reuse_memory,
-                .keep_fp32 = settings.model.keep_fp32}) {}
+                .keep_fp32 = settings.model.keep_fp32,
+                .borrow = [this](const Graph& optimised, const std::vector<NodeId>& weights) {
+                  return borrow(optimised, weights);
+                }}) {}
+
+bool Builder::shares_weights() const {
+  // Weights in different buffers cannot share a storage buffer, as they must where those are few.
+  constexpr uint32_t ample_storage_buffers = 12;
+  return settings_.share_weights && capabilities_.max_storage_buffers >= ample_storage_buffers;
+}
+
+plan::Borrowed Builder::borrow(const Graph& graph, const std::vector<NodeId>& weights) {
+  if (!shares_weights()) return {};
+  loan_ = context_.weights().borrow(graph, weights);
+  if (const size_t count = loan_.places.regions.size(); count > 0) {
+    context_.log()(LogLevel::debug, "sharing {} weights with models already on the device", count);
+  }
+  return loan_.places;
+}
+
+void Builder::offer_weights(const std::vector<vulkan::Buffer>& buffers) {
+  if (shares_weights()) context_.weights().offer(program_, buffers);
+}
 
 size_t Builder::choose(const std::string& problem, const std::vector<std::string>& variants,
                        const Choices& forced) const {

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "engine/executor.h"
+#include "engine/weight_library.h"
 #include "vulkan/commands.h"
 #include "vulkan/pipelines.h"
 
@@ -39,8 +40,14 @@ struct Draft {
 class Builder {
  public:
   Builder(const Graph& graph, Context& context, const Settings& settings);
+  Builder(const Builder&) = delete;
+  Builder& operator=(const Builder&) = delete;
+  ~Builder() { context_.weights().withdraw(program_); }
 
   const plan::Residents& residents() const { return program_.residents(); }
+  const Loan& loan() const { return loan_; }
+  /// Lets later models borrow from the buffers that now hold the weights.
+  void offer_weights(const std::vector<vulkan::Buffer>& buffers);
   /// Plans with the `forced` variants, and the usual ones for all other problems.
   Draft draft(const SymbolValues& symbols, const Choices& forced = {});
   /// Builds the pipelines on all cores. If the driver refuses a variant, that is avoided from now on, and the result
@@ -55,6 +62,8 @@ class Builder {
     std::string reason;
     bool lasting;
   };
+  bool shares_weights() const;
+  plan::Borrowed borrow(const Graph& graph, const std::vector<NodeId>& weights);
   /// `refusals` is by module hash.
   void avoid(const Draft& draft, const std::map<uint64_t, Refusal>& refusals);
   size_t choose(const std::string& problem, const std::vector<std::string>& variants, const Choices& forced) const;
@@ -62,6 +71,7 @@ class Builder {
   Context& context_;
   const Settings& settings_;
   Capabilities capabilities_;
+  Loan loan_;
   plan::Program program_;
 };
 

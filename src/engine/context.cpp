@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/system.h"
+#include "engine/weight_library.h"
 #include "vulkan/pipelines.h"
 
 namespace pumice {
@@ -41,6 +42,7 @@ Context::Context(const DeviceOptions& options, const VulkanHandles* handles) : l
   };
   pipelines_ = std::make_unique<vulkan::PipelineStore>(*device_, within_cache("pipelines"), log_);
   saved_choices_ = std::make_unique<SavedChoices>(within_cache("tuning.tsv"), log_);
+  weights_ = std::make_unique<WeightLibrary>();
   log_(LogLevel::debug, "found the device in {:.1f} ms", opening.milliseconds());
 }
 

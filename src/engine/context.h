@@ -15,6 +15,8 @@ class PipelineStore;
 
 namespace pumice::engine {
 
+class WeightLibrary;
+
 class Context {
  public:
   /// With `handles`, it adopts that device.
@@ -33,6 +35,7 @@ class Context {
   vulkan::Device& device() { return *device_; }
   vulkan::PipelineStore& pipelines() { return *pipelines_; }
   SavedChoices& saved_choices() { return *saved_choices_; }
+  WeightLibrary& weights() { return *weights_; }
 
  private:
   Log log_;
@@ -40,6 +43,7 @@ class Context {
   std::unique_ptr<vulkan::Device> device_;
   std::unique_ptr<vulkan::PipelineStore> pipelines_;
   std::unique_ptr<SavedChoices> saved_choices_;
+  std::unique_ptr<WeightLibrary> weights_;
 };
 
 }  // namespace pumice::engine

@@ -47,7 +47,9 @@ DeviceExecutor::DeviceExecutor(const Graph& graph, Context& context, const Setti
       builder_(graph, context, settings),
       workspace_(context.device(), settings.always_stage),
       model_bytes_(model_bytes != nullptr ? model_bytes : &own_bytes_),
-      output_pools_(graph.outputs.size()) {}
+      output_pools_(graph.outputs.size()) {
+  workspace_.borrow_weights(builder_.loan().buffers);
+}
 
 DeviceExecutor::Entry& DeviceExecutor::entry_for(const SymbolValues& symbols) {
   if (const auto found = by_symbols_.find(symbols); found != by_symbols_.end()) {
@@ -110,6 +112,7 @@ void DeviceExecutor::upload_weights(Progress& progress) {
   workspace_.fill(plan::Arena::weights, residents.weight_buffers, residents.weights, patience_,
                   [&] { progress.step(); });
   has_weights_ = true;
+  builder_.offer_weights(workspace_.buffers(plan::Arena::weights));
   context_.log()(LogLevel::debug, "uploaded {} parts of weights in {:.1f} ms", residents.weights.size(),
                  uploading.milliseconds());
 }
@@ -123,10 +126,16 @@ void DeviceExecutor::reset() {
   has_state_ = true;
 }
 
+Summary DeviceExecutor::summary_of(const plan::Plan& plan) const {
+  Summary summary = summarize(plan);
+  summary.weight_bytes -= builder_.loan().unused_bytes;
+  return summary;
+}
+
 void DeviceExecutor::require_memory(const plan::Plan& plan) const {
   const uint64_t limit = settings_.model.memory_limit;
   if (limit == 0) return;
-  const uint64_t needed = *model_bytes_ - own_bytes_ + total_bytes(summarize(plan));
+  const uint64_t needed = *model_bytes_ - own_bytes_ + total_bytes(summary_of(plan));
   if (needed <= limit) return;
   fail(ErrorKind::out_of_memory, "the model needs {} of device memory, and the limit is {}: {}. Raise the limit{}",
        describe_bytes(needed), describe_bytes(limit), describe_memory(plan),
@@ -139,7 +148,7 @@ void DeviceExecutor::make_room(const plan::Plan& plan) {
   forget_recordings();
   workspace_.grow(plan, settings_.model.memory_limit != 0, patience_);
   const uint64_t others = *model_bytes_ - own_bytes_;
-  own_bytes_ = total_bytes(summarize(plan));
+  own_bytes_ = total_bytes(summary_of(plan));
   *model_bytes_ = others + own_bytes_;
 }
 
@@ -219,7 +228,7 @@ void DeviceExecutor::release(BoundRun& run) {
 Summary DeviceExecutor::summary(const SymbolValues& symbols) {
   const plan::Plan& plan = entry_for(symbols).draft.plan;
   require_memory(plan);
-  Summary summary = summarize(plan);
+  Summary summary = summary_of(plan);
   summary.staging_bytes = workspace_.staging_bytes(plan);
   return summary;
 }

@@ -48,6 +48,8 @@ class DeviceExecutor final : public Executor {
   /// Uploads the weights, if that is still to do, while it plans and builds pipelines.
   void build(const std::function<Draft&()>& get_draft);
   void upload_weights(Progress& progress);
+  /// Of borrowed buffers it counts the weights that the plan uses.
+  Summary summary_of(const plan::Plan& plan) const;
   void require_memory(const plan::Plan& plan) const;
   void make_room(const plan::Plan& plan);
   std::unique_ptr<vulkan::Recording> record(const Draft& draft, vulkan::Timing timing);

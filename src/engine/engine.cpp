@@ -112,6 +112,7 @@ CheckReport Engine::check(std::span<const Tensor> inputs, const CheckOptions& op
   const BoundInputs bound = bind_inputs(graph_, inputs);
   const std::lock_guard lock(mutex_);
   // Its memory is freed for the check's own executors, and its plans may use variants that the check rules out.
+  settings_.share_weights = false;
   executor_ = make_executor(graph_, *context_, settings_);
   CheckReport report = check_graph(graph_, *context_, settings_, tensors_of(bound, inputs), bound.symbols, options);
   if (unquantized_)

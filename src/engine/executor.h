@@ -29,6 +29,8 @@ struct Settings {
   bool always_stage = false;
   /// Roughly the work in one submission; 0 chooses by the size of the device.
   double submission_flops = 0;
+  /// Lends and borrows weights. The graph's constants must own their memory, since they are known by their addresses.
+  bool share_weights = false;
 };
 
 /// Inputs are in the dtypes of their nodes. Not thread-safe.

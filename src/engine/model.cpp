@@ -19,7 +19,7 @@ std::unique_ptr<engine::Engine> start(const std::shared_ptr<const MappedFile>& f
   const double import_ms = importing.milliseconds();
   const std::shared_ptr<engine::Context> context = open_device();
   context->log()(LogLevel::debug, "read and lowered the model in {:.1f} ms", import_ms);
-  engine::Settings settings{options};
+  engine::Settings settings{.model = options, .share_weights = file->has_owner()};
   if (is_half) settings.model.precision = Precision::fp16;
   auto engine = std::make_unique<engine::Engine>(std::move(graph), context, std::move(settings));
   if (!options.lazy) engine->prepare();

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cstring>
+#include <set>
 
 #include "base/error.h"
 #include "formats/pt2_json.h"
+#include "formats/twins.h"
 #include "formats/zip.h"
 
 namespace pumice::formats {
@@ -69,6 +71,21 @@ class Archive {
     return names;
   }
 
+  /// The stored tensors that these descriptions of one model's weights and constants do not name.
+  std::vector<Twins::Bytes> other_tensors(const Json& weights, const Json& constants) const {
+    std::vector<Twins::Bytes> others;
+    if (models().size() < 2) return others;
+    std::set<std::string> own;
+    for (const Json* config : {&weights, &constants}) {
+      for (const Json& entry : config->at("config")) own.insert(entry.at("path_name").get<std::string>());
+    }
+    for (const auto& [name, entry] : entries_) {
+      if (entry.is_stored && name.starts_with(top_ + "data/") && !own.contains(name.substr(name.rfind('/') + 1)))
+        others.push_back(entry.bytes);
+    }
+    return others;
+  }
+
  private:
   std::map<std::string, ZipEntry> entries_;
   std::string top_;
@@ -114,6 +131,8 @@ void read_weights(const Archive& archive, const std::string& model, const std::s
   const Json weights = Json::parse(archive.text("data/weights/" + model + "_weights_config.json"));
   const Json constants = Json::parse(archive.text("data/constants/" + model + "_constants_config.json"));
   std::map<std::pair<std::string, DType>, Tensor> storages;
+  Twins twins(archive.other_tensors(weights, constants));
+  std::map<std::string, Twins::Bytes> contents;
   for (Weight& weight : program.weights) {
     const bool is_weight = weights.at("config").contains(weight.name);
     const Json& config = (is_weight ? weights : constants).at("config");
@@ -145,7 +164,8 @@ void read_weights(const Archive& archive, const std::string& model, const std::s
            bytes.size());
     }
     const auto [storage, is_new] = storages.try_emplace({path, *stored.dtype});
-    if (is_new) storage->second = as_vector(bytes, *stored.dtype, file);
+    if (!contents.contains(path)) contents[path] = twins.find(bytes);
+    if (is_new) storage->second = as_vector(contents[path], *stored.dtype, file);
     weight.storage = storage->second;
   }
 }

@@ -75,7 +75,8 @@ struct Program::Stages {
         placement(place(graph, fuse(graph), wanted.half_precision, wanted.keep_fp32)),
         resident_regions(placement.allocations.size()),
         shaders(placement.tasks.size()) {
-    place_residents();
+    place_weights();
+    place_states();
   }
 
   kernels::Problem problem(size_t task, const SymbolValues& symbols) const {
@@ -86,22 +87,38 @@ struct Program::Stages {
   }
 
   /// Weights lie in the order of their first use, so that those of one kernel can share a binding.
-  void place_residents() {
+  void place_weights() {
+    const auto index_of = [&](NodeId id) { return placement.layout.homes[id].value().allocation; };
+    std::vector<NodeId> weights;
     for (const Task& task : placement.tasks) {
       for (const NodeId id : task.reads) {
-        const int index = placement.layout.homes[id].value().allocation;
-        const Allocation& allocation = placement.allocations[index];
-        if (allocation.arena != Arena::weights || resident_regions[index].size != 0) continue;
-        resident_regions[index] = append_block(Arena::weights, bytes_of(allocation, {}), capabilities.max_buffer_bytes,
-                                               residents.weight_buffers);
-        Region part = resident_regions[index];
-        for (const reference::Box& slab : reference::slabs_of(graph, id, slab_elements)) {
-          part.size = slab.count() * size_of(allocation.dtype);
-          residents.weights.push_back({part, [this, id, slab] { return reference::evaluate_box(graph, id, slab); }});
-          part.offset += part.size;
-        }
+        if (placement.allocations[index_of(id)].arena == Arena::weights && weight_regions.try_emplace(id).second)
+          weights.push_back(id);
       }
     }
+    const Borrowed borrowed = options.borrow ? options.borrow(graph, weights) : Borrowed{};
+    residents.weight_buffers = borrowed.buffers;
+    if (!borrowed.buffers.empty()) residents.weight_buffers.push_back(0);
+    for (const NodeId id : weights) {
+      const auto loan = borrowed.regions.find(id);
+      resident_regions[index_of(id)] = weight_regions[id] =
+          loan != borrowed.regions.end() ? loan->second : place_weight(id, placement.allocations[index_of(id)]);
+    }
+  }
+
+  Region place_weight(NodeId id, const Allocation& allocation) {
+    const Region region =
+        append_block(Arena::weights, bytes_of(allocation, {}), capabilities.max_buffer_bytes, residents.weight_buffers);
+    Region part = region;
+    for (const reference::Box& slab : reference::slabs_of(graph, id, slab_elements)) {
+      part.size = slab.count() * size_of(allocation.dtype);
+      residents.weights.push_back({part, [this, id, slab] { return reference::evaluate_box(graph, id, slab); }});
+      part.offset += part.size;
+    }
+    return region;
+  }
+
+  void place_states() {
     for (size_t i = 0; i < graph.states.size(); ++i) {
       const int index = placement.states[i];
       const Allocation& allocation = placement.allocations[index];
@@ -231,6 +248,7 @@ struct Program::Stages {
   Placement placement;
   Residents residents;
   std::vector<Region> resident_regions;
+  std::map<NodeId, Region> weight_regions;
   std::vector<std::map<std::string, StageCache>> shaders;  ///< For each task.
 };
 
@@ -240,6 +258,7 @@ Program::Program(const Graph& graph, const Capabilities& capabilities, const Opt
 Program::~Program() = default;
 
 const Residents& Program::residents() const { return stages_->residents; }
+const std::map<NodeId, Region>& Program::weight_regions() const { return stages_->weight_regions; }
 
 Plan Program::plan(const SymbolValues& symbols, const Chooser& choose) {
   Stages& stages = *stages_;

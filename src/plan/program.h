@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -13,6 +14,12 @@
 
 namespace pumice::plan {
 
+/// Weights that already lie in other programs' buffers, which become the first of this one's.
+struct Borrowed {
+  std::vector<uint64_t> buffers;
+  std::map<NodeId, Region> regions;
+};
+
 struct Options {
   /// Store float32 activations and weights as halves. Sums stay in float32, and inputs and outputs keep their dtypes.
   bool half_precision = false;
@@ -20,6 +27,8 @@ struct Options {
   bool reuse_memory = true;
   /// Modules that compute in float32 even so. Their results stay in float32 up to the next reduction or product.
   std::vector<std::string> keep_fp32;
+  /// Asked once, about the weights of the optimised graph.
+  std::function<Borrowed(const Graph&, const std::vector<NodeId>&)> borrow;
 };
 
 /// Picks one of a problem's variants, which come best first by the default rules. It is called from one thread.
@@ -35,6 +44,7 @@ class Program {
 
   /// Its uploads must not outlive the program. They may run while it plans.
   const Residents& residents() const;
+  const std::map<NodeId, Region>& weight_regions() const;
   /// Kernels read symbols from push constants, so plans for other sizes share most of their modules. Not thread-safe.
   /// Throws `ErrorKind::device` if the device's limits cannot be met.
   Plan plan(const SymbolValues& symbols, const Chooser& choose = {});

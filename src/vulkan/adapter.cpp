@@ -144,7 +144,9 @@ void read_features(const VkDeviceCreateInfo& created, const Offer& offer, Featur
   features.memory_model.vulkanMemoryModel = v12.vulkanMemoryModel;
   features.size_control.subgroupSizeControl = v13.subgroupSizeControl;
   features.size_control.computeFullSubgroups = v13.computeFullSubgroups;
-  take(features.core, features.storage16, features.storage8, features.small_types, features.size_control);
+  features.dots.shaderIntegerDotProduct = v13.shaderIntegerDotProduct;
+  take(features.core, features.dots, features.storage16, features.storage8, features.small_types,
+       features.size_control);
   if (offer.version() >= VK_API_VERSION_1_2) take(features.memory_model, features.matrix, features.matrix2);
 }
 

@@ -42,30 +42,31 @@ uint32_t choose_type(const VkPhysicalDeviceMemoryProperties& types, uint32_t all
 
 }  // namespace
 
-Buffer::Buffer(Device& device, uint64_t size, Memory memory) : device_(&device), size_(size) {
+Buffer::Buffer(Device& device, uint64_t size, Memory memory)
+    : device_(&device), objects_(std::make_shared<Objects>()), size_(size) {
   const DeviceApi& api = device.api();
   const VkBufferCreateInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
                                 .size = (std::max<uint64_t>(size, 1) + 15) / 16 * 16,
                                 .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
                                          VK_BUFFER_USAGE_TRANSFER_DST_BIT};
-  buffer_ = device.create(api.vkCreateBuffer, api.vkDestroyBuffer, info, "create a buffer");
+  objects_->buffer = device.create(api.vkCreateBuffer, api.vkDestroyBuffer, info, "create a buffer");
   VkMemoryRequirements needs;
   api.vkGetBufferMemoryRequirements(device.handle(), handle(), &needs);
   const uint32_t type = choose_type(device.adapter().memory, needs.memoryTypeBits, memory);
   const VkMemoryAllocateInfo allocation{
       .sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, .allocationSize = needs.size, .memoryTypeIndex = type};
-  memory_ =
+  objects_->memory =
       device.create(api.vkAllocateMemory, api.vkFreeMemory, allocation, fmt::format("allocate {} bytes", size).c_str());
-  device.check(api.vkBindBufferMemory(device.handle(), handle(), memory_.get(), 0), "bind memory");
+  device.check(api.vkBindBufferMemory(device.handle(), handle(), objects_->memory.get(), 0), "bind memory");
   if (memory == Memory::device) return;
   void* address = nullptr;
-  device.check(api.vkMapMemory(device.handle(), memory_.get(), 0, VK_WHOLE_SIZE, 0, &address), "map memory");
+  device.check(api.vkMapMemory(device.handle(), objects_->memory.get(), 0, VK_WHOLE_SIZE, 0, &address), "map memory");
   mapped_ = static_cast<std::byte*>(address);
   coherent_ = (device.adapter().memory.memoryTypes[type].propertyFlags & coherent) != 0;
 }
 
 VkMappedMemoryRange Buffer::whole_range() const {
-  return {.sType = VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE, .memory = memory_.get(), .size = VK_WHOLE_SIZE};
+  return {.sType = VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE, .memory = objects_->memory.get(), .size = VK_WHOLE_SIZE};
 }
 
 void Buffer::flush() const {

@@ -13,13 +13,13 @@ enum class Memory : uint8_t {
   readback,  ///< Read by the host, and so cached by it.
 };
 
-/// A buffer with an allocation of its own.
+/// A buffer with an allocation of its own. Copies share it.
 class Buffer {
  public:
   Buffer() = default;
   Buffer(Device& device, uint64_t size, Memory memory);
 
-  VkBuffer handle() const { return buffer_.get(); }
+  VkBuffer handle() const { return objects_ ? objects_->buffer.get() : VK_NULL_HANDLE; }
   uint64_t size() const { return size_; }
   std::byte* mapped() const { return mapped_; }
   /// Makes what the host wrote through `mapped` visible to later submissions.
@@ -28,11 +28,14 @@ class Buffer {
   void invalidate() const;
 
  private:
+  struct Objects {
+    Owned<VkDeviceMemory> memory;
+    Owned<VkBuffer> buffer;
+  };
   VkMappedMemoryRange whole_range() const;
 
   Device* device_ = nullptr;
-  Owned<VkDeviceMemory> memory_;
-  Owned<VkBuffer> buffer_;
+  std::shared_ptr<Objects> objects_;
   uint64_t size_ = 0;
   std::byte* mapped_ = nullptr;
   bool coherent_ = true;

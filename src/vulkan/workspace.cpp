@@ -34,13 +34,19 @@ bool Workspace::is_staged(Arena arena, uint64_t size) const {
 }
 
 void Workspace::clear(Arena arena, const Patience& patience) {
-  if (buffers(arena).empty()) return;
+  const auto own = std::span(buffers(arena)).subspan(arena == Arena::weights ? borrowed_count_ : 0);
+  if (own.empty()) return;
   Commands commands(device_);
   commands.begin();
-  for (const Buffer& buffer : buffers(arena)) commands.fill(buffer, 0);
+  for (const Buffer& buffer : own) commands.fill(buffer, 0);
   commands.end();
   commands.submit();
   commands.wait(patience);
+}
+
+void Workspace::borrow_weights(const std::vector<Buffer>& buffers) {
+  buffers_.at(slot(Arena::weights)) = buffers;
+  borrowed_count_ = buffers.size();
 }
 
 void Workspace::fill(Arena arena, const std::vector<uint64_t>& sizes, const std::vector<plan::Upload>& uploads,

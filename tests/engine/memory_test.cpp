@@ -9,6 +9,7 @@
 #include "reference/slabs.h"
 #include "support/allocations.h"
 #include "support/rig.h"
+#include "vulkan/device.h"
 
 namespace pumice::test {
 namespace {
@@ -53,6 +54,44 @@ TEST_F(EngineTest, PreparesALargeWeightInLittleMemory) {
   const size_t for_each_core = size_t{3} << 20U;
   EXPECT_LT(take_peak_growth(), for_each_core * (1 + std::thread::hardware_concurrency()));
   EXPECT_EQ(difference_from_reference(engine, random_tensor({1, 2045}, 3)), "");
+}
+
+TEST_F(EngineTest, ModelsShareTheWeightsThatTheyPrepareAlike) {
+  static uint64_t allocated;
+  static PFN_vkAllocateMemory real;
+  real = std::exchange(context_->device().api().vkAllocateMemory,
+                       [](VkDevice device, const VkMemoryAllocateInfo* info, const VkAllocationCallbacks* allocator,
+                          VkDeviceMemory* memory) {
+                         allocated += info->allocationSize;
+                         return real(device, info, allocator, memory);
+                       });
+  const std::array weights{random_tensor({256, 256}, 1), random_tensor({256, 256}, 2), random_tensor({256, 256}, 3)};
+  const auto load = [&](int first, int second, int64_t rows, Precision precision = Precision::fp32) {
+    Graph graph;
+    const Value x = add_input(graph, "x", DType::f32, {rows, 256});
+    add_output(matmul(matmul(x, constant(graph, weights.at(first))), constant(graph, weights.at(second))));
+    auto engine = std::make_unique<Engine>(
+        graph, context_,
+        engine::Settings{.model = {.precision = precision}, .verify_plans = true, .share_weights = true});
+    allocated = 0;
+    engine->prepare();
+    return engine;
+  };
+  // Each new weight is allocated twice: in its place, and for staging.
+  const auto new_weights = [&] { return static_cast<double>(allocated / weights[0].byte_count()) / 2; };
+  auto lender = load(0, 1, 9);
+  EXPECT_EQ(new_weights(), 2);
+  const auto halves = load(0, 1, 9, Precision::fp16);
+  EXPECT_EQ(new_weights(), 1);
+  const auto borrower = load(2, 1, 1);
+  EXPECT_EQ(new_weights(), 1);
+  EXPECT_EQ(borrower->summary().weight_bytes, lender->summary().weight_bytes);
+  EXPECT_EQ(difference_from_reference(*lender, random_tensor({9, 256}, 4)), "");
+  lender.reset();
+  const auto heir = load(1, 2, 4);
+  EXPECT_EQ(new_weights(), 0);
+  EXPECT_EQ(difference_from_reference(*borrower, random_tensor({1, 256}, 4)), "");
+  EXPECT_EQ(difference_from_reference(*heir, random_tensor({4, 256}, 4)), "");
 }
 
 TEST(Runs, LeaveNoMemoryBehind) {

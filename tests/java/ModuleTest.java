@@ -23,6 +23,7 @@ public final class ModuleTest {
     device = words[0];
     everyDtypeCrossesBothWays();
     scalarsStateAndBuffersFromMemory();
+    aFileNeedsNoForward(words[1]);
     errorsAreExceptions();
     tensorsCheckTheirArguments();
   }
@@ -77,6 +78,13 @@ public final class ModuleTest {
       module.reset();
       same(module.forward(inputs)[1].toTensor().getDataAsFloatArray(), new float[] {12});
       same(outputs[1].toTensor().getDataAsFloatArray(), new float[] {3});
+    }
+  }
+
+  private static void aFileNeedsNoForward(String path) {
+    try (Module module = Module.load(path, options())) {
+      same(module.execute("get_length")[0].toInt(), 7L);
+      same(thrown(PumiceException.class, () -> module.forward()).getKind(), Kind.INVALID_ARGUMENT);
     }
   }
 

@@ -30,17 +30,20 @@ public final class Module implements AutoCloseable {
     this.path = path;
     this.contents = contents;
     this.options = new ArrayList<>(options.forModel);
-    mainMethod = options.method;
+    mainMethod = options.method != null ? options.method : "forward";
     device = Native.openDevice(Native.encode(options.forDevice));
     try {
       model(mainMethod);
     } catch (RuntimeException error) {
+      // Such a file's methods are compiled when they are asked for.
+      if (options.method == null && String.valueOf(error.getMessage()).contains("has no method 'forward'"))
+        return;
       destroy();
       throw error;
     }
   }
 
-  /** Loads a file and compiles its default method, which may take seconds. */
+  /** Loads a file and compiles its method "forward", which may take seconds. */
   public static Module load(String path) { return load(path, new Options()); }
 
   public static Module load(String path, Options options) {
@@ -64,7 +67,7 @@ public final class Module implements AutoCloseable {
     return new Module(null, contents.slice(), options);
   }
 
-  /** Runs the method that was compiled at load. */
+  /** Runs the method "forward", or the one that {@link Options#method} names. */
   public EValue[] forward(EValue... inputs) { return execute(mainMethod, inputs); }
 
   /**
@@ -134,9 +137,8 @@ public final class Module implements AutoCloseable {
       throw new IllegalStateException("the module was destroyed");
   }
 
-  private long model(String method) {
+  private long model(String name) {
     requireOpen();
-    String name = method.equals("forward") && mainMethod.isEmpty() ? mainMethod : method;
     if (!models.containsKey(name)) {
       List<String> words = new ArrayList<>(options);
       words.add("method=" + name);

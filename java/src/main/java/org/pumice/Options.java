@@ -7,7 +7,7 @@ import java.util.List;
 public final class Options {
   final List<String> forDevice = new ArrayList<>();
   final List<String> forModel = new ArrayList<>();
-  String method = "";
+  String method;
 
   /** An index, a part of a name, or "reference" for the CPU interpreter. The default is the most capable GPU. */
   public Options device(String device) { return add(forDevice, "device", device); }
@@ -23,6 +23,9 @@ public final class Options {
   /** "fp32", the default, or "fp16". */
   public Options precision(String precision) { return add(forModel, "precision", precision); }
 
+  /** "int8" or "int4" rounds the large weights at load, which changes the results. The default is "original". */
+  public Options weights(String weights) { return add(forModel, "weights", weights); }
+
   /** At fp16, exempts a module whose values overflow it. It may be repeated. */
   public Options keepFp32(String module) { return add(forModel, "keep_fp32", module); }
 
@@ -35,7 +38,7 @@ public final class Options {
   /** The longest wait for one submission to the device. */
   public Options timeoutMillis(long time) { return add(forModel, "timeout_ms", Long.toString(time)); }
 
-  /** The method that is compiled at load and that {@link Module#forward} runs, in place of the file's default. */
+  /** The method that is compiled at load and that {@link Module#forward} runs, in place of "forward". */
   public Options method(String name) {
     method = name;
     return this;
