@@ -78,18 +78,18 @@ TEST_F(EngineTest, ModelsShareTheWeightsThatTheyPrepareAlike) {
     return engine;
   };
   // Each new weight is allocated twice: in its place, and for staging.
-  const auto new_weights = [&] { return static_cast<double>(allocated / weights[0].byte_count()) / 2; };
+  const auto new_weights = [&] { return allocated / weights[0].byte_count() / 2; };
   auto lender = load(0, 1, 9);
-  EXPECT_EQ(new_weights(), 2);
+  EXPECT_EQ(new_weights(), 2U);
   const auto halves = load(0, 1, 9, Precision::fp16);
-  EXPECT_EQ(new_weights(), 1);
+  EXPECT_EQ(new_weights(), 1U);
   const auto borrower = load(2, 1, 1);
-  EXPECT_EQ(new_weights(), 1);
+  EXPECT_EQ(new_weights(), 1U);
   EXPECT_EQ(borrower->summary().weight_bytes, lender->summary().weight_bytes);
   EXPECT_EQ(difference_from_reference(*lender, random_tensor({9, 256}, 4)), "");
   lender.reset();
   const auto heir = load(1, 2, 4);
-  EXPECT_EQ(new_weights(), 0);
+  EXPECT_EQ(new_weights(), 0U);
   EXPECT_EQ(difference_from_reference(*borrower, random_tensor({1, 256}, 4)), "");
   EXPECT_EQ(difference_from_reference(*heir, random_tensor({4, 256}, 4)), "");
 }
