@@ -23,6 +23,8 @@ F32 corrected(F32 estimate, F32 correction) {
 
 /// `chosen` where `wins`, which is false if either is NaN, or where it is NaN itself; else `other`.
 F32 keeping_nan(Bool wins, F32 chosen, F32 other) {
+  // Unless told to preserve NaN, NVIDIA's driver turns a comparison and its select into a maximum that drops it.
+  if (!other.shader->emitter().settings().preserves_nan) wins = wins && !is_nan(other);
   const std::optional<float> known = known_value(chosen);
   return select(known && !std::isnan(*known) ? wins : wins || is_nan(chosen), chosen, other);
 }

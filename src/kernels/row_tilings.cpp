@@ -71,6 +71,8 @@ std::vector<RowTiling> candidates(const Problem& problem, const RowSpace& space)
     const Expr vectors = tiling.along_rows ? length / lanes : length;
     for (tiling.team = 1; tiling.team <= 1024 && tiling.team < 2 * std::max<int64_t>(problem.now(vectors), 1);
          tiling.team *= 2) {
+      // One thread has all of a short window in flight at once, and its fused multiply-adds round less often.
+      if (tiling.team > 1 && tiling.walked.size() > 1 && proves_less_equal(length, 9)) break;
       tiling.threads = std::max(128, tiling.team * (tiling.along_rows || tiling.team > 128 ? 1 : 4));
       if (tiling.threads > static_cast<int>(capabilities.max_threads)) tiling.threads = std::max(128, tiling.team);
       const int rows = tiling.along_rows ? 1 : lanes;

@@ -247,7 +247,12 @@ std::optional<std::pair<F32, F32>> factors_of(F32 x) {
   return std::pair(F32{x.shader, made.operands.at(0)}, F32{x.shader, made.operands.at(1)});
 }
 
-Bool is_nan(F32 x) { return unary<bool>(spv::OpIsNan, x); }
+Bool is_nan(F32 x) {
+  // A driver that need not preserve NaN may answer no without looking.
+  if (!x.shader->emitter().settings().preserves_nan) return (bitcast<uint32_t>(x) & 0x7fffffffU) > 0x7f800000U;
+  return unary<bool>(spv::OpIsNan, x);
+}
+
 Bool is_infinite(F32 x) { return unary<bool>(spv::OpIsInf, x); }
 
 U32 pack_halves(F32 low, F32 high) {

@@ -166,3 +166,11 @@ def test_check_names_the_first_overflow():
     assert Path("case/kernel0.spv").read_bytes()[:4] == b"\x03\x02\x23\x07"
     command("check", path, "--precision", "fp16", "--keep-fp32", "loud", "--keep-fp32", "later")
     assert "no module 'lou'" in command("check", path, "--keep-fp32", "lou", status=2).stderr
+
+
+def test_clamps_keep_nan_on_a_device_that_need_not():
+    x = torch.tensor([-1.0, torch.nan, 3.0, 9.0])
+    np.save("x.npy", x.numpy())
+    path = save("model.pt2", lambda x: torch.stack([x.relu(), x.clamp(0, 6), x.max().expand(4)]), x)
+    command("run", path, "--input", "x.npy", "--output", "out", "--emulate", "android-baseline")
+    np.testing.assert_array_equal(np.load("out/0.npy"), [[0, np.nan, 3, 9], [0, np.nan, 3, 6], [np.nan] * 4])

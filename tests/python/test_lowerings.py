@@ -192,3 +192,9 @@ def test_every_unsupported_op_is_named_at_once():
         models(nn.Sequential(nn.ReLU(), Odd()), randn(4))
     for words in ("i0.default: no such op in Pumice (2 calls) [in 1]", "rand_like", "model.eval()", "fft_rfft"):
         assert words in str(caught.value)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_max_norm_rounds_its_scale_to_the_tables_dtype(dtype):
+    table = (4 * randn(50, 5)).to(dtype)
+    assert_matches(lambda w, i: F.embedding(i, w.clone(), max_norm=1.0), table, torch.arange(50), rtol=0, atol=0)

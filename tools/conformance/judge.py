@@ -16,6 +16,8 @@ WITH_POSITIONS = ("sort", "topk", "kthvalue", "median", "nanmedian", "mode")
 def difference(case: Case, actual: Any, expected: Any) -> str | None:
     if not isinstance(expected, Tensor):
         actual, expected = torch.tensor(actual), torch.tensor(expected)
+    # On a machine with CUDA, some samples move their result there.
+    expected = expected.cpu()
     if case.op.name.startswith(UNINITIALISED):
         actual, expected = torch.zeros_like(actual), torch.zeros_like(expected)
     # float64 is computed in float32.

@@ -63,7 +63,7 @@ Item embedding_renorm(Call& call) {
   const Value rows = checked_and_wrapped(call, flat(call.tensor("indices")), table.size(0));
   const Value chosen = take(table, 0, rows);
   const Value length = widen(cast(norm_over(chosen, call.real("norm_type"), {1}, true), call.input().dtype()));
-  const Value scale = shortening(length, call.real("max_norm"));
+  const Value scale = widen(cast(shortening(length, call.real("max_norm")), call.input().dtype()));
   return cast(put(table, 0, along(rows, 0, 2), chosen * scale, std::nullopt), call.input().dtype());
 }
 
