@@ -86,6 +86,25 @@ bool widens_a_byte_weight(const Graph& graph, const Node& node) {
          element_count(source.shape).value() >= least_elements && !is_all_zeros(source);
 }
 
+/// A concat with each tensor in place of a run of its chunks, so that the tensor is written there and not copied.
+std::optional<Value> with_chunks_rejoined(const std::vector<Value>& parts, int axis) {
+  std::vector<Value> joined;
+  for (size_t first = 0; first < parts.size();) {
+    const bool is_view = parts[first].node().is<op::View>() && parts[first].operand(0).rank() == parts[first].rank();
+    const Value whole = is_view ? parts[first].operand(0) : parts[first];
+    size_t end = first;
+    Expr covered = 0;
+    while (is_view && end < parts.size() && proves_less_equal(covered + parts[end].size(axis), whole.size(axis)) &&
+           slice(whole, axis, covered, parts[end].size(axis)).id == parts[end].id) {
+      covered = covered + parts[end++].size(axis);
+    }
+    const bool is_whole = end > first + 1 && covered == whole.size(axis);
+    joined.push_back(is_whole ? whole : parts[first]);
+    first = is_whole ? end : first + 1;
+  }
+  return joined.size() < parts.size() ? std::optional(concat(joined, axis)) : std::nullopt;
+}
+
 }  // namespace
 
 Graph simplify(const Graph& graph) {
@@ -102,6 +121,7 @@ Graph simplify(const Graph& graph) {
     if (widens_a_byte_weight(graph, node))
       return cast(add_node(result, op::Packed{}, operands, DType::i8, node.shape), node.dtype);
     if (node.is<op::Elementwise>()) return simplify_elementwise(result, node, operands);
+    if (const auto* op = node.as<op::Concat>()) return with_chunks_rejoined(operands, op->axis);
     // A mask of zeros masks nothing.
     if (node.is<op::Attention>() && operands.size() == 4 && is_fill(operands[3], 0)) {
       return add_node(result, node.op, {operands[0], operands[1], operands[2]}, node.dtype, node.shape);

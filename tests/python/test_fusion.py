@@ -7,6 +7,7 @@ import torchvision
 from torch import nn
 
 from conftest import report, save
+from eager import assert_matches
 
 
 def dispatches(model, *inputs, precision="fp16"):
@@ -44,3 +45,13 @@ def test_branches_write_their_concat_in_place():
         return torch.cat([(x @ a).relu(), (x @ b).relu()], 1) @ w
 
     assert dispatches(branches, torch.ones(20, 8), torch.ones(8, 16), torch.ones(8, 24), torch.ones(40, 8)) == 3
+
+
+def test_chunks_that_meet_again_in_a_concat_are_not_copied():
+    def block(x, a, b, w):
+        low, high = (x @ a).relu().chunk(2, 1)
+        return torch.cat([low, high, high @ b], 1) @ w
+
+    inputs = torch.randn(20, 8), torch.randn(8, 32), torch.randn(16, 16), torch.randn(48, 8)
+    assert dispatches(block, *inputs) == 3
+    assert_matches(block, *inputs, rtol=1e-4, atol=1e-3)
