@@ -124,10 +124,22 @@ Recipe by_last_writer(const Problem& problem) {
     const Element update = context.load(updates, {index[0], shader.index(max(writer, 1U) - 1U, sizes.count), index[2]});
     store_result(context, index, choose(writer != 0U, update, context.load(base, index)));
   };
-  return {"last writer",
-          {over({entries}, "clear", clear), over({sizes.lines[0], sizes.count, sizes.lines[1]}, "claim", claim),
-           over(problem.node().shape, "fetch", fetch)},
-          {{problem.now(entries) * 4}}};
+  const auto write = [=](Context& context, const Index& index) {
+    Shader& shader = context.shader();
+    const U32 slot = slot_of(context, index);
+    const Element update = context.load(updates, index);
+    shader.when(slot < shader.value(sizes.slots), [&] {
+      const Expr row = shader.index(slot, sizes.slots);
+      const U32 writer = context.temporary(0, Usage::read).load(shader.value(sizes.entry_of(index, row)), 1)[0];
+      shader.when(writer == shader.value(index[1] + 1), [&] { context.store({{index[0], row, index[2]}}, {update}); });
+    });
+  };
+  const bool is_in_place = problem.node().as<op::Scatter>()->in_place;
+  return {
+      "last writer",
+      {over({entries}, "clear", clear), over({sizes.lines[0], sizes.count, sizes.lines[1]}, "claim", claim),
+       is_in_place ? over(problem.operand(updates).shape, "write", write) : over(problem.node().shape, "fetch", fetch)},
+      {{problem.now(entries) * 4}}};
 }
 
 /// One line's updates in the order of their slots, for the thread at `index`.
@@ -241,8 +253,8 @@ Recipe by_sorting(const Problem& problem, Combine how) {
 
 std::vector<Recipe> scatter_recipes(const Problem& problem) {
   const std::optional<Combine> how = problem.node().as<op::Scatter>()->combine;
-  if (problem.node().as<op::Scatter>()->in_place) return {in_place(problem)};
   const int64_t count = problem.now(problem.operand(updates).shape[1]);
+  if (problem.node().as<op::Scatter>()->in_place) return {count <= 64 ? in_place(problem) : by_last_writer(problem)};
   if (count == 0) return {by_search(problem, how)};
   std::vector<Recipe> recipes{how ? by_sorting(problem, *how) : by_last_writer(problem)};
   // A search saves two or more dispatches, which is worth about this many comparisons.

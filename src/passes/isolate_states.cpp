@@ -28,9 +28,7 @@ std::optional<NodeId> sole_update(const Graph& graph, const std::vector<std::vec
     const Shape& shape = graph[view].shape;
     if (flatten(map->index, graph[graph[view].inputs[0]].shape) != flatten(axes_of(shape), shape)) return std::nullopt;
   }
-  // Each update looks at the later ones for its position, which is quadratic.
-  constexpr int64_t most_updates = 8192;
-  return graph[node.inputs[2]].shape[1].evaluate(graph.hints()) <= most_updates ? std::optional(id) : std::nullopt;
+  return id;
 }
 
 }  // namespace

@@ -244,7 +244,7 @@ void make_decoding(Case& test) {
   const int64_t heads = test.random.pick({1, 2, 3});
   const int64_t slots = test.awkward(2100);
   const int64_t head = test.random.pick({6, 20, 32, 64, 80, 128});
-  const Expr queries = test.size(test.random.pick({1, 1, 2}));
+  const Expr queries = test.size(test.random.pick({1, 1, 2, 70}));
   const Shape fresh{heads, queries, head};
   const Value positions = expand(test.integers(DType::i64, {1, queries, 1}, 0, slots - 1), fresh);
   const auto cache = [&] {

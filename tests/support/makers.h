@@ -11,7 +11,7 @@ void make_depthwise(Case& test);
 void make_transposed_conv(Case& test);
 /// A matmul or convolution with quantized weights, and by chance quantized activations.
 void make_quantized(Case& test);
-/// A query or two against a cache that is updated first.
+/// Mostly a query or two, against a cache that is updated first.
 void make_decoding(Case& test);
 void make_attention(Case& test);
 void make_pool(Case& test);
