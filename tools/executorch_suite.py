@@ -13,7 +13,7 @@ from typing import Any
 import executorch
 import pytest
 import torch
-from executorch.exir import to_edge_transform_and_lower
+from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
 from executorch.runtime import Runtime
 from torch.utils._pytree import tree_leaves
 
@@ -26,13 +26,18 @@ class Runner:
     _flow = None
 
     def lower_and_run_model(self, model: torch.nn.Module, inputs: Any, dynamic_shapes: Any = None, **_: Any) -> None:
-        with torch.no_grad():
-            expected = tree_leaves(copy.deepcopy(model).eval()(*copy.deepcopy(inputs)))
+        try:
+            with torch.no_grad():
+                expected = tree_leaves(copy.deepcopy(model).eval()(*copy.deepcopy(inputs)))
+        except RuntimeError as error:
+            pytest.skip(f"PyTorch refuses the case: {error}")
         program = torch.export.export(model.eval(), copy.deepcopy(inputs), dynamic_shapes=dynamic_shapes)
-        edge = to_edge_transform_and_lower(program, partitioner=[PumicePartitioner()])
+        config = EdgeCompileConfig(_check_ir_validity=False)  # As in the suite's own runner.
+        edge = to_edge_transform_and_lower(program, partitioner=[PumicePartitioner()], compile_config=config)
         calls = {node.target.__name__ for node in edge.exported_program().graph.nodes if node.op == "call_function"}
         assert calls - {"getitem"} == {"executorch_call_delegate"}, f"not delegated whole: {calls}"
-        method = Runtime.get().load_program(edge.to_executorch().buffer).load_method("forward")
+        file = edge.to_executorch().buffer  # The runtime borrows it.
+        method = Runtime.get().load_program(file).load_method("forward")
         # The new values of inputs that the model changes come first.
         actual = method.execute(tree_leaves(inputs))[-len(expected) :]
         torch.testing.assert_close(list(actual), expected, rtol=TOLERANCE, atol=TOLERANCE, equal_nan=True)
@@ -48,7 +53,8 @@ class Plugin:
 def main() -> int:
     register_backend()
     tests = next(path for root in executorch.__path__ for path in Path(root).glob("backends/test/suite/operators"))
-    flags = ["--noconftest", "-c", "/dev/null", f"--rootdir={tests}", "-p", "no:cacheprovider", "--disable-warnings"]
+    flags = ["--noconftest", "-c", "/dev/null", f"--rootdir={tests}", "--disable-warnings"]
+    flags += ["-p", "no:cacheprovider", "-p", "no:logging"]
     return pytest.main([str(tests), *flags, "--import-mode=importlib", "-q", "--tb=line", *sys.argv[1:]], [Plugin()])
 
 

@@ -79,14 +79,15 @@ Item write_out_arguments(Call& call, const Item& result) {
 
 Interpreter::Interpreter(const formats::Program& program, Context& context)
     : program_(program), context_(context), values_(program.values.size()) {
-  using executorch::fused_lowerings;
-  for (const auto family : {activation_lowerings,    arithmetic_lowerings,     attention_lowerings, control_lowerings,
-                            convolution_lowerings,   creation_lowerings,       einsum_lowerings,    indexing_lowerings,
-                            joining_lowerings,       linear_algebra_lowerings, loss_lowerings,      matrix_lowerings,
-                            normalization_lowerings, number_lowerings,         pooling_lowerings,   quantized_lowerings,
-                            recurrent_lowerings,     reduction_lowerings,      resize_lowerings,    sampling_lowerings,
-                            scatter_lowerings,       sorting_lowerings,        special_lowerings,   strided_lowerings,
-                            unary_lowerings,         view_lowerings,           fused_lowerings}) {
+  using executorch::fused_lowerings, executorch::fused_quantized_lowerings;
+  for (const auto family :
+       {activation_lowerings,    arithmetic_lowerings,     attention_lowerings, control_lowerings,
+        convolution_lowerings,   creation_lowerings,       einsum_lowerings,    indexing_lowerings,
+        joining_lowerings,       linear_algebra_lowerings, loss_lowerings,      matrix_lowerings,
+        normalization_lowerings, number_lowerings,         pooling_lowerings,   quantized_lowerings,
+        recurrent_lowerings,     reduction_lowerings,      resize_lowerings,    sampling_lowerings,
+        scatter_lowerings,       sorting_lowerings,        special_lowerings,   strided_lowerings,
+        unary_lowerings,         view_lowerings,           fused_lowerings,     fused_quantized_lowerings}) {
     for (auto [names, lowering] : family()) {
       while (!names.empty()) {
         const std::string_view name = names.substr(0, names.find(' '));

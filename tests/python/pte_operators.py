@@ -60,7 +60,7 @@ def movements(x, p, n):
 def layers(x, p, n):
     image, gain = (x[:, :, None, None] * p).transpose(0, 1)[None].flatten(2, 3)[:, :, :4], p[0]
     kernel = image[0, :, None, :2, :2]
-    yield from (x @ p.t(), x[None] @ p.t()[None], torch.addmm(gain[:3], x, p.t(), beta=2, alpha=0.5))
+    yield from (x @ p.t(), x[None] @ p.t()[None], torch.addmm(gain, x[:, :3], p, beta=2, alpha=0.5))
     yield from (f.conv2d(image, kernel, gain, 2, 1, groups=4), f.conv_transpose2d(image, kernel, stride=2))
     yield from (f.conv1d(image[:, :, 0], kernel[:, :, 0], groups=4), f.avg_pool2d(image, 2), f.max_pool2d(image, 2))
     yield from (*f.max_pool2d(image, 3, 1, 1, return_indices=True), f.adaptive_avg_pool2d(image, 3))

@@ -17,7 +17,7 @@ each_release = pytest.mark.parametrize("folder", RELEASES, ids=lambda folder: fo
 
 def each_file(*patterns):
     paths = [path for pattern in patterns for path in sorted(FIXTURES.glob(f"{pattern}.pte"))]
-    return pytest.mark.parametrize("path", paths, ids=lambda path: f"{path.parent.name}/{path.stem}")
+    return pytest.mark.parametrize("path", paths, ids=lambda path: str(path.relative_to(FIXTURES).with_suffix("")))
 
 
 def assert_runs_as(model, name, **tolerances):

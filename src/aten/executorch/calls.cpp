@@ -32,6 +32,8 @@ std::string python_function(const std::string& name) {
 
 /// PyTorch names the `out=` overloads that it generates after the functional ones.
 std::string functional_overload(const std::string& op) {
+  if (op.starts_with("quantized_decomposed.") && op.ends_with(".Tensor_out"))
+    return op.substr(0, op.size() - 10) + "tensor";
   if (op.ends_with(".out")) return op.substr(0, op.size() - 3) + "default";
   return op.ends_with("_out") ? op.substr(0, op.size() - 4) : op;
 }
@@ -99,7 +101,12 @@ class Respelling {
       return keep_arguments(call, convert_op, 1);
     if (name == "sym_size") call.op = "aten.sym_size.int";
     if (space == "executorch_prim") call.op = python_function(name);
-    if (space == "et_vk" || space == "llama") call.op = space + "." + name;
+    // These have no schema in PyTorch, so their lowerings go by position.
+    const bool is_own = space == "quantized_decomposed" &&
+                        (name == "add" || name.starts_with("embedding_") || name.starts_with("mixed_"));
+    if (space == "et_vk" || space == "llama" || is_own) call.op = space + "." + name;
+    if (name == "slice_copy" && call.arguments.size() > 2 && call.arguments[2].as<Reference>() != nullptr)
+      call.op = "executorch.slice";
   }
 
   std::optional<DType> dtype_of(const Argument& value) const {
@@ -125,8 +132,14 @@ class Respelling {
       const bool is_given = !parameter.is_out && !(lacks_options && is_option) && next < given.size();
       if (!is_given && !is_option && !parameter.is_out) continue;
       Argument argument = is_given ? given[next++] : Argument();
-      if (is_option || parameter.name == "memory_format") argument = {};
-      if (is_among(parameter.name, {"dtype", "out_dtype"}) && dtype) argument = {*dtype};
+      const bool is_unsigned = argument.as<int64_t>() != nullptr && *argument.as<int64_t>() == 0;
+      if (is_option || parameter.name == "memory_format" || parameter.name.ends_with("dtype")) argument = {};
+      if (call.op.find("choose_qparams") != std::string::npos) {
+        // These name the dtype of what will be quantized, which is no result.
+        if (is_among(parameter.name, {"dtype", "target_dtype"})) argument = {is_unsigned ? DType::u8 : DType::i8};
+      } else if (is_among(parameter.name, {"dtype", "out_dtype", "output_dtype"}) && dtype) {
+        argument = {*dtype};
+      }
       call.arguments.push_back(std::move(argument));
       call.names.emplace_back(parameter.name);
     }

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "aten/executorch/lowerings.h"
+#include "aten/positions.h"
 
 namespace pumice::aten::executorch {
 namespace {
@@ -117,12 +118,41 @@ Item rotary(Call& call) {
                      rotate_pairs(call.tensor("key"), table("cos"), table("sin"))};
 }
 
+Item rotary_interleaved(Call& call) {
+  name_arguments(call, {"input", "table"});
+  const Value x = call.input();
+  const Value table = reshape(call.tensor("table"), {x.size(-2), x.size(-1) / 2, 2});
+  return rotate_pairs(x, element_at(table, 2, 0), element_at(table, 2, 1));
+}
+
 /// The `count` positions from the argument "start". They stay a tensor, so that a new start needs no new plan.
 Value positions_from_start(Call& call, const Expr& count, const Expr& capacity) {
   const Value start = call.scalar("start").to_value(call.graph, DType::i64);
   call.context.check((start >= 0) & (start <= size_like(start, capacity - count)),
                      fmt::format("the position must leave room in the {} that the export allows", capacity.str()));
   return cast(start, DType::i32) + iota(call.graph, count, DType::i32);
+}
+
+/// `end - start`, if the start was read from a tensor and the end is a size beyond it.
+std::optional<Expr> distance(const Scalar& start, const Scalar& end) {
+  if (start.exact || !start.node || !end.node || !end.node->node().is(Function::add)) return std::nullopt;
+  const int side = end.node->operand(0).id == start.node->id ? 0 : 1;
+  if (end.node->operand(side).id != start.node->id) return std::nullopt;
+  const Node& length = end.node->operand(1 - side).node();
+  if (const auto* size = length.as<op::IndexValue>()) return size->expression;
+  const auto* number = length.is<op::Fill>() ? std::get_if<int64_t>(&length.as<op::Fill>()->value) : nullptr;
+  return number != nullptr && *number >= 0 && *number <= INT32_MAX ? std::optional<Expr>(*number) : std::nullopt;
+}
+
+/// Language models slice their tables at the position. As a gather, that does not split the plan.
+Item sliced(Call& call) {
+  name_arguments(call, {"input", "dim", "start", "end", "step"});
+  const Value x = call.input();
+  const std::optional<Expr> length =
+      call.has("end") && call.equals("step", 1) ? distance(call.scalar("start"), call.scalar("end")) : std::nullopt;
+  if (!length) return slice_step(call)(x);
+  const int axis = call.axis("dim", x.rank());
+  return take(x, axis, positions_from_start(call, *length, x.size(axis)));
 }
 
 Item rotary_by_halves(Call& call) {
@@ -137,7 +167,9 @@ Item rotary_by_halves(Call& call) {
 
 void write_cache(Call& call, Call::Name cache_name, const Value& fresh) {
   const Value cache = call.tensor(cache_name);
-  const Value positions = along(positions_from_start(call, fresh.size(1), cache.size(1)), 1, cache.rank());
+  const Value positions = call.has("indices")
+                              ? unsqueeze(unsqueeze(checked(call, call.tensor("indices"), cache.size(1)), 2), 3)
+                              : along(positions_from_start(call, fresh.size(1), cache.size(1)), 1, cache.rank());
   call.item(cache_name).handle()->write(put(cache, 1, positions, cast(fresh, cache.dtype()), std::nullopt));
 }
 
@@ -145,6 +177,17 @@ Value heads_first(const Value& x, const Value& query) {
   const Shape shape{x.size(0), query.size(2), x.size(1), x.size(3)};
   const Index place = axes_of(shape);
   return view(cast(x, query.dtype()), shape, {{place[0], place[2], place[1] / (query.size(2) / x.size(2)), place[3]}});
+}
+
+double scale_of(Call& call, const Value& query) {
+  return call.has("scale") ? call.real("scale") : 1 / std::sqrt(static_cast<double>(query.size(-1).value()));
+}
+
+Item plain_attention(Call& call) {
+  name_arguments(call, {"query", "key", "value", "mask", "scale"});
+  const Value query = call.input();
+  return attention(query, call.tensor("key"), call.tensor("value"), call.optional_tensor("mask"),
+                   {scale_of(call, query)});
 }
 
 Value attend_to_caches(Call& call) {
@@ -159,15 +202,13 @@ Value attend_to_caches(Call& call) {
     mask = select(iota(call.graph, keys.size(1), DType::i32) <= last, mask.value_or(number_like(query, 0)),
                   number_like(query, -infinity));
   }
-  const double scale =
-      call.has("scale") ? call.real("scale") : 1 / std::sqrt(static_cast<double>(query.size(3).value()));
   const Value attended = attention(transpose(query, 1, 2), heads_first(keys, query),
-                                   heads_first(call.tensor("values"), query), mask, {.scale = scale});
+                                   heads_first(call.tensor("values"), query), mask, {scale_of(call, query)});
   return transpose(attended, 1, 2);
 }
 
 Item update_cache(Call& call) {
-  name_arguments(call, {"fresh", "cache", "start"});
+  name_arguments(call, {"fresh", "cache", "start", "indices"});
   write_cache(call, "cache", call.tensor("fresh"));
   return fill(call.graph, int64_t{0}, call.tensor("fresh").dtype(), {1});
 }
@@ -201,13 +242,16 @@ Lowerings fused_lowerings() {
       {"et_vk.binary_mul_with_clamp et_vk.binary_div_with_clamp", binary_then_clamp},
       {"et_vk.clamp_with_binary_add et_vk.clamp_with_binary_sub", clamp_then_binary},
       {"et_vk.clamp_with_binary_mul et_vk.clamp_with_binary_div", clamp_then_binary},
+      {"executorch.slice", sliced},
+      {"et_vk.sdpa", plain_attention},
+      {"et_vk.apply_rotary_emb_interleaved", rotary_interleaved},
       {"et_vk.rms_norm", rms_norm},
       {"et_vk.swiglu", swiglu},
       {"et_vk.grid_priors", grid_priors},
       {"et_vk.select_as_symint", select_as_number},
       {"et_vk.apply_rotary_emb", rotary},
       {"et_vk.apply_rotary_emb_hf", rotary_by_halves},
-      {"llama.update_cache", update_cache},
+      {"llama.update_cache llama.update_cache_with_indices", update_cache},
       {"llama.custom_sdpa", cached_attention},
       {"llama.sdpa_with_kv_cache", update_and_attend},
   };

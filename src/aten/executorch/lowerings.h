@@ -9,5 +9,6 @@ namespace pumice::aten::executorch {
 void name_arguments(Call& call, std::initializer_list<std::string_view> names);
 
 Lowerings fused_lowerings();
+Lowerings fused_quantized_lowerings();
 
 }  // namespace pumice::aten::executorch
