@@ -2,9 +2,11 @@
 
 import io
 import json
+import re
+import struct
 import sys
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -74,13 +76,23 @@ def array(dtype: str, order: str, version: int) -> bytes:
     return file.getvalue()
 
 
+def blobs_in(program: bytes) -> Iterator[bytes]:
+    for header in re.finditer(rb"\0{4}VH00.{22}", program, re.DOTALL):
+        constants_at, constants_size = struct.unpack_from("<IQ", header[0], 18)
+        yield program[header.start() : header.start() + constants_at + constants_size]
+    yield from re.findall(rb"PMCE.*?PK\x05\x06.{18}", program, re.DOTALL)
+
+
 def main() -> None:
     fixtures = Path(__file__).parents[1] / "tests" / "fixtures"
+    programs = [path.read_bytes() for path in sorted(fixtures.rglob("*.pte"))]
+    data_files = sorted(fixtures.rglob("*.ptd"))
     seeds = {
         "sizes": [text.encode() for text in SIZES],
         "npy": [array("<f4", "C", 1), array(">i8", "F", 2), array("|b1", "F", 3), array(">f2", "C", 1)],
         "pt2": [archive(function, number % 2 == 0) for number, function in enumerate(FUNCTIONS)],
-        "pte": [path.read_bytes() for path in sorted(fixtures.rglob("*.pte"))],
+        "pte": programs + [path.with_suffix(".pte").read_bytes() + b"DATA" + path.read_bytes() for path in data_files],
+        "blob": [blob for program in programs for blob in blobs_in(program)],
     }
     for name, inputs in seeds.items():
         folder = Path(sys.argv[1]) / name

@@ -9,12 +9,13 @@ from typing import Any
 import torch
 from executorch.backends.vulkan.partitioner.vulkan_partitioner import VulkanPartitioner
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
-from executorch.exir import ExecutorchBackendConfig, to_edge_transform_and_lower
+from executorch.exir import EdgeCompileConfig, ExecutorchBackendConfig, to_edge_transform_and_lower
 from executorch.exir.dialects._ops import ops as exir_ops
 
 TESTS = Path(__file__).resolve().parent.parent / "tests"
 sys.path.insert(0, str(TESTS / "python"))
 import pte_models  # noqa: E402
+import pte_operators  # noqa: E402
 
 RELEASE = tuple(map(int, version("executorch").split(".")[:2]))
 FOLDER = TESTS / "fixtures" / "executorch" / "{}.{}".format(*RELEASE)
@@ -37,7 +38,12 @@ def vulkan_partitioner(name: str) -> Any:
 
 def write(stem: str, programs: Any, partitioner: Any = None, **config: bool) -> None:
     methods = {"get_length": 7} if isinstance(programs, dict) else None
-    edge = to_edge_transform_and_lower(programs, partitioner=partitioner and [partitioner], constant_methods=methods)
+    edge = to_edge_transform_and_lower(
+        programs,
+        partitioner=partitioner and [partitioner],
+        constant_methods=methods,
+        compile_config=EdgeCompileConfig(_check_ir_validity=False),
+    )
     program = edge.to_executorch(ExecutorchBackendConfig(**config))
     (FOLDER / f"{stem}.pte").write_bytes(program.buffer)
     program.write_tensor_data_to_file(str(FOLDER))
@@ -58,6 +64,12 @@ def main() -> None:
     write("methods", {name: exported(name) for name in ("counter", "pair")}, VulkanPartitioner())
     write("external", exported("pair"), external_constants=True)
     write("xnnpack", exported("pair"), XnnpackPartitioner())
+    if RELEASE >= (1, 6):
+        from pumice.executorch import PumicePartitioner
+
+        write("operators", torch.export.export(pte_operators.Operators(), pte_operators.INPUTS))
+        for name in ("transformer", "counter"):
+            write(f"{name}-pumice", exported(name), PumicePartitioner(None, [exir_ops.edge.aten.cumsum.default]))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 # Steps that the other scripts share; source it. Each does nothing if its work is already done.
 # What they make stays in .env/ and build/, apart from Debian's packages.
-# PUMICE_PYTHON names an interpreter that already has scripts/requirements.txt, to use in place of .env/python.
+# PUMICE_PYTHON names an interpreter with scripts/requirements.txt and ExecuTorch, to use in place of .env/python.
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 python=${PUMICE_PYTHON:-$PWD/.env/python/bin/python}
@@ -33,12 +33,13 @@ build_all() {
   if [[ -z ${PUMICE_PYTHON:-} ]] && ! cmp -s scripts/requirements.txt .env/requirements.txt; then
     echo "Installing PyTorch and the other Python packages into .env/python (about 5 GB)" >&2
     python3 -m venv .env/python
-    "$python" -m pip install -q "$(grep ^nanobind scripts/requirements.txt)"
-    "$python" -m pip install -q --no-compile -r scripts/requirements.txt && cp scripts/requirements.txt .env/ &
+    "$python" -m pip install -q --no-compile --no-deps "$(grep ^nanobind scripts/requirements.txt)" executorch~=1.4.1
+    "$python" -m pip install -q --no-compile --no-warn-conflicts -r scripts/requirements.txt && cp scripts/requirements.txt .env/ &
     installing=$!
   fi
   if command -v ccache >/dev/null; then export CMAKE_CXX_COMPILER_LAUNCHER=ccache; fi
-  cmake --preset release --log-level=WARNING -DPUMICE_BUILD_PYTHON=ON -DPython_EXECUTABLE="$python" >/dev/null
+  cmake --preset release --log-level=WARNING -DPUMICE_BUILD_PYTHON=ON -DPUMICE_BUILD_EXECUTORCH=ON \
+    -DPython_EXECUTABLE="$python" >/dev/null
   cmake --build build --parallel "$(getconf _NPROCESSORS_ONLN)" "$@"
   [[ -z $installing ]] || wait "$installing"
 }

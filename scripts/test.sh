@@ -6,7 +6,7 @@ cores=$(getconf _NPROCESSORS_ONLN)
 
 lint() {
   install_packages clang-format clang-tidy
-  local folders=(cli examples fuzz include java python src tests)
+  local folders=(cli examples executorch fuzz include java python src tests)
   find "${folders[@]}" -regex '.*\.\(c\|cpp\|h\|java\)' | xargs clang-format --dry-run --Werror
   "$python" -m ruff format --check
   "$python" -m ruff check

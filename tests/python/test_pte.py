@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import pte_models
+import pte_operators
 import pumice
 from conftest import command
 
@@ -45,6 +46,12 @@ def test_plans_as_well_as_a_pt2(path, device):
     assert len(ours.dispatches) <= len(usual.dispatches) + 1
     attentions = [[item.kernel for item in plan.dispatches].count("attention") for plan in (ours, usual)]
     assert attentions[0] == attentions[1]
+
+
+def test_the_portable_operators():
+    model = pumice.load(RELEASES[-1] / "operators.pte", device="reference")
+    expected = pte_operators.Operators()(*pte_operators.INPUTS)
+    torch.testing.assert_close(model(*pte_operators.INPUTS), expected, rtol=1e-4, atol=1e-4)
 
 
 @each_release

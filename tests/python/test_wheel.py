@@ -23,6 +23,7 @@ def test_wheel_gives_the_package_and_the_command(network):
     subprocess.run(
         [site / "bin/pumice", "run", network.path, "-i", network.input, "-o", "out"], check=True, env=environment
     )
+    subprocess.run([site / "bin/pumice-runner", "--model_path", network.path], check=True, env=environment)
     script = f"""
 import importlib.metadata, numpy, pumice
 assert pumice.__file__.startswith({str(site)!r})
