@@ -1,6 +1,13 @@
 # The target pumice_schemas: FlatBuffers' headers, and those that its compiler writes for ExecuTorch's files.
 # The two must be of one release. A cross build takes the headers from beside the host's compiler.
-find_program(PUMICE_FLATC flatc)
+# ExecuTorch's wheel puts a flatc without headers on the path, which must be passed over.
+function(pumice_has_flatbuffers_headers result flatc)
+  cmake_path(GET flatc PARENT_PATH folder)
+  if(NOT EXISTS ${folder}/../include/flatbuffers/flatbuffers.h)
+    set(${result} FALSE PARENT_SCOPE)
+  endif()
+endfunction()
+find_program(PUMICE_FLATC flatc VALIDATOR pumice_has_flatbuffers_headers)
 set(schema_folder ${PROJECT_BINARY_DIR}/schemas)
 if(PUMICE_FLATC)
   cmake_path(GET PUMICE_FLATC PARENT_PATH flatc_folder)
