@@ -113,7 +113,8 @@ def yolo_nas_s() -> Case:
     scale_predictors(model)
 
     def scores_and_boxes(net: nn.Module, image: Tensor) -> tuple[Tensor, Tensor]:
-        boxes, scores = net(image)[0]
+        # Under TorchScript, which ncnn is converted from, the head gives these two alone.
+        boxes, scores = net(image) if torch.jit.is_tracing() else net(image)[0]
         return scores, boxes
 
     case = enlivened(Lambda(scores_and_boxes, model), torch.randn(1, 3, SIDE, SIDE))

@@ -135,7 +135,7 @@ GraphReader::GraphReader(const Json& model, Program& program)
     }
   }
   // A symbol that stands alone somewhere takes its hint from there.
-  std::ranges::stable_partition(sizes, [](const Json* size) {
+  std::stable_partition(sizes.begin(), sizes.end(), [](const Json* size) {
     return size->contains("as_expr") && text_of(size->at("as_expr").at("expr_str")).starts_with("Symbol(");
   });
   for (const Json* size : sizes) declare_symbols(*size);
