@@ -12,20 +12,23 @@ build_preset() {
 
 test_aarch64() {
   install_packages g++-aarch64-linux-gnu qemu-user mmdebstrap spirv-tools
-  # Arm's packages are only unpacked, in a folder of their own.
+  # Arm's packages are only unpacked, in a folder of their own. They are Debian 13's, since the LLVM 15 under Debian 12's
+  # lavapipe aborts on Arm when it compiles an fp16 kernel.
   local root=$PWD/.env/aarch64
   if [[ ! -d $root ]]; then
     echo "Unpacking Debian's arm64 lavapipe into .env/aarch64" >&2
     mkdir -p .env
     rm -rf "$root.partial"
     mmdebstrap --quiet --variant=extract --architectures=arm64 \
-      --include=mesa-vulkan-drivers,libvulkan1,libstdc++6,libgtest-dev bookworm "$root.partial"
+      --include=mesa-vulkan-drivers,libvulkan1,libstdc++6 trixie "$root.partial"
+    ln -sT usr/lib "$root.partial/lib"
     mv "$root.partial" "$root"
   fi
-  build_preset aarch64 -DPUMICE_BUILD_TESTS=ON -DGTest_DIR="$root/usr/lib/aarch64-linux-gnu/cmake/GTest"
+  build_preset aarch64 -DPUMICE_BUILD_TESTS=ON -DCMAKE_DISABLE_FIND_PACKAGE_GTest=ON \
+    -DFETCHCONTENT_SOURCE_DIR_GTEST=/usr/src/googletest -DBUILD_GMOCK=OFF
 
   unset VK_LAYER_PATH VK_ICD_FILENAMES
-  export VK_DRIVER_FILES=$root/usr/share/vulkan/icd.d/lvp_icd.aarch64.json QEMU_LD_PREFIX=$root
+  export VK_DRIVER_FILES=$root/usr/share/vulkan/icd.d/lvp_icd.json QEMU_LD_PREFIX=$root
   # The default processor's pointer authentication is slow to emulate.
   export QEMU_CPU=cortex-a72
   qemu-aarch64 build-aarch64/pumice check tests/fixtures/executorch/1.4/convolutional-cpu.pte --repeat 2 --no-cache
