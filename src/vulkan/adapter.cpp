@@ -2,79 +2,14 @@
 
 #include <algorithm>
 #include <cctype>
-#include <span>
-#include <string_view>
 
 #include "base/error.h"
 #include "base/hash.h"
 #include "target/profiles.h"
+#include "vulkan/features.h"
 
 namespace pumice::vulkan {
 namespace {
-
-constexpr uint32_t never_core = UINT32_MAX;
-
-/// What a device has, whether by its version or by an extension.
-class Offer {
- public:
-  /// For a device that is already open, only the extensions of `created` can be taken.
-  Offer(const InstanceApi& api, VkPhysicalDevice device, uint32_t version, const VkDeviceCreateInfo* created)
-      : version_(version),
-        created_(created),
-        extensions_(enumerate<VkExtensionProperties>([&](auto* count, auto* items) {
-          api.vkEnumerateDeviceExtensionProperties(device, nullptr, count, items);
-        })) {}
-
-  bool has(std::string_view extension, uint32_t core_version = never_core) const {
-    return version_ >= core_version || std::any_of(extensions_.begin(), extensions_.end(),
-                                                   [&](const auto& item) { return item.extensionName == extension; });
-  }
-  /// As `has`, and notes the extension as one to enable.
-  bool take(const char* extension, uint32_t core_version = never_core) {
-    if (!has(extension, core_version)) return false;
-    if (version_ >= core_version) return true;
-    if (created_ != nullptr) {
-      const std::span enabled(created_->ppEnabledExtensionNames, created_->enabledExtensionCount);
-      return std::find(enabled.begin(), enabled.end(), std::string_view(extension)) != enabled.end();
-    }
-    taken_.push_back(extension);
-    return true;
-  }
-  uint32_t version() const { return version_; }
-  const std::vector<const char*>& taken() const { return taken_; }
-
- private:
-  uint32_t version_;
-  const VkDeviceCreateInfo* created_;
-  std::vector<VkExtensionProperties> extensions_;
-  std::vector<const char*> taken_;
-};
-
-template <class Head, class Link>
-void chain(Head& head, Link& link, bool present = true) {
-  if (present) link.pNext = std::exchange(head.pNext, &link);
-}
-
-struct Features {
-  VkPhysicalDeviceFeatures2 core{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2};
-  VkPhysicalDevice16BitStorageFeatures storage16{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_16BIT_STORAGE_FEATURES};
-  VkPhysicalDevice8BitStorageFeatures storage8{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_8BIT_STORAGE_FEATURES};
-  VkPhysicalDeviceShaderFloat16Int8Features small_types{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_FLOAT16_INT8_FEATURES};
-  VkPhysicalDeviceVulkanMemoryModelFeatures memory_model{
-      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_MEMORY_MODEL_FEATURES};
-  VkPhysicalDeviceShaderSubgroupExtendedTypesFeatures subgroup_types{
-      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SUBGROUP_EXTENDED_TYPES_FEATURES};
-  VkPhysicalDeviceSubgroupSizeControlFeatures size_control{
-      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES};
-  VkPhysicalDeviceBufferDeviceAddressFeatures addresses{
-      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_BUFFER_DEVICE_ADDRESS_FEATURES};
-  VkPhysicalDeviceShaderIntegerDotProductFeatures dots{
-      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES};
-  VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrix{
-      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR};
-  VkPhysicalDeviceCooperativeMatrix2FeaturesNV matrix2{
-      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_2_FEATURES_NV};
-};
 
 struct Properties {
   VkPhysicalDeviceProperties2 core{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
@@ -92,63 +27,6 @@ struct Properties {
   VkPhysicalDeviceShaderCoreBuiltinsPropertiesARM arm{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_BUILTINS_PROPERTIES_ARM};
 };
-
-/// Leaves in `features` those to enable: all that kernels may use, and none that slow them down.
-void query_features(const InstanceApi& api, VkPhysicalDevice device, Offer& offer, Features& features) {
-  auto& core = features.core;
-  chain(core, features.storage16);
-  chain(core, features.storage8, offer.take("VK_KHR_8bit_storage", VK_API_VERSION_1_2));
-  chain(core, features.small_types, offer.take("VK_KHR_shader_float16_int8", VK_API_VERSION_1_2));
-  chain(core, features.size_control, offer.take("VK_EXT_subgroup_size_control", VK_API_VERSION_1_3));
-  chain(core, features.dots, offer.take("VK_KHR_shader_integer_dot_product", VK_API_VERSION_1_3));
-  if (offer.version() >= VK_API_VERSION_1_2) {
-    chain(core, features.memory_model);
-    chain(core, features.subgroup_types);
-    if (offer.take("VK_KHR_cooperative_matrix")) {
-      chain(core, features.matrix);
-      chain(core, features.addresses, offer.has("VK_NV_cooperative_matrix2"));
-      chain(core, features.matrix2, offer.take("VK_NV_cooperative_matrix2"));
-    }
-  }
-  offer.take("VK_KHR_portability_subset");
-  api.vkGetPhysicalDeviceFeatures2(device, &core);
-  core.features = {.shaderInt16 = core.features.shaderInt16};
-  features.matrix.cooperativeMatrixRobustBufferAccess = VK_FALSE;
-  features.addresses.bufferDeviceAddressCaptureReplay = VK_FALSE;
-  features.addresses.bufferDeviceAddressMultiDevice = VK_FALSE;
-}
-
-/// Overwrites `link` with the one of its type in `created`, if there is one.
-template <class Link>
-bool take_link(const VkDeviceCreateInfo& created, Link& link) {
-  for (const auto* at = static_cast<const VkBaseInStructure*>(created.pNext); at != nullptr; at = at->pNext) {
-    if (at->sType != link.sType) continue;
-    link = *reinterpret_cast<const Link*>(at);
-    return true;
-  }
-  return false;
-}
-
-/// Sets in blank `features` those that an open device was given, each in its own link or in that of a Vulkan version.
-void read_features(const VkDeviceCreateInfo& created, const Offer& offer, Features& features) {
-  VkPhysicalDeviceVulkan11Features v11{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES};
-  VkPhysicalDeviceVulkan12Features v12{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
-  VkPhysicalDeviceVulkan13Features v13{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_FEATURES};
-  const auto take = [&](auto&... links) { (take_link(created, links), ...); };
-  take(v11, v12, v13);
-  if (created.pEnabledFeatures != nullptr) features.core.features = *created.pEnabledFeatures;
-  features.storage16.storageBuffer16BitAccess = v11.storageBuffer16BitAccess;
-  features.storage8.storageBuffer8BitAccess = v12.storageBuffer8BitAccess;
-  features.small_types.shaderFloat16 = v12.shaderFloat16;
-  features.small_types.shaderInt8 = v12.shaderInt8;
-  features.memory_model.vulkanMemoryModel = v12.vulkanMemoryModel;
-  features.size_control.subgroupSizeControl = v13.subgroupSizeControl;
-  features.size_control.computeFullSubgroups = v13.computeFullSubgroups;
-  features.dots.shaderIntegerDotProduct = v13.shaderIntegerDotProduct;
-  take(features.core, features.dots, features.storage16, features.storage8, features.small_types,
-       features.size_control);
-  if (offer.version() >= VK_API_VERSION_1_2) take(features.memory_model, features.matrix, features.matrix2);
-}
 
 void query_properties(const InstanceApi& api, VkPhysicalDevice device, Offer& offer, Properties& properties) {
   auto& core = properties.core;
