@@ -11,7 +11,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
       {"s0", bounded}, {"s1", unbounded}, {"L['x'].size()[0]", bounded}, {"L['x'].size()[1]", unbounded}};
   return pumice::fuzz::survives([&] {
     if (const auto parsed = pumice::formats::parse_size({reinterpret_cast<const char*>(data), size}, names)) {
-      parsed->evaluate(pumice::SymbolValues{512, INT32_MAX});
+      parsed->evaluate(std::vector<int64_t>{512, INT32_MAX});
     }
   });
 }
