@@ -62,7 +62,7 @@ void for_each_case(const std::function<void(const Case&, const Setting&)>& check
 
 TEST(Matrix2, ModulesAreValidForAnH100) {
   // Debian 12's is older than the extension.
-  const bool is_recent = std::system("spirv-val --version 2>&1 | grep -qE 'v20(2[5-9]|[3-9])'") == 0;
+  const bool is_recent = std::system("spirv-val --version 2>&1 | grep -qE 'Tools v?20(2[5-9]|[3-9])'") == 0;
   if (!is_recent && !is_ci()) GTEST_SKIP() << "missing: spirv-val of 2025 or later";
   for_each_case([](const Case& test, const Setting& setting) {
     plan::Program program(test.graph, h100(), {});
