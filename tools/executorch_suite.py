@@ -8,6 +8,7 @@ case must be delegated whole by `PumicePartitioner`, run in ExecuTorch's runtime
 import copy
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import executorch
@@ -23,7 +24,7 @@ TOLERANCE = 1e-3
 
 
 class Runner:
-    _flow = None
+    _flow = SimpleNamespace(quantize=False)
 
     def lower_and_run_model(self, model: torch.nn.Module, inputs: Any, dynamic_shapes: Any = None, **_: Any) -> None:
         try:
