@@ -89,6 +89,9 @@ std::vector<int64_t> Call::integers(Name name, int count) {
   std::vector<int64_t> numbers;
   for (const Expr& number : sizes(name, count)) {
     if (!number.is_constant()) refuse("'{}' that changes from run to run", name);
+    // Lowerings compute with these unchecked.
+    if (number.value() < INT32_MIN || number.value() > INT32_MAX)
+      refuse("'{}' of {}, which is beyond 32 bits", name, number.value());
     numbers.push_back(number.value());
   }
   return numbers;

@@ -147,6 +147,14 @@ def test_an_argument_that_no_lowering_reads_is_refused(load, entries):
         load(edited(entries, MODEL, [*GRAPH, "nodes", position, "inputs"], inputs))
 
 
+def test_an_attribute_that_would_overflow_is_refused(load, entries):
+    nodes = json.loads(entries[MODEL])["graph_module"]["graph"]["nodes"]
+    position, node = next((i, node) for i, node in enumerate(nodes) if "conv2d" in node["target"])
+    padding = next(i for i, given in enumerate(node["inputs"]) if given["name"] == "padding")
+    with pytest.raises(pumice.UnsupportedError, match="beyond 32 bits"):
+        load(edited(entries, MODEL, [*GRAPH, "nodes", position, "inputs", padding, "arg"], {"as_ints": [-(2**63), 1]}))
+
+
 def test_deep_json(load, entries):
     with pytest.raises(pumice.InvalidFileError):
         load({**entries, MODEL: "[" * 10**6 + "]" * 10**6})
