@@ -75,7 +75,7 @@ void write(const Tensor& result, et::EValue& value) {
     refuse("an output has another type in the file");
   executorch::aten::Tensor& tensor = value.toTensor();
   const std::vector<executorch::aten::SizesType> sizes(result.shape().begin(), result.shape().end());
-  if (et::resize_tensor(tensor, executorch::aten::ArrayRef(sizes.data(), sizes.size())) != et::Error::Ok)
+  if (et::resize_tensor(tensor, et::ArrayRef<executorch::aten::SizesType>(sizes.data(), sizes.size())) != et::Error::Ok)
     refuse("an output does not fit the sizes that the file allows it");
   if (result.byte_count() == 0) return;
   if (tensor.mutable_data_ptr() == nullptr) refuse("an output has no memory");
