@@ -53,10 +53,10 @@ def describe_method(arguments: argparse.Namespace, device: pumice.Device) -> str
     def extent(most: int | None) -> str:
         return "every sample" if most is None else f"at most {most} samples for each op and dtype"
 
+    others = f", and {extent(arguments.other_samples or arguments.samples)} of the others" if arguments.ops else ""
     return (
         f"Measured on {device.info.name} against torch {torch.__version__}, in {', '.join(arguments.dtypes)}: "
-        f"{extent(arguments.samples)} of the Core ATen ops, and {extent(arguments.other_samples or arguments.samples)} "
-        "of the others."
+        f"{extent(arguments.samples)} of the Core ATen ops{others}."
     )
 
 
