@@ -18,6 +18,9 @@ MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 class Detector(torch.nn.Module):
     """From a photo's bytes to scores, labels and corners, so that all of it runs on the device."""
 
+    mean: torch.Tensor
+    deviation: torch.Tensor
+
     def __init__(self, size: tuple[int, int]) -> None:
         super().__init__()
         self.network, self.size = AutoModelForObjectDetection.from_pretrained(MODEL), size

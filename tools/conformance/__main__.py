@@ -11,7 +11,7 @@ import argparse
 import multiprocessing
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -22,7 +22,7 @@ import torch
 import pumice
 from conformance import report
 from conformance.samples import DTYPES, is_core, operators
-from conformance.sweep import run_op
+from conformance.sweep import Tally, run_op
 
 LEAST_SHARE = 0.95
 
@@ -68,7 +68,7 @@ def sweep_all(arguments: argparse.Namespace, exports: Path) -> report.Results:
     names = list(filter(is_wanted, operators()))
     # Each process opens the device for itself.
     with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn"), torch.set_num_threads, (1,)) as pool:
-        pending = {}
+        pending: dict[tuple[str, str], Future[Tally]] = {}
         for name in names:
             most = arguments.samples if is_core(name) else arguments.other_samples or arguments.samples
             settings = (arguments.device, arguments.emulate, exports, most, arguments.seed, arguments.decompose)
