@@ -9,6 +9,12 @@ set_source_files_properties(src/engine/model.cpp PROPERTIES COMPILE_DEFINITIONS 
 target_include_directories(pumice PRIVATE src)
 target_link_libraries(pumice PRIVATE "$<BUILD_INTERFACE:pumice_fmt;pumice_json;pumice_vulkan;pumice_spirv;pumice_schemas>")
 
+# Parsing these is a third of the time that a file takes to compile.
+set(pumice_common_headers <algorithm> <array> <cmath> <functional> <map> <memory> <mutex> <numeric> <optional> <set> <span>
+                          <string> <unordered_map> <variant> <vector>)
+target_precompile_headers(pumice PRIVATE ${pumice_common_headers} <fmt/core.h>)
+set_source_files_properties(src/base/fmt.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+
 if(NOT MSVC)
   # Most of the code runs once for each node of a model, so its size matters more than its speed.
   target_compile_options(pumice PRIVATE -ffunction-sections -fdata-sections $<$<CONFIG:Release>:-Os>)
@@ -18,6 +24,7 @@ if(NOT MSVC)
   # The reference prepares weights at load, so its loops must vectorise; its results must not depend on the processor.
   file(GLOB reference_sources src/reference/*.cpp)
   set_source_files_properties(${reference_sources} PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=off")
+  set_source_files_properties(${hot_sources} ${reference_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 endif()
 
 # Drops unused code from a shared library, and exports only what the version script `exports` names: the standard

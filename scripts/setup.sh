@@ -6,7 +6,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 python=${PUMICE_PYTHON:-$PWD/.env/python/bin/python}
 export PYTHONPATH=$PWD/build/python${PYTHONPATH:+:$PYTHONPATH}
 # The wheel's build finds the library's objects in this cache.
-export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1 CCACHE_DEPEND=1
+export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1 CCACHE_DEPEND=1 CCACHE_SLOPPINESS=pch_defines,time_macros
 
 # Installs what the build needs, and the Debian packages that are given.
 install_packages() {

@@ -28,8 +28,8 @@ Row antialiased_row(double output, double step, int64_t inputs, ByteFilter filte
   const double width = std::max(step, 1.0);
   const double support = (filter.is_cubic ? 2 : 1) * width;
   const double center = step * (output + 0.5);
-  Row row{std::max<int64_t>(static_cast<int64_t>(center - support + 0.5), 0)};
-  const int64_t end = std::min(static_cast<int64_t>(center + support + 0.5), inputs);
+  Row row{std::max<int64_t>(static_cast<int64_t>(std::floor(center - support + 0.5)), 0)};
+  const int64_t end = std::min(static_cast<int64_t>(std::floor(center + support + 0.5)), inputs);
   for (int64_t i = row.first; i < end; ++i)
     row.weights.push_back(weight_at((static_cast<double>(i) - center + 0.5) * (1 / width), filter));
   const double total = std::accumulate(row.weights.begin(), row.weights.end(), 0.0);

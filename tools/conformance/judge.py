@@ -45,6 +45,8 @@ def without_ties(case: Case, results: list[Any]) -> list[Any]:
     if not is_open or kwargs.get("stable") or first.dim() == 0 or first.numel() == 0:
         return results
     dim, positions = dimension_of(case), results[-1]
+    if positions.dtype != torch.int64 or positions.dim() > first.dim():
+        return results
     kept = positions if positions.dim() == first.dim() else positions.unsqueeze(dim)
     if (kept.sort(dim).values.diff(dim=dim) == 0).any() or kept.min() < 0 or kept.max() >= first.size(dim):
         return results
