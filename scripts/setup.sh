@@ -5,7 +5,8 @@
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 python=${PUMICE_PYTHON:-$PWD/.env/python/bin/python}
 export PYTHONPATH=$PWD/build/python${PYTHONPATH:+:$PYTHONPATH}
-# The wheel's build finds the library's objects in this cache.
+# The wheel's build finds the library's objects in this cache, if it names the same compiler and the same folder.
+export CXX=${CXX:-c++} CCACHE_DIR=${CCACHE_DIR:-$PWD/.env/ccache}
 export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1 CCACHE_DEPEND=1 CCACHE_SLOPPINESS=pch_defines,time_macros
 
 # Installs what the build needs, and the Debian packages that are given.
