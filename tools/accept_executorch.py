@@ -15,7 +15,9 @@ import sys
 import tempfile
 import warnings
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -39,12 +41,20 @@ def partitioners(form: str) -> list[Any]:
     return []
 
 
+def dumps_for_flatc(*arguments: Any, **options: Any) -> str:
+    """The Vulkan exporter gives flatc JSON's -Infinity, which flatc cannot read. Attention masks hold one."""
+    return json.dumps(*arguments, **options).replace("-Infinity", "-inf")
+
+
 def export(folder: Path, form: str) -> Path:
+    from executorch.backends.vulkan.serialization import vulkan_graph_serialize
     from executorch.exir import to_edge_transform_and_lower
 
     path = folder / f"{form}.pte"
     if not path.exists():
-        edge = to_edge_transform_and_lower(torch.export.load(folder / "model.pt2"), partitioner=partitioners(form))
+        program = torch.export.load(folder / "model.pt2")
+        with mock.patch.object(vulkan_graph_serialize, "json", SimpleNamespace(dumps=dumps_for_flatc)):
+            edge = to_edge_transform_and_lower(program, partitioner=partitioners(form))
         path.write_bytes(edge.to_executorch().buffer)
     return path
 
