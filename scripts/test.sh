@@ -24,8 +24,6 @@ tidy() {
 [[ $# == 0 || $* == --lint ]] || { echo "usage: scripts/test.sh [--lint]" >&2; exit 2; }
 install_packages default-jdk-headless pkg-config
 use_test_driver
-# Most of the tests' time goes to the driver's compiler, so they share its cache.
-export MESA_SHADER_CACHE_DIR=$PWD/.env/mesa
 build_all
 echo "Built after $SECONDS s"
 # The Python tests keep about one core busy, so the rest runs beside them.
