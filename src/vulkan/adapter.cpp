@@ -188,6 +188,7 @@ std::optional<Adapter> examine(const Instance& instance, VkPhysicalDevice device
   adapter.key = key_of(basic, adapter.info);
   adapter.timestamp_nanoseconds = basic.limits.timestampPeriod;
   adapter.can_choose_subgroup_size = can_choose_subgroup_size(*features, properties);
+  adapter.can_drop_bounds_checks = features->robustness.pipelineRobustness != 0;
   adapter.extensions = offer.taken();
   if (created == nullptr) adapter.features = {features, &features->core};
   return adapter;

@@ -21,6 +21,7 @@ struct Adapter {
   uint32_t timestamp_bits;  ///< 0 if the queue has no timestamps.
   double timestamp_nanoseconds;
   bool can_choose_subgroup_size;
+  bool can_drop_bounds_checks;
 
   /// For `vkCreateDevice`: the extensions, and the chain of features, that `capabilities` relies on.
   std::vector<const char*> extensions;

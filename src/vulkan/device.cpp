@@ -22,6 +22,7 @@ Adapter emulating(const std::string& profile, Adapter adapter) {
   adapter.info.tiers = tiers_of(adapter.capabilities);
   adapter.key += "-" + profile;
   adapter.features = nullptr;
+  adapter.can_drop_bounds_checks = false;
   std::erase_if(adapter.extensions, [](std::string_view name) { return name != "VK_KHR_portability_subset"; });
   return adapter;
 }

@@ -62,8 +62,14 @@ Owned<VkPipeline> compile(Device& device, const plan::Module& module, VkPipeline
       .sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO,
       .requiredSubgroupSize = module.subgroup_size};
   const bool uses_subgroups = module.subgroup_size != 0;
+  // Kernels stay in range. Unless told so, NVIDIA's driver spends three instructions on checking each access.
+  const VkPipelineRobustnessCreateInfoEXT unchecked{
+      .sType = VK_STRUCTURE_TYPE_PIPELINE_ROBUSTNESS_CREATE_INFO_EXT,
+      .storageBuffers = VK_PIPELINE_ROBUSTNESS_BUFFER_BEHAVIOR_DISABLED_EXT,
+      .uniformBuffers = VK_PIPELINE_ROBUSTNESS_BUFFER_BEHAVIOR_DISABLED_EXT};
   const VkComputePipelineCreateInfo info{
       .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
+      .pNext = device.adapter().can_drop_bounds_checks ? &unchecked : nullptr,
       .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
                 .pNext = uses_subgroups && device.adapter().can_choose_subgroup_size ? &subgroup : nullptr,
                 .flags = uses_subgroups ? VkFlags{VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT} : 0U,
@@ -100,7 +106,8 @@ Pipeline PipelineStore::build(const plan::Module& module) {
     pipeline.handle = compile(device_, module, pipeline.layout.get(), VK_NULL_HANDLE);
     return pipeline;
   }
-  const std::string path = fmt::format("{}/{:016x}.bin", folder_, module.hash);
+  const std::string path =
+      fmt::format("{}/{:016x}{}.bin", folder_, module.hash, device_.adapter().can_drop_bounds_checks ? "u" : "");
   const std::string saved = read_checked(path);
   std::optional<CrashMarker> marker;
   if (saved.empty()) marker.emplace(path + ".compiling", retries_);
