@@ -52,6 +52,8 @@ Value transpose(const Value& x, int a, int b);
 Value unsqueeze(const Value& x, int axis);
 /// Broadcasts to `shape`, adding leading dimensions as needed.
 Value expand(const Value& x, Shape shape);
+/// `x` with size 1 in each of its first `dimensions` along which it is only broadcast.
+Value without_broadcast(Value x, int dimensions);
 Shape broadcast_shapes(const Shape& a, const Shape& b);
 /// `length` elements from `start`, `step` apart; the step may be negative.
 Value slice(const Value& x, int axis, const Expr& start, const Expr& length, const Expr& step = 1);

@@ -147,6 +147,15 @@ Shape broadcast_shapes(const Shape& a, const Shape& b) {
   return shape;
 }
 
+Value without_broadcast(Value x, int dimensions) {
+  for (int d = 0; d < dimensions && x.node().is<op::View, op::Fill>(); ++d) {
+    const std::vector<Expr> used = expressions_of(x.node().op);
+    if (std::none_of(used.begin(), used.end(), [&](const Expr& e) { return e.has(AtomKind::axis, d); }))
+      x = slice(x, d, 0, 1);
+  }
+  return x;
+}
+
 Value slice(const Value& x, int axis, const Expr& start, const Expr& length, const Expr& step) {
   Shape shape = x.shape();
   shape.at(axis) = length;

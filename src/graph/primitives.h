@@ -194,7 +194,11 @@ struct Norm {
 /// (q [batch..., L, D], k [batch..., S, D], v [batch..., S, E], optionally an additive mask [batch..., L, S]), of one
 /// float dtype: `softmax(scale * q k^T + mask) v`. With `causal`, query i sees the keys up to i. A query that sees
 /// no key gives zeros. Grouped queries are a view of k and v.
+///
+/// After a mask may come a hint, int32 [batch..., runs of `hint_run` queries]: how many keys, from the first, hold all
+/// that the mask leaves to that run.
 struct Attention {
+  static constexpr int hint_run = 16;
   double scale;
   bool causal = false;
   bool operator==(const Attention&) const = default;

@@ -169,8 +169,9 @@ class Verifier {
   }
 
   void operator()(const op::Attention& /*op*/) const {
-    operands(node_.inputs.size() == 4 ? 4 : 3);
-    keeps_dtype();
+    operands(std::clamp<size_t>(node_.inputs.size(), 3, 5));
+    for (size_t i = 0; i < node_.inputs.size(); ++i)
+      require(in(i).dtype == (i < 4 ? node_.dtype : DType::i32), "one dtype, and an int32 hint");
     floats();
     require(node_.rank() >= 2 && in(1).rank() == node_.rank(), "one rank of 2 or more");
     const Expr& queries = node_.shape[node_.rank() - 2];
@@ -181,6 +182,9 @@ class Verifier {
                 may_equal(in(2).shape, with_last(node_.shape, keys, node_.shape.back())) &&
                 (node_.inputs.size() == 3 || may_equal(in(3).shape, with_last(node_.shape, queries, keys))),
             "matching sizes");
+    Shape runs(node_.shape.begin(), node_.shape.end() - 1);
+    runs.back() = ceil_div(queries, op::Attention::hint_run);
+    require(node_.inputs.size() < 5 || may_equal(in(4).shape, runs), "a hint for each run of queries");
   }
 
   void operator()(const op::Suppress& /*op*/) const {

@@ -1,5 +1,6 @@
 #include "kernels/attention.h"
 
+#include "base/error.h"
 #include "kernels/kernel.h"
 
 namespace pumice::kernels {
@@ -27,19 +28,21 @@ class AttentionWriter {
     const std::unique_ptr<OnlineSoftmax> softmax =
         (tiling_.in_matrices ? softmax_in_matrices : softmax_in_threads)(block_, *result);
     const int width = tiling_.scores.columns;
-    const Expr seen =
-        block_.op().causal ? min(block_.key_count(), block_.first_query + tiling_.result.rows) : block_.key_count();
+    const Expr steps = ceil_div(keys_in_sight(context_, block_.batch, block_.first_query, tiling_.result.rows), width);
     const Expr chunks = ceil_div(context_.problem().operand(0).shape.back(), tiling_.queries.depth);
     queries_.prefetch(queries_at(0));
     prefetch(0);
     stage(0, true);
-    shader_.repeat(ceil_div(seen, width), [&](const Expr& number) {
-      const Expr first_key = number * width;
-      prefetch(first_key + width);
-      softmax->add(*multiply_scores(first_key, chunks), first_key, values_);
-      shader_.barrier();
-      stage(first_key + width, chunks != 1);
-    });
+    shader_.repeat(
+        steps,
+        [&](const Expr& number) {
+          const Expr first_key = number * width;
+          prefetch(first_key + width);
+          softmax->add(*multiply_scores(first_key, chunks), first_key, values_);
+          shader_.barrier();
+          stage(first_key + width, chunks != 1);
+        },
+        unrolling_for(steps));
     softmax->normalize();
     for (const Piece& piece : result->collect(handout_for(tiling_.result, 8, 4, tiling_.result_passes, 0)))
       store(piece);
@@ -110,6 +113,23 @@ class AttentionWriter {
 };
 
 }  // namespace
+
+Expr keys_in_sight(Context& context, const Index& batch, const Expr& first_query, int count) {
+  const Problem& problem = context.problem();
+  Expr keys = problem.operand(1).shape[batch.size()];
+  if (problem.node().inputs.size() == 5) {
+    constexpr int run = op::Attention::hint_run;
+    ensure(run % count == 0 || count % run == 0, "blocks of queries line up with the hint's runs");
+    U32 most = context.shader().u32(0);
+    for (int first = 0; first < count; first += run) {
+      Index index = batch;
+      index.push_back(context.clamped((first_query + first) / run, problem.operand(4).shape.back()));
+      most = max(most, context.load(4, index).word());
+    }
+    keys = context.shader().index(most, keys + 1);
+  }
+  return problem.node().as<op::Attention>()->causal ? min(keys, first_query + count) : keys;
+}
 
 Index AttentionBlock::index(const Expr& row, const Expr& column) const {
   Index result = batch;

@@ -35,6 +35,9 @@ struct AttentionTiling {
 /// The most promising first.
 std::vector<AttentionTiling> attention_tilings(const Problem& problem);
 
+/// How many keys, from the first, hold all that `count` queries see. `first_query` is a multiple of `count`.
+Expr keys_in_sight(Context& context, const Index& batch, const Expr& first_query, int count);
+
 /// One workgroup's part of the problem.
 struct AttentionBlock {
   Context& context;

@@ -50,7 +50,7 @@ class ThreadSoftmax final : public OnlineSoftmax {
     for (int lane = 0; lane < lanes; ++lane) {
       const Expr key = first_key + piece.column + lane;
       F32 score = piece.values[lane] * static_cast<float>(block_.op().scale);
-      if (context.problem().node().inputs.size() == 4) {
+      if (context.problem().node().inputs.size() > 3) {
         score =
             score +
             context.load(3, block_.index(piece.row, context.clamped_lane(key - lane, lane, lanes, block_.key_count())))

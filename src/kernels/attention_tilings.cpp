@@ -93,7 +93,7 @@ double estimate(const Problem& problem, const AttentionTiling& tiling) {
 std::vector<ProductShape> row_wise_shapes(const Problem& problem) {
   const auto matrix = usable_matrices(problem);
   const Node& node = problem.node();
-  if (!matrix || !problem.capabilities.matrix2 || matrix->n != matrix->k || node.inputs.size() == 4 ||
+  if (!matrix || !problem.capabilities.matrix2 || matrix->n != matrix->k || node.inputs.size() > 3 ||
       !(node.as<op::Attention>()->scale > 0))
     return {};
   std::vector<ProductShape> shapes;

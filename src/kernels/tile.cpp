@@ -1,11 +1,49 @@
 #include "kernels/tile.h"
 
+#include <algorithm>
+
 namespace pumice::kernels {
+namespace {
+
+/// The loads behind the elements of a node from `first` to `last`, which are `lanes` neighbours. It looks at no more
+/// than `visits` nodes.
+int count_loads(const Problem& problem, NodeId id, const Index& first, const Index& last, int lanes, int& visits) {
+  if (const std::optional<Storage>& home = problem.layout.homes[id]) {
+    const Expr distance = home->address(last) - home->address(first);
+    if (distance == 0) return 1;
+    return distance == lanes - 1 ? std::max(1, lanes * static_cast<int>(size_of(home->dtype)) / 16) : lanes;
+  }
+  const Node& node = problem.graph[id];
+  if (--visits < 0) return 0;
+  if (node.is<op::Gather, op::Concat>()) return static_cast<int>(node.inputs.size());
+  if (const auto* view = node.as<op::View>())
+    return count_loads(problem, node.inputs[0], compose(view->index, first), compose(view->index, last), lanes, visits);
+  int loads = 0;
+  for (const NodeId input : node.inputs) loads += count_loads(problem, input, first, last, lanes, visits);
+  return loads;
+}
+
+}  // namespace
 
 bool runs_along_depth(const Problem& problem, int operand, bool depth_is_last) {
   const Steps& steps = problem.operand_steps(operand);
   const size_t last = steps.size() - 1;
   return steps[depth_is_last ? last : last - 1] == 1 || steps[depth_is_last ? last - 1 : last] != 1;
+}
+
+int loads_in_vector(const Problem& problem, int operand, bool depth_is_last, int lanes) {
+  const Shape& shape = problem.operand(operand).shape;
+  const size_t along = shape.size() - (runs_along_depth(problem, operand, depth_is_last) == depth_is_last ? 1 : 2);
+  Index first = axes_of(shape);
+  first[along] = Expr::axis(static_cast<int>(along), max(shape[along] / lanes, 1)) * lanes;
+  Index last = first;
+  last[along] = last[along] + (lanes - 1);
+  int visits = 32;
+  return std::clamp(count_loads(problem, problem.node().inputs[operand], first, last, lanes, visits), 1, 2 * lanes);
+}
+
+shader::Unroll unrolling_for(const Expr& steps) {
+  return steps.is_constant() && steps.value() <= 5 ? shader::Unroll::freely : shader::Unroll::never;
 }
 
 U32 Tile::position(const Expr& row, const Expr& depth) const {

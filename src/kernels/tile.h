@@ -37,6 +37,13 @@ struct TileWindow {
 /// Whether an operand's memory runs along its depth rather than its rows.
 bool runs_along_depth(const Problem& problem, int operand, bool depth_is_last);
 
+/// About how many loads it takes to stage one vector of a tile of this operand, with all that is fused into it.
+int loads_in_vector(const Problem& problem, int operand, bool depth_is_last, int lanes);
+
+/// For a loop that stages tiles. Unrolling a short one lets loads start earlier. Unrolling a long one only takes
+/// registers and time to compile.
+shader::Unroll unrolling_for(const Expr& steps);
+
 class Tile {
  public:
   /// It takes `shape.vectors()` of `memory`, whose width is 4, from `base`.

@@ -1,8 +1,6 @@
-#include <algorithm>
 #include <cmath>
 
 #include "passes/passes.h"
-#include "reference/reference.h"
 
 namespace pumice::passes {
 namespace {
@@ -54,27 +52,6 @@ Value unscaled(const Value& x, double& scale) {
   return x.operand(0);
 }
 
-/// Whether a mask that follows from the sizes alone hides just the keys after each query.
-bool is_causal(const Value& mask) {
-  constexpr int64_t most_elements = 1 << 22;
-  Value plane = mask;
-  for (int d = 0; d + 2 < mask.rank(); ++d) {
-    const auto varies = [&](const Expr& e) { return e.has(AtomKind::axis, d); };
-    if (mask.size(d) != 1 && (!is_view(mask) || std::ranges::any_of(mask.node().as<op::View>()->index, varies)))
-      return false;
-    plane = slice(plane, d, 0, 1);
-  }
-  const Expr count = element_count(plane.shape());
-  if (!count.is_constant() || count.value() > most_elements || !mask.graph->known_at_load()[plane.id]) return false;
-  const NodeId floats = cast(plane, DType::f32).id;
-  const Tensor elements = reference::evaluate(*mask.graph, {&floats, 1})[0];
-  const int64_t keys = plane.size(-1).value();
-  for (int64_t i = 0; i < count.value(); ++i) {
-    if (elements.elements<float>()[i] != (i % keys <= i / keys ? 0 : -HUGE_VALF)) return false;
-  }
-  return true;
-}
-
 /// `x` [..., rows, columns] with the batch dimensions of `like`.
 Value batched(const Value& x, const Value& like) {
   Shape shape(like.shape().begin(), like.shape().end() - 2);
@@ -96,11 +73,10 @@ std::optional<Value> as_attention(const Value& left, const Value& values, const 
   op::Attention how{.scale = 1};
   std::optional<Value> mask;
   if (is_masked && number_in(scores->operand(1)) != 0.0) mask = scores->operand(1);
-  how.causal = mask && is_causal(*mask);
   const Value query = batched(unscaled(product.operand(0), how.scale), *scores);
   const Value keys = batched(unscaled(product.operand(1), how.scale), *scores);
-  const Value attended = attention(query, transpose(keys, keys.rank() - 2, keys.rank() - 1), batched(values, *scores),
-                                   how.causal ? std::nullopt : mask, how);
+  const Value attended =
+      attention(query, transpose(keys, keys.rank() - 2, keys.rank() - 1), batched(values, *scores), mask, how);
   return reshape(attended, shape);
 }
 

@@ -5,6 +5,7 @@ namespace pumice::passes {
 Graph optimize(const Graph& graph, const Capabilities& capabilities, bool half_precision) {
   Graph result = simplify(graph);
   result = fuse_attention(result);
+  result = read_masks(result);
   result = recognize_norms(result);
   result = factor_quantized(std::move(result));
   result = fold_channel_scales(result);

@@ -13,6 +13,8 @@ Graph optimize(const Graph& graph, const Capabilities& capabilities, bool half_p
 Graph simplify(const Graph& graph);
 /// Puts attention together again where an export has decomposed it into two matmuls and a guarded softmax.
 Graph fuse_attention(const Graph& graph);
+/// Drops an attention mask that is the causal one. Where another hides keys, tells the kernel how far it must read.
+Graph read_masks(const Graph& graph);
 /// Finds RMS norms that arrive as their arithmetic.
 Graph recognize_norms(const Graph& graph);
 /// Multiplies quantized activations and weights as integers.

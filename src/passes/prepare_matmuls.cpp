@@ -10,16 +10,6 @@ namespace {
 /// Tables smaller than this stay in float32, where halves would save little.
 constexpr int64_t large_table = int64_t{1} << 18;
 
-/// `x` with size 1 in each batch dimension along which it is only broadcast.
-Value without_broadcast(Value x) {
-  for (int d = 0; d + 2 < x.rank() && x.node().is<op::View, op::Fill>(); ++d) {
-    const std::vector<Expr> used = expressions_of(x.node().op);
-    if (std::none_of(used.begin(), used.end(), [&](const Expr& e) { return e.has(AtomKind::axis, d); }))
-      x = slice(x, d, 0, 1);
-  }
-  return x;
-}
-
 bool is_smaller_unpacked(const Value& x) {
   return x.node().is<op::Fill>() ||
          (x.node().is<op::View>() &&
@@ -49,13 +39,13 @@ bool is_fixed(const Value& x) {
 }
 
 Value lower_matmul(const Node& node, Value a, Value b, bool known_a, bool known_b, bool half_precision) {
-  b = without_broadcast(b);
+  b = without_broadcast(b, b.rank() - 2);
   if (element_count(b.shape()) == b.size(-2) * b.size(-1)) {
     // One matrix serves the whole batch, so the batch is just more rows.
     a = reshape(a, {element_count({a.shape().begin(), a.shape().end() - 1}), a.size(-1)});
     b = reshape(b, {b.size(-2), b.size(-1)});
   } else {
-    a = without_broadcast(a);
+    a = without_broadcast(a, a.rank() - 2);
   }
   b = transpose(b, b.rank() - 2, b.rank() - 1);
   known_a = (known_a && is_fixed(a)) || is_packed_weight(a);

@@ -51,6 +51,39 @@ Value folded(const Value& x) {
   return fill(*x.graph, only_element(reference::evaluate(*x.graph, std::array{x.id})[0]), x.dtype());
 }
 
+/// Each element of the wide integers `x` in terms of its position, if it is made of positions and numbers alone.
+std::optional<Expr> as_position(const Value& x, int depth = 8) {
+  const Node& node = x.node();
+  if (depth == 0 || (node.dtype != DType::i32 && node.dtype != DType::i64)) return std::nullopt;
+  if (const auto* value = node.as<op::IndexValue>()) return value->expression;
+  if (const auto* same = node.as<op::Fill>()) {
+    const double number = to_double(same->value);
+    return std::abs(number) < 1 << 24 ? std::optional<Expr>(static_cast<int64_t>(number)) : std::nullopt;
+  }
+  const auto* view = node.as<op::View>();
+  const bool is_sum = node.is(Function::add) || node.is(Function::sub);
+  if (!is_sum && (view == nullptr || !view->conditions.empty())) return std::nullopt;
+  const std::optional<Expr> first = as_position(x.operand(0), depth - 1);
+  if (!first) return std::nullopt;
+  if (view != nullptr) return first->at(view->index);
+  const std::optional<Expr> second = as_position(x.operand(1), depth - 1);
+  if (!second) return std::nullopt;
+  const Expr sum = node.is(Function::add) ? *first + *second : *first - *second;
+  const bool may_wrap = node.dtype == DType::i32 && (sum.range().low < INT32_MIN || sum.range().high > INT32_MAX);
+  return may_wrap ? std::nullopt : std::optional(sum);
+}
+
+/// The one result of a comparison of positions, as in the `arange(n) >= 0` that stands for no mask.
+std::optional<bool> outcome_of(const Node& node, const std::vector<Value>& operands) {
+  if (!node.is(Function::less) && !node.is(Function::less_equal)) return std::nullopt;
+  const std::optional<Expr> left = as_position(operands[0]);
+  const std::optional<Expr> right = as_position(operands[1]);
+  if (!left || !right) return std::nullopt;
+  const Expr least = node.is(Function::less) ? *left + 1 : *left;
+  if (proves_less_equal(least, *right)) return true;
+  return proves_less_equal(*right + 1, least) ? std::optional(false) : std::nullopt;
+}
+
 std::optional<Value> simplify_elementwise(Graph& graph, const Node& node, const std::vector<Value>& operands) {
   if ((node.is(Function::mul) || node.is(Function::div)) && is_fill(operands[1], 1)) return operands[0];
   if (node.is(Function::sub) && is_fill(operands[1], 0) &&
@@ -59,6 +92,8 @@ std::optional<Value> simplify_elementwise(Graph& graph, const Node& node, const 
   if (node.is(Function::mul) && is_fill(operands[0], 1)) return operands[1];
   if (node.is(Function::select) && is_fill(operands[0], 1)) return operands[1];
   if (node.is(Function::select) && is_fill(operands[0], 0)) return operands[2];
+  if (const std::optional<bool> outcome = outcome_of(node, operands))
+    return fill(graph, int64_t{*outcome}, node.dtype, node.shape);
   std::vector<Value> numbers;
   for (const Value& operand : operands) {
     if (const auto* same = operand.node().as<op::Fill>()) numbers.push_back(fill(graph, same->value, operand.dtype()));

@@ -230,7 +230,7 @@ void Shader::when(Bool condition, const Block& body, const Block& otherwise) {
   emitter.statement(spv::OpLabel, {merge});
 }
 
-void Shader::loop_while(const std::function<Bool()>& condition, const Block& body) {
+void Shader::loop_while(const std::function<Bool()>& condition, const Block& body, Unroll unroll) {
   Emitter& emitter = *emitter_;
   const Id header = emitter.new_id();
   const Id test = emitter.new_id();
@@ -240,7 +240,8 @@ void Shader::loop_while(const std::function<Bool()>& condition, const Block& bod
   emitter.open(Emitter::Nesting::loop, true);
   emitter.statement(spv::OpBranch, {header});
   emitter.statement(spv::OpLabel, {header});
-  emitter.statement(spv::OpLoopMerge, {merge, next, spv::LoopControlMaskNone});
+  emitter.statement(spv::OpLoopMerge,
+                    {merge, next, unroll == Unroll::never ? spv::LoopControlDontUnrollMask : spv::LoopControlMaskNone});
   emitter.statement(spv::OpBranch, {test});
   emitter.statement(spv::OpLabel, {test});
   const Bool goes_on = condition();
@@ -256,7 +257,7 @@ void Shader::loop_while(const std::function<Bool()>& condition, const Block& bod
 }
 
 void Shader::loop(Operand<uint32_t> begin, Operand<uint32_t> end, Operand<uint32_t> step,
-                  const std::function<void(U32)>& body) {
+                  const std::function<void(U32)>& body, Unroll unroll) {
   const bool uniform =
       emitter_->definition(begin.in(*this).id).uniform && emitter_->definition(step.in(*this).id).uniform;
   const Variable<uint32_t> counter(begin.in(*this));
@@ -270,13 +271,15 @@ void Shader::loop(Operand<uint32_t> begin, Operand<uint32_t> end, Operand<uint32
       [&] {
         body(current);
         counter.set(current + step);
-      });
+      },
+      unroll);
 }
 
-void Shader::repeat(const Expr& count, const std::function<void(const Expr&)>& body) {
+void Shader::repeat(const Expr& count, const std::function<void(const Expr&)>& body, Unroll unroll) {
   if (count.range().high <= 0) return;
   if (count == 1) return body(0);
-  loop(0U, value(max(count, 0)), 1U, [&](U32 i) { body(index(i, count)); });
+  loop(
+      0U, value(max(count, 0)), 1U, [&](U32 i) { body(index(i, count)); }, unroll);
 }
 
 void Shader::exactly(const Block& body) {

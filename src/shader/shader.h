@@ -41,6 +41,9 @@ struct Settings {
   bool memory_model = false;
 };
 
+/// Whether the driver may unroll a loop.
+enum class Unroll : uint8_t { freely, never };
+
 class Shader {
  public:
   explicit Shader(Settings settings);
@@ -82,10 +85,10 @@ class Shader {
   void when(Bool condition, const Block& body, const Block& otherwise = nullptr);
   /// `for (i = begin; i < end; i += step)`.
   void loop(Operand<uint32_t> begin, Operand<uint32_t> end, Operand<uint32_t> step,
-            const std::function<void(U32)>& body);
+            const std::function<void(U32)>& body, Unroll unroll = Unroll::freely);
   /// A loop over [0, count), as an index.
-  void repeat(const Expr& count, const std::function<void(const Expr&)>& body);
-  void loop_while(const std::function<Bool()>& condition, const Block& body);
+  void repeat(const Expr& count, const std::function<void(const Expr&)>& body, Unroll unroll = Unroll::freely);
+  void loop_while(const std::function<Bool()>& condition, const Block& body, Unroll unroll = Unroll::freely);
   /// Float arithmetic made in `body` is neither fused nor reordered by the driver.
   void exactly(const Block& body);
 

@@ -55,3 +55,38 @@ def test_chunks_that_meet_again_in_a_concat_are_not_copied():
     inputs = torch.randn(20, 8), torch.randn(8, 32), torch.randn(16, 16), torch.randn(48, 8)
     assert dispatches(block, *inputs) == 3
     assert_matches(block, *inputs, rtol=1e-4, atol=1e-3)
+
+
+def attention_operands(model, *inputs, **how):
+    lines = report("profile", save("model.pt2", model, *inputs, **how), "--repeat", 1)["dispatches"]
+    (attention,) = (line for line in lines if line["kernel"] == "attention")
+    return attention["problem"].count("[")
+
+
+def test_a_mask_that_hides_nothing_is_dropped():
+    def attend(x):
+        shown = (torch.arange(x.shape[2]) + 0)[None, None, :, None] >= 0
+        return F.scaled_dot_product_attention(x, x, x, shown.expand(1, -1, x.shape[2], x.shape[2]))
+
+    assert attention_operands(attend, torch.ones(1, 2, 20, 8)) == 3
+    assert attention_operands(attend, torch.ones(1, 2, 20, 8), dynamic_shapes=({2: torch.export.Dim.DYNAMIC},)) == 3
+
+
+@pytest.mark.parametrize(("lead", "operands"), [(0, 3), (1, 4), (19, 3), (18, 4), (-20, 4)])
+def test_only_the_causal_mask_and_the_full_one_are_dropped(lead, operands):
+    def attend(x):
+        return F.scaled_dot_product_attention(x, x, x, torch.arange(20) <= torch.arange(20)[:, None] + lead)
+
+    x = torch.randn(1, 2, 20, 8)
+    assert attention_operands(attend, x) == operands
+    assert_matches(attend, x, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("last", [[0], [299], [-1, 130], [3, 270] + [40] * 15 + [200]])
+def test_attention_stops_at_the_last_key_that_its_mask_shows(last):
+    def attend(q, k, v, last):
+        return F.scaled_dot_product_attention(q, k, v, torch.arange(300) <= last[:, None])
+
+    inputs = torch.randn(1, 2, len(last), 8), torch.randn(1, 2, 300, 8), torch.randn(1, 2, 300, 8), torch.tensor(last)
+    assert attention_operands(attend, *inputs) == 5
+    assert_matches(attend, *inputs, rtol=1e-4, atol=1e-4)

@@ -194,6 +194,15 @@ void make_transposed_conv(Case& test) {
   add_conv(test, groups, inputs, test.awkward(40 / groups), true);
 }
 
+/// Random keys, and often none beyond an edge that rises or falls with the query.
+Value shown_keys(Case& test, const Shape& shape) {
+  const Value shown = test.input(DType::boolean, shape);
+  if (test.random.one_in(3)) return shown;
+  const Index axes = axes_of(shape);
+  const Expr edge = axes[axes.size() - 2] * test.random.pick({-3, 0, 1, 5}) + test.random.below(300);
+  return shown * index_value(test.graph, is_less(axes.back(), edge), DType::boolean, shape);
+}
+
 void make_attention(Case& test) {
   const DType dtype = float_dtype(test);
   const Shape batch = test.awkward_shape(test.random.below(3), 6);
@@ -208,7 +217,7 @@ void make_attention(Case& test) {
   std::optional<Value> mask;
   if (test.random.one_in(2)) {
     const Shape shape = thinned(test, extended(batch, {queries, keys}));
-    const Value shown = test.input(DType::boolean, shape);
+    const Value shown = shown_keys(test, shape);
     const Value bias = test.input(dtype, shape);
     mask = select(shown, bias, fill_like(bias, -HUGE_VAL));
   }
@@ -257,7 +266,7 @@ void make_decoding(Case& test) {
   std::optional<Value> mask;
   if (!test.random.one_in(4)) {
     const Value zero = fill(test.graph, 0.0, dtype);
-    mask = select(test.input(DType::boolean, {queries, slots}), zero, fill_like(zero, -HUGE_VAL));
+    mask = select(shown_keys(test, {queries, slots}), zero, fill_like(zero, -HUGE_VAL));
   }
   add_output(attention(test.operand(dtype, {heads, 2, queries, head}), k, v, mask,
                        {1 / std::sqrt(head), test.random.one_in(6)}));
