@@ -62,12 +62,15 @@ class MatmulWriter {
     // The next tiles travel to registers while the present ones are multiplied.
     prefetch(0);
     stage(0);
-    shader_.repeat(steps() - 1, [&](const Expr& step) {
-      prefetch(step + 1);
-      product->accumulate(left, right);
-      shader_.barrier();
-      stage(step + 1);
-    });
+    shader_.repeat(
+        steps() - 1,
+        [&](const Expr& step) {
+          prefetch(step + 1);
+          product->accumulate(left, right);
+          shader_.barrier();
+          stage(step + 1);
+        },
+        unrolling_for(steps() - 1));
     prefetch_epilogue(product->places(handout), handout.lanes);
     product->accumulate(left, right);
     if (tiling_.product.spills()) shader_.barrier();

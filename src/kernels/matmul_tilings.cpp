@@ -1,18 +1,14 @@
 #include "kernels/matmul_tilings.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "base/error.h"
 #include "base/integer.h"
 #include "kernels/arrival.h"
+#include "kernels/matmul_costs.h"
 
 namespace pumice::kernels {
 namespace {
-
-struct Sizes {
-  int64_t batch, rows, columns, depth;
-};
 
 std::vector<ProductShape> register_shapes() {
   std::vector<ProductShape> shapes;
@@ -32,7 +28,19 @@ std::vector<ProductShape> register_shapes() {
 
 std::vector<ProductShape> matrix_shapes(MatrixShape matrix, int subgroup_size) {
   std::vector<ProductShape> shapes;
-  for (const auto& [down, across] : {std::pair(1, 1), {1, 2}, {2, 1}, {1, 3}, {2, 2}, {2, 3}, {2, 4}, {4, 2}, {4, 4}}) {
+  for (const auto& [down, across] : {std::pair(1, 1),
+                                     {1, 2},
+                                     {2, 1},
+                                     {1, 3},
+                                     {2, 2},
+                                     {2, 3},
+                                     {3, 2},
+                                     {2, 4},
+                                     {4, 2},
+                                     {3, 3},
+                                     {4, 3},
+                                     {3, 4},
+                                     {4, 4}}) {
     for (const auto& [row_workers, column_workers] :
          {std::pair(1, 1), {1, 2}, {2, 1}, {2, 2}, {4, 1}, {1, 4}, {4, 2}, {2, 4}, {8, 1}}) {
       for (const int slices : {1, 2, 4, 8}) {
@@ -58,122 +66,49 @@ std::vector<ProductShape> direct_shapes() {
   return shapes;
 }
 
-/// Cycles for each unit of work, fitted to timings of the benchmark networks' matmuls on an H100.
-struct Costs {
-  double wait;                                       ///< For each step, whatever its size.
-  double multiply, read, move;                       ///< A unit's: a product, a read of shared memory, a vector staged.
-  double thread_multiply, thread_read, thread_move;  ///< The same, as they lengthen one thread's chain.
-  double uneven;                                     ///< More for each vector if a thread's are at different depths.
-  double finish, thread_finish;                      ///< For each sum.
-  double join, join_part;                            ///< Of a split: once, and for each partial sum.
-  double regs_base, regs_sum, regs_move;             ///< Registers: at least, for a sum, for a vector in flight.
-  double even;                                       ///< How far units share out a last, partial round of workgroups.
-};
-constexpr Costs register_costs{.wait = 391,
-                               .multiply = 0.0065,
-                               .read = 0.0001,
-                               .move = 0.26,
-                               .thread_multiply = 0.0566,
-                               .thread_read = 0.0315,
-                               .thread_move = 80.3,
-                               .uneven = 12.2,
-                               .finish = 0.0964,
-                               .thread_finish = 386,
-                               .join = 4940,
-                               .join_part = 0.144,
-                               .regs_base = 63.1,
-                               .regs_sum = 1.29,
-                               .regs_move = 7.49,
-                               .even = 0.296};
-constexpr Costs matrix_costs{.wait = 770,
-                             .multiply = 0.00152,
-                             .read = 0.000476,
-                             .move = 0.189,
-                             .thread_multiply = 0.0201,
-                             .thread_read = 0.754,
-                             .thread_move = 45.6,
-                             .uneven = 9.69,
-                             .finish = 0.237,
-                             .thread_finish = 49.9,
-                             .join = 4000,
-                             .join_part = 0.237,
-                             .regs_base = 21.8,
-                             .regs_sum = 2.1,
-                             .regs_move = 6.46,
-                             .even = 0.009};
-
-/// Grows with the time: the chain of waits in one workgroup, against the work of all those on the busiest unit.
-double estimate(const Problem& problem, const Sizes& sizes, const MatmulTiling& tiling) {
-  const ProductShape& shape = tiling.product;
-  const Costs& costs = shape.matrix ? matrix_costs : register_costs;
-  // Bytes cost as much as the halves or floats that would fill the same words.
-  const double depth = tiling.left.depth / (shape.of_bytes ? (shape.matrix ? 2.0 : 4.0) : 1.0);
-  const double threads = shape.threads();
-  const double area = 1.0 * shape.rows * shape.columns;
-  const double vectors = 1.0 * (shape.rows + shape.columns) * tiling.left.depth / tiling.left.lanes();
-  const double reads = (1.0 * shape.rows * shape.column_workers + 1.0 * shape.columns * shape.row_workers) * depth;
-  const auto steps = static_cast<double>(divide_up(divide_up(sizes.depth, tiling.left.depth), tiling.split));
-  const double uneven = shape.threads() % (tiling.left.depth / tiling.left.lanes()) != 0 ? costs.uneven : 0;
-  const double splits = tiling.split > 1 ? 1 : 0;
-  const double work =
-      steps * (area * depth * costs.multiply + reads * costs.read + vectors * (costs.move + uneven / 128)) +
-      area * (shape.slices + splits) * costs.finish;
-  const double chain = steps * (costs.wait + (area * depth * costs.thread_multiply + reads * costs.thread_read +
-                                              vectors * (costs.thread_move + uneven)) /
-                                                 threads) +
-                       area / threads * costs.thread_finish +
-                       splits * (costs.join + tiling.split * area * costs.join_part);
-
-  const double registers =
-      std::min(255.0, costs.regs_base + (area * shape.slices * costs.regs_sum + vectors * costs.regs_move) / threads);
-  const double resident = std::max(
-      1.0,
-      std::floor(std::min({65536 / (registers * threads), 220000 / (16.0 * tiling.shared_vectors()), 2048 / threads})));
-  const auto blocks =
-      static_cast<double>(sizes.batch * divide_up(sizes.rows, shape.rows) * divide_up(sizes.columns, shape.columns));
-  const double share = blocks * tiling.split / static_cast<double>(problem.compute_units());
-  const double latency = std::ceil(std::ceil(share) / resident) * chain;
-  const double throughput = std::lerp(std::ceil(share), std::max(share, 1.0), costs.even) * work;
-  return latency * std::sqrt(latency) + throughput * std::sqrt(throughput);
-}
-
-/// The tiling with the fewest passes that fits the device, if any does.
-bool fit_to_device(const Capabilities& capabilities, MatmulTiling& tiling) {
+/// Chooses the passes, and tells whether the tiling then fits the device.
+bool fit_to_device(const Capabilities& capabilities, int64_t workgroups_on_unit, MatmulTiling& tiling) {
   const ProductShape& shape = tiling.product;
   if (shape.threads() > static_cast<int>(std::min(capabilities.max_threads, 256U))) return false;
   const int vectors = (shape.rows + shape.columns) * tiling.left.depth / tiling.left.lanes();
-  if (vectors > (capabilities.is_software ? 4 : 12) * shape.threads()) return false;
+  if (vectors > (capabilities.is_software ? 4 : 16) * shape.threads()) return false;
   // A software driver spends longer compiling a large block than running it.
   if (capabilities.is_software && shape.row_units() * shape.column_units() > 2) return false;
-  for (tiling.spill_passes = 1; shape.row_units() % tiling.spill_passes == 0; tiling.spill_passes *= 2) {
-    if (tiling.shared_vectors() * 16 <= static_cast<int>(capabilities.max_shared_bytes)) return true;
+  const int most = static_cast<int>(capabilities.max_shared_bytes) / 16;
+  // Spilled sums take more memory than the tiles only where that keeps no other workgroup off the unit.
+  const auto sharers = static_cast<int>(std::clamp<int64_t>(workgroups_on_unit, 1, 512 / shape.threads() + 1));
+  const int wanted = std::min(most, std::max((unit_shared_bytes / sharers - reserved_shared_bytes) / 16,
+                                             tiling.left.vectors() + tiling.right.vectors() + 1));
+  for (tiling.spill_passes = 1; tiling.spill_passes < shape.row_units(); ++tiling.spill_passes) {
+    if (shape.row_units() % tiling.spill_passes == 0 && tiling.shared_vectors() <= wanted) break;
   }
-  return false;
+  return tiling.shared_vectors() <= most;
 }
 
 using Scored = std::pair<double, MatmulTiling>;
 
-std::vector<Scored> ranked(const Problem& problem, const Sizes& sizes, const std::vector<ProductShape>& shapes,
+std::vector<Scored> ranked(const Problem& problem, const MatmulTraits& traits, const std::vector<ProductShape>& shapes,
                            size_t count) {
   std::vector<Scored> scored;
   for (const ProductShape& shape : shapes) {
     const int unit = shape.depth_unit() * shape.slices;
-    const int64_t blocks = sizes.batch * divide_up(sizes.rows, shape.rows) * divide_up(sizes.columns, shape.columns);
+    const int64_t blocks = traits.blocks(shape);
     for (const int depth : {8, 16, 32, 48, 64, 96, 128, 192, 256}) {
-      if (shape.direct && (depth != unit || sizes.depth % depth != 0)) continue;
-      if (depth % unit != 0 || (depth > unit && depth >= 2 * sizes.depth && depth > 16)) continue;
-      if (depth == 48 && sizes.depth % 32 == 0 && shape.matrix) continue;
-      if (depth % 3 == 0 && round_up(sizes.depth, depth) > round_up(sizes.depth, depth / 3)) continue;
+      if (shape.direct && (depth != unit || traits.depth % depth != 0)) continue;
+      if (depth % unit != 0 || (depth > unit && depth >= 2 * traits.depth && depth > 16)) continue;
+      if (depth == 48 && traits.depth % 32 == 0 && shape.matrix) continue;
+      if (depth % 3 == 0 && round_up(traits.depth, depth) > round_up(traits.depth, depth / 3)) continue;
       MatmulTiling tiling{shape, shape.left_tile(depth, runs_along_depth(problem, 0, true)),
                           shape.right_tile(depth, runs_along_depth(problem, 1, false))};
-      const int64_t steps = divide_up(sizes.depth, depth);
+      const int64_t steps = divide_up(traits.depth, depth);
       for (const int split : {1, 2, 3, 4, 6, 8, 9, 12, 16, 32}) {
         const bool none_idle = split == 1 || divide_up(steps, split) * (split - 1) < steps;
         if (split > 1 &&
             (!may_split(problem.capabilities) || !none_idle || blocks * split > 4 * problem.compute_units()))
           continue;
         tiling.split = split;
-        if (fit_to_device(problem.capabilities, tiling)) scored.emplace_back(estimate(problem, sizes, tiling), tiling);
+        if (fit_to_device(problem.capabilities, divide_up(blocks * split, traits.units), tiling))
+          scored.emplace_back(estimate(traits, tiling), tiling);
       }
     }
   }
@@ -191,16 +126,16 @@ std::vector<Scored> ranked(const Problem& problem, const Sizes& sizes, const std
   return best;
 }
 
-std::vector<Scored> ranked_for_bytes(const Problem& problem, const Sizes& sizes) {
+std::vector<Scored> ranked_for_bytes(const Problem& problem, const MatmulTraits& traits) {
   const Capabilities& capabilities = problem.capabilities;
   if (!problem.holds_bytes(0) || !problem.holds_bytes(1) || problem.operand(0).shape.back().divisor() % 4 != 0)
     return {};
   // Sums of more products could leave 32 bits.
-  if (sizes.depth > 65536) return {};
+  if (traits.depth > 65536) return {};
   std::vector<Scored> scored;
   const auto add = [&](std::vector<ProductShape> shapes) {
     for (ProductShape& shape : shapes) shape.of_bytes = true;
-    for (const Scored& item : ranked(problem, sizes, shapes, scored.empty() ? 12 : 3)) scored.push_back(item);
+    for (const Scored& item : ranked(problem, traits, shapes, scored.empty() ? 12 : 3)) scored.push_back(item);
   };
   if (capabilities.matrix && capabilities.byte_matrix)
     add(matrix_shapes(*capabilities.byte_matrix, static_cast<int>(capabilities.subgroup_size)));
@@ -235,20 +170,18 @@ std::optional<MatrixShape> usable_matrices(const Problem& problem) {
 }
 
 std::vector<MatmulTiling> matmul_tilings(const Problem& problem) {
-  const Shape& shape = problem.node().shape;
-  const Sizes sizes{problem.now(element_count({shape.begin(), shape.end() - 2})), problem.now(shape[shape.size() - 2]),
-                    problem.now(shape.back()), problem.now(problem.operand(0).shape.back())};
-  std::vector<Scored> scored = ranked_for_bytes(problem, sizes);
+  const MatmulTraits traits(problem);
+  std::vector<Scored> scored = ranked_for_bytes(problem, traits);
   if (const auto matrix = usable_matrices(problem)) {
     const auto subgroup_size = static_cast<int>(problem.capabilities.subgroup_size);
-    for (const Scored& item : ranked(problem, sizes, matrix_shapes(*matrix, subgroup_size), scored.empty() ? 18 : 3))
+    for (const Scored& item : ranked(problem, traits, matrix_shapes(*matrix, subgroup_size), scored.empty() ? 18 : 3))
       scored.push_back(item);
     // At their best these tie with the staged tiles, so they are left to tuning.
     if (can_load_directly(problem)) {
-      for (const Scored& direct : ranked(problem, sizes, direct_shapes(), 3)) scored.push_back(direct);
+      for (const Scored& direct : ranked(problem, traits, direct_shapes(), 3)) scored.push_back(direct);
     }
   }
-  for (const Scored& portable : ranked(problem, sizes, register_shapes(), scored.empty() ? 24 : 1))
+  for (const Scored& portable : ranked(problem, traits, register_shapes(), scored.empty() ? 24 : 1))
     scored.push_back(portable);
   std::vector<MatmulTiling> tilings;
   tilings.reserve(scored.size());
