@@ -106,11 +106,11 @@ Pipeline PipelineStore::build(const plan::Module& module) {
     pipeline.handle = compile(device_, module, pipeline.layout.get(), VK_NULL_HANDLE);
     return pipeline;
   }
-  const std::string path =
-      fmt::format("{}/{:016x}{}.bin", folder_, module.hash, device_.adapter().can_drop_bounds_checks ? "u" : "");
+  const std::string stem = fmt::format("{}/{:016x}", folder_, module.hash);
+  const std::string path = stem + (device_.adapter().can_drop_bounds_checks ? ".unchecked.bin" : ".bin");
   const std::string saved = read_checked(path);
   std::optional<CrashMarker> marker;
-  if (saved.empty()) marker.emplace(path + ".compiling", retries_);
+  if (saved.empty()) marker.emplace(stem + ".bin.compiling", retries_);
   const VkPipelineCacheCreateInfo info{.sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
                                        .initialDataSize = saved.size(),
                                        .pInitialData = saved.empty() ? nullptr : saved.data()};
