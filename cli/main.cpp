@@ -63,6 +63,8 @@ int dispatch(int count, char** words) {
   CLI::App app("Runs PyTorch models on any Vulkan GPU.", "pumice");
   app.set_version_flag("--version", "pumice " + std::string(version()));
   app.require_subcommand(1);
+  // On Windows, a path that starts with a slash would pass for an option.
+  app.allow_windows_style_options(false);
   const auto finish = [&](CLI::App& command, Status (*action)(const Arguments&)) {
     command.add_flag("--json", arguments.json, "Print JSON");
     command.callback([&, action] { status = action(arguments); });
