@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
 # Builds for another platform on Debian 12, and installs what that needs.
 #   aarch64 [gtest flags]   also runs a small convolutional network and the C++ tests under qemu, on Arm's lavapipe
-#   mingw                   builds for Windows
+#   mingw                   builds for Windows, and runs that network under Wine, on this machine's lavapipe
 set -euo pipefail
 source "$(dirname "$0")/setup.sh"
+network=$PWD/tests/fixtures/executorch/1.4/convolutional-cpu.pte
 
 build_preset() {
   cmake --preset "$@" --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER=ccache >/dev/null
@@ -31,16 +32,28 @@ test_aarch64() {
   export VK_DRIVER_FILES=$root/usr/share/vulkan/icd.d/lvp_icd.json QEMU_LD_PREFIX=$root
   # The default processor's pointer authentication is slow to emulate.
   export QEMU_CPU=cortex-a72
-  qemu-aarch64 build-aarch64/pumice check tests/fixtures/executorch/1.4/convolutional-cpu.pte --repeat 2 --no-cache
+  qemu-aarch64 build-aarch64/pumice check "$network" --repeat 2 --no-cache
   PUMICE_TEST_SCALE=${PUMICE_TEST_SCALE:-0.01} qemu-aarch64 build-aarch64/tests/pumice_tests "$@"
+}
+
+test_mingw() {
+  install_packages g++-mingw-w64-x86-64-posix wine wine64 xvfb xauth
+  build_preset mingw
+  export WINEPREFIX=$PWD/.env/wine WINEDEBUG=-all
+  local folder=$PWD/build-mingw/run
+  rm -rf "$folder"
+  mkdir -p .env "$folder"
+  head -c $((3 * 8 * 8 * 4)) /dev/zero >"$folder/input.raw"
+  # Wine's Vulkan needs a display. The paths start with a slash, as options may on Windows.
+  xvfb-run -a wine build-mingw/pumice.exe check "$network" --repeat 2 --no-cache
+  wineserver --wait
+  xvfb-run -a wine build-mingw/pumice.exe run "$network" --input "$folder/input.raw" --output "$folder" --cache-dir "$folder/cache"
+  test -s "$folder/0.npy"
 }
 
 case ${1:-} in
   aarch64) test_aarch64 "${@:2}" ;;
-  mingw)
-    install_packages g++-mingw-w64-x86-64-posix
-    build_preset mingw
-    ;;
+  mingw) test_mingw ;;
   *)
     echo "usage: scripts/cross.sh aarch64|mingw" >&2
     exit 2
