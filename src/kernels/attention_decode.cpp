@@ -114,29 +114,29 @@ class DecodeWriter {
     std::vector<shader::Variable<float>> sums;
     for (int lane = 0; lane <= tiling_.lanes; ++lane) sums.emplace_back(shader_.f32(0));
     const std::vector<F32> query = load_lanes(0, query_);
-    shader_.repeat(ceil_div(keys_in_sight(context_, batch_, query_, 1), tiling_.keys_in_round()),
-                   [&](const Expr& round) {
-                     Index keys;
-                     std::vector<std::vector<F32>> values;
-                     for (int i = 0; i < tiling_.in_flight; ++i) {
-                       keys.push_back(((round * tiling_.split + part_) * tiling_.in_flight + i) * tiling_.teams() +
-                                      context_.thread() / tiling_.team);
-                       values.push_back(load_lanes(2, context_.clamped(keys.back(), key_count_)));
-                       values.back().push_back(shader_.f32(1));
-                     }
-                     const std::vector<F32> scores = scores_of(query, keys);
-                     // A NaN may be lost here, but it reaches the result through its own weight.
-                     F32 highest = peak.get();
-                     for (const F32 score : scores) highest = max(highest, score);
-                     const F32 shift = finite_or_zero(highest);
-                     const F32 shrink = exp(peak.get() - shift);
-                     for (size_t lane = 0; lane < sums.size(); ++lane) {
-                       F32 sum = sums[lane].get() * shrink;
-                       for (size_t i = 0; i < keys.size(); ++i) sum = fma(exp(scores[i] - shift), values[i][lane], sum);
-                       sums[lane].set(sum);
-                     }
-                     peak.set(highest);
-                   });
+    const Expr rounds = ceil_div(keys_in_sight(context_, batch_, query_, 1), tiling_.keys_in_round());
+    shader_.repeat(rounds, [&](const Expr& round) {
+      Index keys;
+      std::vector<std::vector<F32>> values;
+      for (int i = 0; i < tiling_.in_flight; ++i) {
+        keys.push_back(((round * tiling_.split + part_) * tiling_.in_flight + i) * tiling_.teams() +
+                       context_.thread() / tiling_.team);
+        values.push_back(load_lanes(2, context_.clamped(keys.back(), key_count_)));
+        values.back().push_back(shader_.f32(1));
+      }
+      const std::vector<F32> scores = scores_of(query, keys);
+      // A NaN may be lost here, but it reaches the result through its own weight.
+      F32 highest = peak.get();
+      for (const F32 score : scores) highest = max(highest, score);
+      const F32 shift = finite_or_zero(highest);
+      const F32 shrink = exp(peak.get() - shift);
+      for (size_t lane = 0; lane < sums.size(); ++lane) {
+        F32 sum = sums[lane].get() * shrink;
+        for (size_t i = 0; i < keys.size(); ++i) sum = fma(exp(scores[i] - shift), values[i][lane], sum);
+        sums[lane].set(sum);
+      }
+      peak.set(highest);
+    });
     Partial partial{peak.get()};
     for (const shader::Variable<float>& sum : sums) partial.sums.push_back(sum.get());
     return partial;
