@@ -62,6 +62,11 @@ Value fill(Graph& graph, Literal value, DType dtype, Shape shape) {
 
 Value fill_like(const Value& x, Literal value) { return fill(*x.graph, value, x.dtype(), x.shape()); }
 
+std::optional<double> number_in(const Value& x) {
+  const auto* same = x.node().as<op::Fill>();
+  return same != nullptr ? std::optional(to_double(same->value)) : std::nullopt;
+}
+
 Value index_value(Graph& graph, Expr expression, DType dtype, Shape shape) {
   if (expression.is_constant()) return fill(graph, expression.value(), dtype, std::move(shape));
   return add_node(graph, op::IndexValue{std::move(expression)}, {}, dtype, std::move(shape));

@@ -2,6 +2,7 @@
 // Axes are non-negative here, and operands of one op share a dtype.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "graph/graph.h"
@@ -30,6 +31,8 @@ void add_output(const Value& x, std::string name = "");
 Value constant(Graph& graph, Tensor tensor);
 Value fill(Graph& graph, Literal value, DType dtype, Shape shape = {});
 Value fill_like(const Value& x, Literal value);
+/// The number that fills `x`, if it is a fill.
+std::optional<double> number_in(const Value& x);
 /// `expression` is in terms of `axes_of(shape)` and the symbols.
 Value index_value(Graph& graph, Expr expression, DType dtype, Shape shape = {});
 

@@ -59,8 +59,7 @@ std::optional<Affine> symmetric_byte_weight(const Value& x) {
   std::optional<Affine> weight = affine_of(x);
   if (!weight || weight->integers.dtype() != DType::i8) return std::nullopt;
   const auto* packed = weight->integers.node().as<op::Packed>();
-  const auto* zero = weight->zero.node().as<op::Fill>();
-  if (packed == nullptr || packed->nibble_base || zero == nullptr || to_double(zero->value) != 0) return std::nullopt;
+  if (packed == nullptr || packed->nibble_base || number_in(weight->zero) != 0.0) return std::nullopt;
   weight->integers = weight->integers.operand(0);
   return weight;
 }
@@ -83,12 +82,11 @@ std::optional<Affine> stored_activation(const Value& x) {
   if (q.dtype() == DType::u8) {
     // Back through `with_sign_flipped`.
     if (!q.node().is(Function::bit_xor) || !q.operand(0).node().is(Function::bitcast)) return std::nullopt;
-    const auto* mask = q.operand(1).node().as<op::Fill>();
-    if (mask == nullptr || to_double(mask->value) != 128) return std::nullopt;
+    if (number_in(q.operand(1)) != 128.0) return std::nullopt;
     q = q.operand(0).operand(0);
-    const auto* zero = activation->zero.node().as<op::Fill>();
-    if (zero == nullptr) return std::nullopt;
-    activation->zero = fill_like(activation->zero, to_double(zero->value) - 128);
+    const std::optional<double> zero = number_in(activation->zero);
+    if (!zero) return std::nullopt;
+    activation->zero = fill_like(activation->zero, *zero - 128);
   }
   return q.node().is<op::Materialize>() ? activation : std::nullopt;
 }

@@ -5,11 +5,6 @@
 namespace pumice::passes {
 namespace {
 
-std::optional<double> number_in(const Value& x) {
-  const auto* same = x.node().as<op::Fill>();
-  return same != nullptr ? std::optional(to_double(same->value)) : std::nullopt;
-}
-
 bool is_view(const Value& x) { return x.node().is<op::View>() && x.node().as<op::View>()->conditions.empty(); }
 
 /// What `x` is a reshape of; `x` itself if it is none.

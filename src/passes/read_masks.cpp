@@ -28,11 +28,8 @@ bool is_causal(const Value& mask) {
 /// Whether a mask was made from a condition, and so is more than a bias.
 bool hides_keys(Value mask) {
   while (mask.node().is<op::View>() || mask.node().is(Function::cast)) mask = mask.operand(0);
-  const auto hides = [&](int operand) {
-    const auto* same = mask.operand(operand).node().as<op::Fill>();
-    return same != nullptr && to_double(same->value) == -HUGE_VAL;
-  };
-  return mask.node().is(Function::select) && (hides(1) || hides(2));
+  return mask.node().is(Function::select) &&
+         (number_in(mask.operand(1)) == -HUGE_VAL || number_in(mask.operand(2)) == -HUGE_VAL);
 }
 
 Value hint_for(const Value& mask) {

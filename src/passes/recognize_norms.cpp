@@ -6,9 +6,8 @@ namespace pumice::passes {
 namespace {
 
 /// The known number that `x` is combined with by `function`.
-std::optional<double> number_in(const Value& x, Function function) {
-  const auto* number = x.node().is(function) ? x.operand(1).node().as<op::Fill>() : nullptr;
-  return number != nullptr ? std::optional(to_double(number->value)) : std::nullopt;
+std::optional<double> number_applied(const Value& x, Function function) {
+  return x.node().is(function) ? number_in(x.operand(1)) : std::nullopt;
 }
 
 std::optional<Value> as_rms_norm(const Value& x, const Value& factor) {
@@ -23,10 +22,10 @@ std::optional<Value> as_rms_norm(const Value& x, const Value& factor) {
   const Value root = behind_view(factor);
   if (!root.node().is(Function::rsqrt)) return std::nullopt;
   const Value shifted = behind_view(root.operand(0));
-  const std::optional<double> epsilon = number_in(shifted, Function::add);
+  const std::optional<double> epsilon = number_applied(shifted, Function::add);
   if (!epsilon) return std::nullopt;
   const Value mean = behind_view(shifted.operand(0));
-  const std::optional<double> count = number_in(mean, Function::div);
+  const std::optional<double> count = number_applied(mean, Function::div);
   if (!count) return std::nullopt;
   const Value total = behind_view(mean.operand(0));
   const auto* sum = total.node().as<op::Reduce>();

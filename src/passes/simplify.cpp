@@ -13,10 +13,7 @@ Literal only_element(const Tensor& tensor) {
   return reference::convert(tensor, DType::i64).elements<int64_t>()[0];
 }
 
-bool is_fill(const Value& x, double value) {
-  const auto* fill = x.node().as<op::Fill>();
-  return fill != nullptr && to_double(fill->value) == value;
-}
+bool is_fill(const Value& x, double value) { return number_in(x) == value; }
 
 bool is_broadcast(const Value& x) {
   const auto* view = x.node().as<op::View>();
@@ -56,10 +53,8 @@ std::optional<Expr> as_position(const Value& x, int depth = 8) {
   const Node& node = x.node();
   if (depth == 0 || (node.dtype != DType::i32 && node.dtype != DType::i64)) return std::nullopt;
   if (const auto* value = node.as<op::IndexValue>()) return value->expression;
-  if (const auto* same = node.as<op::Fill>()) {
-    const double number = to_double(same->value);
-    return std::abs(number) < 1 << 24 ? std::optional<Expr>(static_cast<int64_t>(number)) : std::nullopt;
-  }
+  if (const std::optional<double> number = number_in(x))
+    return std::abs(*number) < 1 << 24 ? std::optional<Expr>(static_cast<int64_t>(*number)) : std::nullopt;
   const auto* view = node.as<op::View>();
   const bool is_sum = node.is(Function::add) || node.is(Function::sub);
   if (!is_sum && (view == nullptr || !view->conditions.empty())) return std::nullopt;
