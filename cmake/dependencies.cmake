@@ -36,6 +36,11 @@ endfunction()
 
 # fmt's compiled part is in our library (src/base/fmt.cpp).
 pumice_require_headers(fmt fmt/core.h fmtlib/fmt 9.1.0)
+# From 12.2, <fmt/core.h> declares `format` only on request.
+get_target_property(fmt_folder pumice_fmt INTERFACE_INCLUDE_DIRECTORIES)
+if(EXISTS ${fmt_folder}/fmt/base.h)
+  target_compile_definitions(pumice_fmt INTERFACE FMT_DEPRECATED_HEAVY_CORE)
+endif()
 pumice_require_headers(json nlohmann/json.hpp nlohmann/json v3.11.3)
 pumice_require_headers(vulkan vulkan/vulkan_core.h KhronosGroup/Vulkan-Headers vulkan-sdk-1.4.321.0 vk_video)
 pumice_require_headers(spirv spirv/unified1/spirv.hpp KhronosGroup/SPIRV-Headers vulkan-sdk-1.4.321.0)
