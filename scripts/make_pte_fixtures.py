@@ -11,6 +11,7 @@ from executorch.backends.vulkan.partitioner.vulkan_partitioner import VulkanPart
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.exir import EdgeCompileConfig, ExecutorchBackendConfig, to_edge_transform_and_lower
 from executorch.exir.dialects._ops import ops as exir_ops
+from executorch.exir.passes import MemoryPlanningPass
 
 TESTS = Path(__file__).resolve().parent.parent / "tests"
 sys.path.insert(0, str(TESTS / "python"))
@@ -36,7 +37,7 @@ def vulkan_partitioner(name: str) -> Any:
     return VulkanPartitioner({"require_dynamic_shapes": pte_models.MODELS[name][2] is not None}, blocked)
 
 
-def write(stem: str, programs: Any, partitioner: Any = None, **config: bool) -> None:
+def write(stem: str, programs: Any, partitioner: Any = None, **config: Any) -> None:
     methods = {"get_length": 7} if isinstance(programs, dict) else None
     edge = to_edge_transform_and_lower(
         programs,
@@ -64,6 +65,9 @@ def main() -> None:
     write("methods", {name: exported(name) for name in ("counter", "pair")}, VulkanPartitioner())
     write("external", exported("pair"), external_constants=True)
     write("xnnpack", exported("pair"), XnnpackPartitioner())
+    if RELEASE == (1, 4):
+        planning = MemoryPlanningPass(share_mutable_buffers=True)
+        write("shared", pte_models.sharing_programs(*pte_models.SHARING), memory_planning_pass=planning)
     if RELEASE >= (1, 6):
         from pumice.executorch import PumicePartitioner
 

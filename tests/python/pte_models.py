@@ -114,3 +114,28 @@ LARGEST_SIZE = 12
 
 def build(name):
     return seeded(MODELS[name][0]())
+
+
+class Step(nn.Module):
+    """Calls `step(self, x)`, and has these buffers."""
+
+    def __init__(self, step, **buffers):
+        super().__init__()
+        self.step = step
+        for name, value in buffers.items():
+            self.register_buffer(name, value.clone())
+
+    def forward(self, x):
+        return self.step(self, x)
+
+
+# Methods over one buffer.
+SHARING = {
+    "write": lambda m, x: m.cache.copy_(x) + 1,
+    "add": lambda m, x: m.cache.add_(x) * 2,
+    "read": lambda m, x: m.cache * x,
+}
+
+
+def sharing_programs(*names):
+    return {name: torch.export.export(Step(SHARING[name], cache=torch.zeros(2)), (noise(2),)) for name in names}

@@ -96,6 +96,20 @@ void Builder::unshare(Reference weight) {
   }
 }
 
+Holding Builder::holding_of(Reference weight) const {
+  const auto found = std::find_if(program.weights.rbegin(), program.weights.rend(),
+                                  [&](const Weight& item) { return item.value.id == weight.id; });
+  const Declaration& declared = program.values[weight.id];
+  if (!declared.dtype || !declared.shape || !is_static(*declared.shape)) damaged("a buffer has no dtype or shape");
+  return {*declared.dtype, evaluate(*declared.shape, {}), found->storage};
+}
+
+void Builder::share(Reference weight, const std::string& name) {
+  // A later update replaces this one.
+  add_update(weight, {weight});
+  if (!name.empty()) shared_by_name[name] = weight;
+}
+
 void Builder::add_update(Reference weight, Argument value) { program.updates.push_back({weight, std::move(value)}); }
 
 void Builder::call(std::string op, std::vector<Argument> arguments, std::vector<Argument> results) {

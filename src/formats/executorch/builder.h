@@ -2,8 +2,10 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <span>
 
+#include "formats/executorch/holding.h"
 #include "formats/program.h"
 #include "pumice/unstable/executorch.h"
 
@@ -26,6 +28,7 @@ struct Method {
   std::vector<Reference> bounded_inputs;
   /// It was exported with `force_fp16`.
   bool is_half = false;
+  std::optional<Sharing> sharing;
 };
 
 /// The call that gives its one argument the dtype declared for its result, as a copy.
@@ -42,6 +45,10 @@ class Builder {
   Reference add_weight(const std::string& name, DType dtype, const std::vector<int64_t>& sizes,
                        const std::vector<int64_t>& order, const std::optional<Storage>& storage);
   /// After each run, `weight` holds `value`.
+  /// The weight as it is stored now, and as a constant of a Vulkan delegate.
+  Holding holding_of(Reference weight) const;
+  /// Makes the weight state, even if this method never writes it. `name` may be empty.
+  void share(Reference weight, const std::string& name);
   void add_update(Reference weight, Argument value);
   /// Files store equal bytes once, but buffers that start out equal change apart.
   void unshare(Reference weight);
@@ -51,6 +58,9 @@ class Builder {
   Argument call(std::string op, std::vector<Argument> arguments);
 
   Program program;
+  std::vector<Holding> holdings;
+  /// The shared buffers, by the names that a Pumice delegate has for them.
+  std::map<std::string, Reference> shared_by_name;
 };
 
 Strides row_major_strides(const Shape& shape);

@@ -16,6 +16,7 @@ class Container {
 
   /// The first if `name` is empty.
   const pte::Method& method(const std::string& name) const;
+  const pte::File& root() const { return *root_; }
   Storage blob(const pte::Delegate& delegate) const;
   Storage named(const std::string& key) const;
   /// A constant's elements or a buffer's first ones, if the file has them. More bytes may follow.

@@ -5,6 +5,7 @@
 
 #include "formats/executorch/buffers.h"
 #include "formats/executorch/pumice_blob.h"
+#include "formats/executorch/shared_buffers.h"
 #include "formats/executorch/values.h"
 #include "formats/executorch/vulkan_blob.h"
 #include "formats/pt2.h"
@@ -27,6 +28,7 @@ class MethodReader {
 
   Method read() {
     Method result;
+    result.sharing = define_shared_buffers();
     for (const int64_t index : numbers_of(method_.inputs())) {
       if (values_.define_input(index))
         result.bounded_inputs.push_back(*builder_.program.inputs.back().value.as<Reference>());
@@ -36,6 +38,8 @@ class MethodReader {
       if (!is_constant_slot(values_.at(index))) builder_.program.outputs.push_back(values_.read(index));
     }
     values_.update_buffers();
+    require_no_copied_buffer(builder_.holdings);
+    if (result.sharing) result.sharing->holdings = std::move(builder_.holdings);
     if (const pte::Structures* nesting = method_.structures()) {
       builder_.program.input_structure =
           structure_of(text_of(nesting->inputs()), constants_among(method_.inputs()), true);
@@ -48,6 +52,21 @@ class MethodReader {
   }
 
  private:
+  /// Those of all methods, whether or not this one uses them.
+  std::optional<Sharing> define_shared_buffers() {
+    const auto planned = find_shared_buffers(container_, method_);
+    if (!planned) return std::nullopt;
+    for (const pte::Tensor* buffer : *planned) values_.define_shared_buffer(*buffer);
+    for (int64_t m = 0; m < count_of(container_.root().methods()); ++m) {
+      const auto* delegates = table_at(container_.root().methods(), m).delegates();
+      for (int64_t d = 0; d < count_of(delegates); ++d) {
+        if (const pte::Delegate& delegate = table_at(delegates, d); text_of(delegate.backend()) == "PumiceBackend")
+          share_buffers_of(read_pumice_blob(container_.blob(delegate)).program, builder_);
+      }
+    }
+    return Sharing{text_of(method_.name()), builder_.program.weights.size()};
+  }
+
   /// A number stands for each of the others.
   std::vector<Argument> constants_among(const flatbuffers::Vector<int32_t>* indices) {
     std::vector<Argument> leaves;

@@ -1,6 +1,7 @@
 #include "formats/executorch/pumice_blob.h"
 
 #include <algorithm>
+#include <locale>
 #include <map>
 #include <set>
 
@@ -12,6 +13,17 @@ namespace {
 
 constexpr size_t header_size = 64;
 constexpr uint32_t half_flag = 1;
+constexpr const char* buffer_prefix = "b_";
+
+bool is_updated(const Program& part, const Weight& weight) {
+  return std::ranges::any_of(part.updates, [&](const Update& update) { return update.target.id == weight.value.id; });
+}
+
+void note_named_buffer(Builder& builder, Reference buffer, bool changes) {
+  Holding& holding = builder.holdings.emplace_back(builder.holding_of(buffer));
+  holding.changes = changes;
+  holding.has_name = true;
+}
 
 void forget_dynamic_sizes(Declaration& value) {
   if (value.shape && !is_static(*value.shape)) value.shape.reset();
@@ -94,6 +106,24 @@ Method read_pumice_blob(const Storage& blob) {
   return method;
 }
 
+std::string placeholder_name(std::string buffer) {
+  for (char& letter : buffer)
+    letter = std::isalnum(letter, std::locale::classic()) ? std::tolower(letter, std::locale::classic()) : '_';
+  return buffer_prefix + buffer;
+}
+
+void share_buffers_of(const Program& part, Builder& builder) {
+  for (const Weight& weight : part.weights) {
+    if (!is_updated(part, weight) || builder.shared_by_name.contains(weight.name)) continue;
+    const Reference buffer{builder.program.values.size()};
+    builder.program.values.push_back(part.values[weight.value.id]);
+    builder.program.weights.push_back({weight.name, buffer, weight.storage});
+    note_named_buffer(builder, buffer, true);
+    builder.unshare(buffer);
+    builder.share(buffer, weight.name);
+  }
+}
+
 std::vector<Argument> merge(Builder& builder, Program part, const std::vector<Argument>& inputs) {
   Program& whole = builder.program;
   const size_t first = whole.values.size();
@@ -106,9 +136,19 @@ std::vector<Argument> merge(Builder& builder, Program part, const std::vector<Ar
   for (size_t i = 0; i < part.inputs.size(); ++i) {
     if (const auto* value = part.inputs[i].value.as<Reference>()) places[value->id] = inputs.at(i);
   }
-  for (Weight& weight : part.weights) {
-    weight.value.id += first;
-    whole.weights.push_back(std::move(weight));
+  for (const Weight& weight : part.weights) {
+    const Reference own{weight.value.id + first};
+    if (const auto shared = builder.shared_by_name.find(weight.name); shared != builder.shared_by_name.end()) {
+      const Declaration& known = whole.values[shared->second.id];
+      if (known.dtype != whole.values[own.id].dtype || known.shape != whole.values[own.id].shape)
+        fail(ErrorKind::unsupported, "its methods share the buffer '{}', but differ on its dtype or shape",
+             weight.name);
+      places[weight.value.id] = {shared->second};
+      continue;
+    }
+    whole.weights.push_back({weight.name, own, weight.storage});
+    if (weight.name.starts_with(buffer_prefix) && whole.values[own.id].dtype)
+      note_named_buffer(builder, own, is_updated(part, weight));
   }
   for (Call& call : part.calls) {
     for (Argument& argument : call.arguments) renumber(argument, places);
@@ -117,8 +157,10 @@ std::vector<Argument> merge(Builder& builder, Program part, const std::vector<Ar
   }
   for (Update& update : part.updates) {
     renumber(update.value, places);
-    builder.unshare({update.target.id + first});
-    builder.add_update({update.target.id + first}, update.value);
+    const auto* target = places.at(update.target.id).as<Reference>();
+    if (target == nullptr) damaged("a delegate updates a number");
+    builder.unshare(*target);
+    builder.add_update(*target, update.value);
   }
   for (Argument& output : part.outputs) renumber(output, places);
   return std::move(part.outputs);

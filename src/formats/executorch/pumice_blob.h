@@ -8,6 +8,10 @@ namespace pumice::formats::executorch {
 
 /// The part as a method of its own.
 Method read_pumice_blob(const Storage& blob);
+/// A part's name for the buffer of this full name: "b_block_0_cache" for "block.0.cache".
+std::string placeholder_name(std::string buffer);
+/// Adds the buffers that `part` changes to the shared ones.
+void share_buffers_of(const Program& part, Builder& builder);
 /// Appends the calls and weights of `part`, and returns its outputs. Its dynamic sizes are left to the lowerings.
 std::vector<Argument> merge(Builder& builder, Program part, const std::vector<Argument>& inputs);
 

@@ -1,9 +1,9 @@
 #include "formats/executorch/values.h"
 
 #include "formats/executorch/buffers.h"
+#include "formats/executorch/pumice_blob.h"
 
 namespace pumice::formats::executorch {
-namespace {
 
 DType dtype_of(const pte::Tensor& tensor) {
   static const std::map<int, DType> dtypes{{0, DType::u8},       {1, DType::i8},   {2, DType::i16}, {3, DType::i32},
@@ -21,14 +21,11 @@ uint64_t bytes_of(const pte::Tensor& tensor) {
   return checked_count(numbers_of(tensor.sizes())) * size_of(dtype_of(tensor));
 }
 
-/// An empty tensor may be given another's place.
 std::optional<Values::Place> place_of(const pte::Tensor* tensor) {
   if (tensor == nullptr || tensor->allocation() == nullptr || bytes_of(*tensor) == 0) return std::nullopt;
   const pte::Allocation& place = *tensor->allocation();
   return Values::Place{place.arena(), (uint64_t{place.offset_high()} << 32U) | place.offset_low()};
 }
-
-}  // namespace
 
 bool is_constant_slot(const pte::Value& value) {
   return value.content_type() == pte::Content_Null || value.content_type() == pte::Content_String;
@@ -72,8 +69,12 @@ Reference Values::add_weight(int64_t index, const pte::Tensor& tensor) {
   std::string name = tensor.extras() != nullptr ? text_of(tensor.extras()->name()) : "";
   if (name.empty()) name = fmt::format("value{}", index);
   if (tensor.storage_offset() != 0) damaged("a tensor starts within its storage");
-  return builder_.add_weight(name, dtype_of(tensor), numbers_of(tensor.sizes()), numbers_of(tensor.dim_order()),
-                             container_.elements(tensor));
+  const Reference weight = builder_.add_weight(name, dtype_of(tensor), numbers_of(tensor.sizes()),
+                                               numbers_of(tensor.dim_order()), container_.elements(tensor));
+  Holding& holding = builder_.holdings.emplace_back(builder_.holding_of(weight));
+  holding.changes = tensor.allocation() != nullptr;
+  holding.is_in_program = true;
+  return weight;
 }
 
 Argument Values::read_tensor(int64_t index, const pte::Tensor& tensor) {
@@ -86,18 +87,29 @@ Argument Values::read_tensor(int64_t index, const pte::Tensor& tensor) {
   for (const std::map<Place, Occupant>* occupants : {&written.placed, &buffers_}) {
     auto found = occupants->upper_bound(*place);
     if (found == occupants->begin() || (--found)->first.first != place->first) continue;
-    if (found->second.index == index) return found->second.value;
+    if (found->second.tensor == &tensor) return found->second.value;
     const uint64_t offset = place->second - found->first.second;
-    if (offset < bytes_of(*at(found->second.index).content_as_Tensor())) return view_of(found->second, offset, tensor);
+    if (offset < bytes_of(*found->second.tensor)) return view_of(found->second, offset, tensor);
   }
+  return add_buffer(index, tensor);
+}
+
+Argument Values::add_buffer(int64_t index, const pte::Tensor& tensor) {
   const Reference buffer = add_weight(index, tensor);
   builder_.unshare(buffer);
-  buffers_[*place] = {index, {buffer}};
+  buffers_[place_of(&tensor).value()] = {&tensor, {buffer}};
   return {buffer};
 }
 
+void Values::define_shared_buffer(const pte::Tensor& tensor) {
+  const Argument buffer = add_buffer(std::ssize(buffers_), tensor);
+  const std::string name = tensor.extras() != nullptr ? text_of(tensor.extras()->name()) : "";
+  builder_.holdings.back().has_name = !name.empty();
+  builder_.share(*buffer.as<Reference>(), name.empty() ? name : placeholder_name(name));
+}
+
 Argument Values::view_of(const Occupant& base, uint64_t offset, const pte::Tensor& tensor) {
-  const pte::Tensor& whole = *at(base.index).content_as_Tensor();
+  const pte::Tensor& whole = *base.tensor;
   if (whole.scalar_type() != tensor.scalar_type()) damaged("two tensors of different dtypes share memory");
   const std::vector<int64_t> sizes = numbers_of(tensor.sizes());
   if (offset == 0 && sizes == numbers_of(whole.sizes())) return base.value;
@@ -123,7 +135,7 @@ void Values::write(int64_t index, Argument value, bool is_view) {
   if (end < *place) damaged("a tensor lies beyond its arena");
   written.unplaced.erase(index);
   written.placed.erase(written.placed.lower_bound(*place), written.placed.lower_bound(end));
-  written.placed[*place] = {index, std::move(value)};
+  written.placed[*place] = {tensor, std::move(value)};
 }
 
 Argument Values::define(int64_t index, bool is_view) {
@@ -164,7 +176,8 @@ bool Values::define_input(int64_t index) {
 
 void Values::update_buffers() {
   for (const auto& [place, buffer] : std::map(buffers_)) {
-    if (written.placed.contains(place)) builder_.add_update(*buffer.value.as<Reference>(), read(buffer.index));
+    if (written.placed.contains(place))
+      builder_.add_update(*buffer.value.as<Reference>(), read_tensor(-1, *buffer.tensor));
   }
 }
 

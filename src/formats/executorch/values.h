@@ -13,11 +13,14 @@ namespace pumice::formats::executorch {
 /// Whether an input or output is a None or a string.
 bool is_constant_slot(const pte::Value& value);
 
+DType dtype_of(const pte::Tensor& tensor);
+uint64_t bytes_of(const pte::Tensor& tensor);
+
 class Values {
  public:
   using Place = std::pair<uint32_t, uint64_t>;
   struct Occupant {
-    int64_t index;
+    const pte::Tensor* tensor;
     Argument value;
   };
   /// What the instructions so far have written.
@@ -37,6 +40,8 @@ class Values {
   Argument define(int64_t index, bool is_view = false);
   /// Adds the program's next input, and says whether its sizes are only upper bounds.
   bool define_input(int64_t index);
+  /// Adds a buffer of the arena that the methods share.
+  void define_shared_buffer(const pte::Tensor& tensor);
   /// Makes each buffer that was overwritten keep its last value.
   void update_buffers();
 
@@ -47,6 +52,7 @@ class Values {
   Argument read_list(const std::vector<int64_t>& indices);
   Argument view_of(const Occupant& base, uint64_t offset, const pte::Tensor& tensor);
   Reference add_weight(int64_t index, const pte::Tensor& tensor);
+  Argument add_buffer(int64_t index, const pte::Tensor& tensor);
 
   const Container& container_;
   const pte::Method& method_;
@@ -56,5 +62,8 @@ class Values {
   /// For each integer input, its position. One that no instruction reads was built into the program.
   std::map<int64_t, size_t> integer_inputs_;
 };
+
+/// Nothing for a constant, and for an empty tensor, which may be given another's place.
+std::optional<Values::Place> place_of(const pte::Tensor* tensor);
 
 }  // namespace pumice::formats::executorch

@@ -51,6 +51,13 @@ bool is_cache(const std::string& op, size_t position) {
   return op.starts_with("llama.update_cache.") && position == 1;
 }
 
+/// Whether the operand is the weight or bias of a layer. Nobody updates a tensor that is read only so.
+bool is_layer_parameter(const std::string& op, size_t position) {
+  const auto has = [&](const char* part) { return op.find(part) != std::string::npos; };
+  if (has(".addmm.") || has("embedding")) return position == 0;
+  return position > 0 && (has(".linear") || has(".conv") || has("_norm"));
+}
+
 }  // namespace
 
 class VulkanBlob::Reader {
@@ -73,6 +80,10 @@ class VulkanBlob::Reader {
     std::vector<Argument> outputs;
     for (size_t i = surplus; i < output_ids.size(); ++i) outputs.push_back(value_of(output_ids[i]));
     for (size_t i = 0; i < surplus; ++i) update_buffer_with(output_ids[i]);
+    for (const auto& [id, weight] : weights_) {
+      if (updates_.contains(id) || data_operands_.contains(id))
+        builder_.holdings.emplace_back(builder_.holding_of(weight)).changes = updates_.contains(id);
+    }
     for (const auto& [id, value] : updates_) {
       builder_.unshare(weights_.at(id));
       builder_.add_update(weights_.at(id), value);
@@ -148,8 +159,10 @@ class VulkanBlob::Reader {
     if (operands_.contains(id) && !operands_[id].empty())
       fail(ErrorKind::unsupported, "a Vulkan delegate writes to a copy of a key-value cache");
     if ((tensor.constant() >= 0 || is_alone_) && caches_.insert(id).second) {
-      defined_[id] = {builder_.add_weight(fmt::format("cache{}", id), working_dtype(tensor), numbers_of(tensor.sizes()),
-                                          {}, std::nullopt)};
+      const Reference zeros = builder_.add_weight(fmt::format("cache{}", id), working_dtype(tensor),
+                                                  numbers_of(tensor.sizes()), {}, std::nullopt);
+      builder_.holdings.emplace_back(builder_.holding_of(zeros)).changes = true;
+      defined_[id] = {zeros};
     }
     return value_of(id);
   }
@@ -183,6 +196,7 @@ class VulkanBlob::Reader {
       prepacked_[result] = unpacked(ids[0]);
       return;
     }
+    note_data_operands(op, ids);
     std::vector<Argument> arguments;
     for (const int64_t id : ids) arguments.push_back(is_cache(op, arguments.size()) ? cache(id) : value_of(id));
     const auto* list = at(result).content_as_ValueList();
@@ -192,25 +206,47 @@ class VulkanBlob::Reader {
     builder_.call(op, std::move(arguments), {results});
   }
 
-  /// The blob does not say which buffer a surplus output is the new value of. It can only be a constant of its shape,
-  /// and is taken to be the one from which it was computed.
+  /// The blob does not say which buffer a surplus output is the new value of: models that assign the same values to
+  /// their buffers in different orders export to the same bytes. So only one constant may fit.
   void update_buffer_with(int64_t output) {
-    if (caches_.contains(unpacked(output)) || weights_.contains(unpacked(output))) return;
+    if (caches_.contains(unpacked(output)) || updates_.contains(unpacked(output))) return;
     const vk::Tensor& made = required(at(output).content_as_Tensor());
     std::vector<int64_t> candidates;
-    std::set<int64_t> seen;
-    for (std::vector<int64_t> level{output}; !level.empty() && candidates.empty();) {
-      level = operands_of(level, seen);
-      std::ranges::copy_if(level, std::back_inserter(candidates), [&](int64_t id) {
-        return weights_.contains(id) && numbers_of(at(id).content_as_Tensor()->sizes()) == numbers_of(made.sizes());
-      });
+    for (const auto& [id, weight] : weights_) {
+      const vk::Tensor& tensor = *at(id).content_as_Tensor();
+      if (id != unpacked(output) && tensor.dtype() == made.dtype() &&
+          numbers_of(tensor.sizes()) == numbers_of(made.sizes()))
+        candidates.push_back(id);
     }
-    if (candidates.size() != 1 || updates_.contains(candidates[0])) {
-      fail(ErrorKind::unsupported,
-           "a Vulkan delegate changes a buffer without saying which; export it with the option alias_buffer_mutations, "
-           "or with no partitioner");
+    if (candidates.size() > 1) {
+      std::erase_if(candidates, [&](int64_t id) { return !data_operands_.contains(id); });
+      if (count_of(made.sizes()) == 0) drop_python_numbers(candidates);
+      if (candidates.size() == 1 && !is_computed_from(output, candidates[0])) candidates.clear();
     }
+    if (candidates.size() != 1 || updates_.contains(candidates[0]))
+      refuse_delegated_buffer(numbers_of(made.sizes()), "does not say which of its tensors of that shape it is");
     updates_[candidates[0]] = value_of(output);
+  }
+
+  /// Python's numbers become 0-d constants, which are listed after all buffers. A counter starts at zero.
+  void drop_python_numbers(std::vector<int64_t>& candidates) const {
+    const auto is_zero = [&](int64_t id) { return builder_.holding_of(weights_.at(id)).is_zero(); };
+    if (std::ranges::count_if(candidates, is_zero) == 1 && is_zero(candidates[0])) candidates.resize(1);
+  }
+
+  bool is_computed_from(int64_t result, int64_t source) {
+    std::set<int64_t> seen;
+    for (std::vector<int64_t> level{result}; !level.empty();) level = operands_of(level, seen);
+    return seen.contains(source);
+  }
+
+  void note_data_operands(const std::string& op, const std::vector<int64_t>& ids) {
+    for (size_t position = 0; position < ids.size(); ++position) {
+      if (is_layer_parameter(op, position)) continue;
+      const auto* list = at(ids[position]).content_as_ValueList();
+      for (const int64_t id : list != nullptr ? members_of(*list) : std::vector{ids[position]})
+        data_operands_.insert(unpacked(id));
+    }
   }
 
   std::vector<int64_t> operands_of(const std::vector<int64_t>& results, std::set<int64_t>& seen) {
@@ -236,6 +272,8 @@ class VulkanBlob::Reader {
   std::map<int64_t, int64_t> prepacked_;
   std::map<int64_t, std::vector<int64_t>> operands_;
   std::set<int64_t> caches_;
+  /// What some call reads as other than a layer's parameter.
+  std::set<int64_t> data_operands_;
 };
 
 VulkanBlob::VulkanBlob(const Storage& blob, NamedData named) : named_(std::move(named)) {
