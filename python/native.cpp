@@ -2,7 +2,6 @@
 // Python package does the rest.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
-#include <nanobind/stl/function.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -11,6 +10,7 @@
 #include <algorithm>
 #include <array>
 
+#include "gil.h"
 #include "pumice/model.h"
 #include "pumice/unstable/executorch.h"
 
@@ -21,7 +21,9 @@ namespace {
 
 using Input = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
 using Output = nb::ndarray<nb::numpy>;
-using Released = nb::gil_scoped_release;
+using python::Callback;
+using python::Released;
+using python::without_thread_exit;
 
 nb::dlpack::dtype carrier_of(DType dtype) {
   using Code = nb::dlpack::dtype_code;
@@ -65,7 +67,9 @@ nb::object text(std::string_view bytes) {
 
 template <class... Fields>
 nb::object record(const char* type, const Fields&... fields) {
-  return nb::module_::import_("pumice.records").attr(type)(fields...);
+  nb::object made;
+  without_thread_exit([&] { made = nb::module_::import_("pumice.records").attr(type)(fields...); });
+  return made;
 }
 
 nb::object to_python(const DeviceInfo& info) {
@@ -92,7 +96,6 @@ nb::list to_python(const std::vector<T>& items) {
   return list;
 }
 
-/// Calls `work` without the GIL, which the callbacks of any thread may need meanwhile.
 template <class Work>
 auto unlocked(const Work& work) {
   const Released released;
@@ -109,26 +112,33 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
 }
 
 void open_device(Device* place, const std::string& name, const std::string& emulate,
-                 const std::optional<std::string>& cache_dir, bool validate,
-                 const std::function<void(int, nb::object)>& log) {
-  const LogCallback forward = [log](LogLevel level, std::string_view message) {
-    const nb::gil_scoped_acquire locked;
-    log(static_cast<int>(level), text(message));
+                 const std::optional<std::string>& cache_dir, bool validate, nb::handle log) {
+  const LogCallback forward = [callback = Callback(log)](LogLevel level, std::string_view message) {
+    callback([&](nb::handle function) { function(static_cast<int>(level), text(message)); });
   };
   unlocked([&] { new (place) Device({name, emulate, cache_dir, validate, forward}); });
 }
 
 Model load(const nb::bytes& path, const Device& device, bool half, const std::vector<std::string>& keep_fp32,
            int weights, const std::string& method, uint64_t memory_limit, std::optional<int64_t> timeout_ms,
-           const std::function<void(size_t, size_t)>& progress, const std::function<bool()>& cancelled,
-           const std::vector<nb::bytes>& data_files) {
+           nb::handle progress, nb::handle cancelled, const std::vector<nb::bytes>& data_files) {
   ModelOptions options{.precision = half ? Precision::fp16 : Precision::fp32,
                        .keep_fp32 = keep_fp32,
                        .weights = static_cast<Weights>(weights),
                        .method = method,
-                       .memory_limit = memory_limit,
-                       .progress = progress,
-                       .cancelled = cancelled};
+                       .memory_limit = memory_limit};
+  if (!progress.is_none()) {
+    options.progress = [callback = Callback(progress)](size_t done, size_t total) {
+      callback([&](nb::handle function) { function(done, total); });
+    };
+  }
+  if (!cancelled.is_none()) {
+    options.cancelled = [callback = Callback(cancelled)] {
+      bool is_set = false;
+      callback([&](nb::handle function) { is_set = nb::cast<bool>(function()); });
+      return is_set;
+    };
+  }
   for (const nb::bytes& data : data_files) options.data_files.emplace_back(data.c_str(), data.size());
   if (timeout_ms) options.timeout = std::chrono::milliseconds(*timeout_ms);
   const std::string file(path.c_str(), path.size());
@@ -170,6 +180,7 @@ void define(nb::module_& module) {
   using nb::arg;
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function(Callback::end_all));
   module.attr("version") = version();
   module.def("list_devices", [] { return to_python(unlocked(list_devices)); });
   module.def("refusals", [](const nb::bytes& file) {
@@ -184,6 +195,7 @@ void define(nb::module_& module) {
   nb::class_<Model>(module, "Model")
       .def_static("load", load, arg(), arg(), arg(), arg(), arg(), arg(), arg(), arg().none(), arg().none(),
                   arg().none(), arg())
+      .def("method", &Model::method, nb::call_guard<Released>())
       .def("run", run)
       .def("reset", &Model::reset, nb::call_guard<Released>())
       .def("inputs", [](const Model& model) { return to_python(model.inputs()); })

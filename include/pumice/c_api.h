@@ -79,9 +79,12 @@ PUMICE_API void pumice_device_free(pumice_device* device);
 /// Options: precision, weights, method, memory_limit (bytes), timeout_ms; and any number of keep_fp32 and data_file.
 PUMICE_API pumice_status pumice_model_load(const pumice_device* device, const char* path, const char* const* options,
                                            pumice_model** model);
-/// The bytes must stay unchanged until the model and its bindings are freed.
+/// The bytes must stay unchanged until the model, its methods and their bindings are freed.
 PUMICE_API pumice_status pumice_model_load_memory(const pumice_device* device, const void* bytes, size_t size,
                                                   const char* const* options, pumice_model** model);
+/// Compiles another method of the same file, with the same options and device. The two share their weights, and the
+/// mutable buffers that a .pte file planned with `share_mutable_buffers`.
+PUMICE_API pumice_status pumice_model_method(const pumice_model* model, const char* name, pumice_model** method);
 PUMICE_API size_t pumice_model_input_count(const pumice_model* model);
 PUMICE_API size_t pumice_model_output_count(const pumice_model* model);
 PUMICE_API pumice_status pumice_model_input(const pumice_model* model, size_t position, pumice_spec* spec);
@@ -89,7 +92,7 @@ PUMICE_API pumice_status pumice_model_output(const pumice_model* model, size_t p
 /// Takes tensors that the host can read, and fills `outputs` with new ones, which the caller frees.
 PUMICE_API pumice_status pumice_model_run(pumice_model* model, pumice_tensor* const* inputs, size_t input_count,
                                           pumice_tensor** outputs, size_t output_count);
-/// Sets mutable buffers back to their first values.
+/// Sets mutable buffers back to their first values, those that it shares with other methods too.
 PUMICE_API pumice_status pumice_model_reset(pumice_model* model);
 PUMICE_API void pumice_model_free(pumice_model* model);
 

@@ -70,7 +70,7 @@ struct TensorSpec {
 using InputShapes = std::vector<std::optional<std::vector<int64_t>>>;
 
 /// The contents of a model's file. They must stay unchanged while `owner` lives or, with no owner, while the model
-/// does.
+/// or one of its methods does.
 struct FileInMemory {
   explicit FileInMemory(std::span<const std::byte> bytes, std::shared_ptr<const void> owner = {})
       : bytes(bytes), owner(std::move(owner)) {}
@@ -93,6 +93,11 @@ class PUMICE_API Model {
   Model& operator=(Model&& other) noexcept;
   ~Model();
 
+  /// Compiles another method of the same file, with this model's options and device. The two share their weights, and
+  /// the mutable buffers that a .pte file planned with `share_mutable_buffers`; calls of such methods take turns.
+  /// Either may be destroyed first. Separate loads share no state.
+  Model method(const std::string& name) const;
+
   /// Inputs and outputs are in the order of PyTorch's flattening. A bfloat16 input may be given as float32.
   std::vector<Tensor> run(std::span<const Tensor> inputs);
   std::vector<Tensor> run(std::initializer_list<Tensor> inputs) { return run({inputs.begin(), inputs.size()}); }
@@ -101,7 +106,7 @@ class PUMICE_API Model {
   Binding bind(std::vector<DeviceTensor> inputs, Residence outputs = Residence::mapped);
   /// The same with the caller's outputs. One may also be an input, and is then overwritten at the end of each run.
   Binding bind(std::vector<DeviceTensor> inputs, std::vector<DeviceTensor> outputs);
-  /// Sets mutable buffers back to their first values.
+  /// Sets mutable buffers back to their first values, those that it shares with other methods too.
   void reset();
 
   const std::vector<TensorSpec>& inputs() const;

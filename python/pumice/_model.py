@@ -85,8 +85,18 @@ class Model:
             where = self._usual_torch_device
         return self._unflatten([_arrays.from_array(*pair, where) for pair in zip(results, self.outputs, strict=True)])
 
+    def method(self, name: str) -> "Model":
+        """Compiles another method of the same file, with this model's options and device.
+
+        The two share their weights, and the mutable buffers that a .pte file planned with `share_mutable_buffers`.
+        Separate calls of `load` share no state.
+        """
+        if not isinstance(name, str):
+            raise InvalidArgumentError(f"a method's name is text, not {name!r}")
+        return Model(self._native.method(name), self._device)
+
     def reset(self) -> None:
-        """Sets mutable buffers back to their first values."""
+        """Sets mutable buffers back to their first values, those that it shares with other methods too."""
         self._native.reset()
 
     def summary(self, *shapes: Sequence[int] | None) -> Summary:

@@ -1,7 +1,5 @@
 #include "aten/import.h"
 
-#include <filesystem>
-
 #include "aten/executorch/lower_method.h"
 #include "aten/lower_program.h"
 #include "base/error.h"
@@ -12,24 +10,17 @@ namespace pumice::aten {
 namespace {
 
 Imported import_pte(const std::shared_ptr<const MappedFile>& file, const std::string& name,
-                    const std::vector<std::string>& data_paths) {
-  std::vector<std::shared_ptr<const MappedFile>> data_files;
-  for (const std::string& path : data_paths) data_files.push_back(MappedFile::open(path));
-  if (data_paths.empty() && file->path().ends_with(".pte")) {
-    std::string neighbour = file->path();
-    neighbour.back() = 'd';
-    if (std::error_code ignored; std::filesystem::exists(neighbour, ignored))
-      data_files.push_back(MappedFile::open(neighbour));
-  }
+                    const std::vector<std::shared_ptr<const MappedFile>>& data_files) {
   formats::executorch::Method method = formats::executorch::read_pte(file, name, data_files);
   const bool is_half = method.is_half;
-  return {executorch::lower_method(std::move(method)), is_half};
+  auto sharing = std::move(method.sharing);
+  return {executorch::lower_method(std::move(method)), is_half, std::move(sharing)};
 }
 
 }  // namespace
 
 Imported import_file(const std::shared_ptr<const MappedFile>& file, const std::string& method,
-                     const std::vector<std::string>& data_files) {
+                     const std::vector<std::shared_ptr<const MappedFile>>& data_files) {
   try {
     if (formats::executorch::is_pte(file->bytes())) return import_pte(file, method, data_files);
     if (!data_files.empty()) fail(ErrorKind::invalid_argument, "only a .pte file has data files");

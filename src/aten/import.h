@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/mapped_file.h"
+#include "formats/executorch/holding.h"
 #include "graph/graph.h"
 
 namespace pumice::aten {
@@ -11,12 +12,14 @@ namespace pumice::aten {
 struct Imported {
   Graph graph;
   bool is_half = false;  ///< The file asks for fp16.
+  /// Set if the file was planned to share state between its methods. The shared buffers are the graph's first states.
+  std::optional<formats::executorch::Sharing> sharing;
 };
 
-/// Reads and lowers `method` (if empty, the file's first) of a .pt2 or .pte file. Without `data_files`, the latter
-/// takes the .ptd file of its own name if there is one. The graph's constants keep the files mapped.
+/// Reads and lowers `method` (if empty, the file's first) of a .pt2 or .pte file. The graph's constants keep the
+/// files mapped.
 /// Throws `ErrorKind::invalid_file`, or `ErrorKind::unsupported` with every op that cannot be lowered.
 Imported import_file(const std::shared_ptr<const MappedFile>& file, const std::string& method = "",
-                     const std::vector<std::string>& data_files = {});
+                     const std::vector<std::shared_ptr<const MappedFile>>& data_files = {});
 
 }  // namespace pumice::aten

@@ -1,7 +1,6 @@
 // A whole file, mapped read-only, so that weights are paged in as they are read and never held twice.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -25,12 +24,22 @@ class MappedFile {
 
   std::span<const std::byte> bytes() const { return bytes_; }
   const std::string& path() const { return path_; }
-  bool has_owner() const { return owner_ != nullptr; }
+  /// Throws `ErrorKind::invalid_file` if the file was written to since it was mapped: `bytes` would then show the new
+  /// contents, or raise SIGBUS. Renaming or deleting the file, or renaming another over it, does no harm.
+  void require_unchanged() const;
 
  private:
+  /// The open file, with what the system said about it when it was mapped.
+  struct Watch;
+
+  // These three are in the file of each system.
+  bool is_unchanged() const;
+  bool is_same_file(const MappedFile& other) const;
+  /// Closes the file if it has no name left by which it could be written to.
+  void close_if_deleted() const;
+
   std::string path_;
-  std::array<int64_t, 4>
-      identity_{};  ///< The volume, the file's number there, its size and the time of its last change.
+  std::shared_ptr<Watch> watch_;
   std::span<const std::byte> bytes_;
   std::shared_ptr<const void> owner_;
 };

@@ -8,13 +8,19 @@
 #include <thread>
 #include <vector>
 
+#include "base/lifetime.h"
+
 namespace pumice {
 
 void parallel_for(int64_t count, const std::function<void(int64_t)>& work) {
   thread_local bool nested = false;
+  const auto step = [&](int64_t i) {
+    throw_if_stopping();
+    work(i);
+  };
   const int64_t threads = nested || count < 2 ? 1 : std::min<int64_t>(count, std::thread::hardware_concurrency());
   if (threads <= 1) {
-    for (int64_t i = 0; i < count; ++i) work(i);
+    for (int64_t i = 0; i < count; ++i) step(i);
     return;
   }
   std::atomic<int64_t> next = 0;
@@ -23,7 +29,7 @@ void parallel_for(int64_t count, const std::function<void(int64_t)>& work) {
   const auto drain = [&] {
     nested = true;
     try {
-      for (int64_t i = next++; i < count; i = next++) work(i);
+      for (int64_t i = next++; i < count; i = next++) step(i);
     } catch (...) {
       next = count;
       std::call_once(failed, [&] { failure = std::current_exception(); });

@@ -30,6 +30,11 @@ std::error_code write_parts(const std::string& path, std::initializer_list<std::
 
 }  // namespace
 
+bool file_exists(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(native(path), ignored);
+}
+
 std::error_code make_folder_for(const std::string& path) {
   const std::filesystem::path folder = native(path).parent_path();
   std::error_code error;

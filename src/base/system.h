@@ -16,12 +16,20 @@ namespace pumice {
 std::shared_ptr<void> open_vulkan_library();
 void* find_symbol(void* library, const char* name);
 
+/// Adds a handler, which runs at `exit` before those that were added earlier.
+void call_at_exit(void (*handler)());
+/// Where the system allows it, `handler` runs before all exit handlers if the main thread exits. Call it on that
+/// thread.
+bool call_first_at_exit(void (*handler)());
+void call_in_forked_child(void (*handler)());
+
 /// Our folder within the user's cache folder; empty if the user has none.
 std::string default_cache_dir();
 
 enum class FileMode { read, create };
 /// Null on failure, with `errno` set.
 std::FILE* open_file(const std::string& path, FileMode mode);
+bool file_exists(const std::string& path);
 /// Makes the folders that the file `path` lies in.
 std::error_code make_folder_for(const std::string& path);
 

@@ -3,13 +3,17 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstdlib>
+#include <filesystem>
+#include <mutex>
 #include <utility>
 
 #include "base/error.h"
@@ -24,14 +28,57 @@ std::string environment(const char* name) {
   return value != nullptr ? value : "";
 }
 
-struct Descriptor {
-  ~Descriptor() {
-    if (number >= 0) close(number);
+/// When the contents last changed, and when they or the name, links, owner or mode did.
+struct Times {
+  explicit Times(const struct stat& status) {
+#ifdef __APPLE__
+    const timespec written = status.st_mtimespec, touched = status.st_ctimespec;
+#else
+    const timespec written = status.st_mtim, touched = status.st_ctim;
+#endif
+    contents = {written.tv_sec, written.tv_nsec};
+    anything = {touched.tv_sec, touched.tv_nsec};
   }
-  int number;
+  std::pair<int64_t, int64_t> contents, anything;
 };
 
+bool is_same_inode(const struct stat& a, const struct stat& b) { return a.st_dev == b.st_dev && a.st_ino == b.st_ino; }
+
 }  // namespace
+
+struct MappedFile::Watch {
+  Watch() = default;
+  Watch(const Watch&) = delete;
+  Watch& operator=(const Watch&) = delete;
+  ~Watch() {
+    if (descriptor >= 0) close(descriptor);
+  }
+
+  std::mutex mutex;
+  int descriptor = -1;
+  std::filesystem::path absolute_path;
+  struct stat status {};
+  bool has_changed = false;
+};
+
+void call_at_exit(void (*handler)()) { static_cast<void>(std::atexit(handler)); }
+
+bool call_first_at_exit([[maybe_unused]] void (*handler)()) {
+#ifdef __GLIBC__
+  // glibc destroys the main thread's variables only in `exit`, before anything else.
+  struct AtThreadEnd {
+    ~AtThreadEnd() { handler(); }
+    void (*handler)();
+  };
+  if (syscall(SYS_gettid) != getpid()) return false;
+  thread_local const AtThreadEnd hook{handler};
+  return true;
+#else
+  return false;
+#endif
+}
+
+void call_in_forked_child(void (*handler)()) { pthread_atfork(nullptr, nullptr, handler); }
 
 std::shared_ptr<void> open_vulkan_library() {
   for (const char* name : {"libvulkan.so.1", "libvulkan.so", "libvulkan.1.dylib", "libMoltenVK.dylib"}) {
@@ -52,28 +99,53 @@ std::FILE* open_file(const std::string& path, FileMode mode) {
   return std::fopen(path.c_str(), mode == FileMode::read ? "rb" : "wbx");
 }
 
-MappedFile::MappedFile(const std::string& path) : path_(path) {
+MappedFile::MappedFile(const std::string& path) : path_(path), watch_(std::make_shared<Watch>()) {
   const auto refuse = [&](const std::string& reason) {
     fail(ErrorKind::invalid_file, "cannot read '{}': {}", path, reason);
   };
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-  const Descriptor file{::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
-  struct stat status {};
-  if (file.number < 0 || fstat(file.number, &status) != 0) refuse(std::generic_category().message(errno));
+  const int file = watch_->descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  struct stat& status = watch_->status;
+  if (file < 0 || fstat(file, &status) != 0) refuse(std::generic_category().message(errno));
   if (!S_ISREG(status.st_mode)) refuse(S_ISDIR(status.st_mode) ? "it is a directory" : "it is not a regular file");
-#ifdef __APPLE__
-  const timespec changed = status.st_ctimespec;
-#else
-  const timespec changed = status.st_ctim;
-#endif
-  identity_ = {static_cast<int64_t>(status.st_dev), static_cast<int64_t>(status.st_ino), status.st_size,
-               int64_t{changed.tv_sec} * 1'000'000'000 + changed.tv_nsec};
+  std::error_code ignored;
+  watch_->absolute_path = std::filesystem::absolute(path, ignored);
   const auto size = static_cast<size_t>(status.st_size);
   if (size == 0) return;
-  void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number, 0);
+  void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0);
   if (address == MAP_FAILED) refuse(std::generic_category().message(errno));
   bytes_ = {static_cast<const std::byte*>(address), size};
   owner_ = std::shared_ptr<void>(address, [size](void* start) { munmap(start, size); });
+}
+
+bool MappedFile::is_unchanged() const {
+  const std::lock_guard lock(watch_->mutex);
+  struct stat now {};
+  if (watch_->has_changed || watch_->descriptor < 0) return !watch_->has_changed;
+  // A network file system fails here once the file is gone.
+  if (fstat(watch_->descriptor, &now) != 0) return false;
+  const struct stat before = std::exchange(watch_->status, now);
+  if (now.st_size != before.st_size || Times(now).contents != Times(before).contents) {
+    watch_->has_changed = true;
+  } else if (Times(now).anything != Times(before).anything) {
+    // A writer may set the time of the contents back, as `cp -p` does. So some other change must explain this one.
+    struct stat named {};
+    const bool was_renamed = stat(watch_->absolute_path.c_str(), &named) != 0 || !is_same_inode(named, now);
+    watch_->has_changed = !was_renamed && now.st_nlink == before.st_nlink && now.st_mode == before.st_mode &&
+                          now.st_uid == before.st_uid && now.st_gid == before.st_gid;
+  }
+  return !watch_->has_changed;
+}
+
+bool MappedFile::is_same_file(const MappedFile& other) const {
+  const std::scoped_lock lock(watch_->mutex, other.watch_->mutex);
+  return is_same_inode(watch_->status, other.watch_->status);
+}
+
+void MappedFile::close_if_deleted() const {
+  is_unchanged();
+  const std::lock_guard lock(watch_->mutex);
+  if (watch_->descriptor >= 0 && watch_->status.st_nlink == 0) close(std::exchange(watch_->descriptor, -1));
 }
 
 LockedFile::LockedFile(std::string path) : path_(std::move(path)) {

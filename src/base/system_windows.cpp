@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <windows.h>
 
+#include <array>
 #include <cstdlib>
 #include <filesystem>
 #include <utility>
@@ -24,6 +25,16 @@ std::wstring wide(const std::string& path) {
 }
 
 }  // namespace
+
+struct MappedFile::Watch {
+  std::shared_ptr<void> handle;   ///< While it is open, Windows refuses writers.
+  std::array<DWORD, 3> identity;  ///< The volume, and the file's number there.
+};
+
+// Windows ends the other threads before it runs a library's exit handlers, and has no `fork`.
+void call_at_exit(void (* /*handler*/)()) {}
+bool call_first_at_exit(void (* /*handler*/)()) { return false; }
+void call_in_forked_child(void (* /*handler*/)()) {}
 
 std::shared_ptr<void> open_vulkan_library() {
   HMODULE library = LoadLibraryExW(L"vulkan-1.dll", nullptr, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS);
@@ -59,10 +70,9 @@ MappedFile::MappedFile(const std::string& path) : path_(path) {
                                     OPEN_EXISTING, FILE_ATTRIBUTE_NORMAL, nullptr));
   BY_HANDLE_FILE_INFORMATION facts;
   require(GetFileInformationByHandle(file.get(), &facts) != 0);
-  const auto join = [](uint64_t high, uint64_t low) { return static_cast<int64_t>(high << 32U | low); };
-  const int64_t size = join(facts.nFileSizeHigh, facts.nFileSizeLow);
-  identity_ = {facts.dwVolumeSerialNumber, join(facts.nFileIndexHigh, facts.nFileIndexLow), size,
-               join(facts.ftLastWriteTime.dwHighDateTime, facts.ftLastWriteTime.dwLowDateTime)};
+  const uint64_t size = uint64_t{facts.nFileSizeHigh} << 32U | facts.nFileSizeLow;
+  watch_ =
+      std::make_shared<Watch>(Watch{file, {facts.dwVolumeSerialNumber, facts.nFileIndexHigh, facts.nFileIndexLow}});
   if (size == 0) return;
   const auto mapping = own(CreateFileMappingW(file.get(), nullptr, PAGE_READONLY, 0, 0, nullptr));
   const void* address = MapViewOfFile(mapping.get(), FILE_MAP_READ, 0, 0, 0);
@@ -70,6 +80,10 @@ MappedFile::MappedFile(const std::string& path) : path_(path) {
   bytes_ = {static_cast<const std::byte*>(address), static_cast<size_t>(size)};
   owner_ = std::shared_ptr<const void>(address, UnmapViewOfFile);
 }
+
+bool MappedFile::is_unchanged() const { return true; }
+bool MappedFile::is_same_file(const MappedFile& other) const { return watch_->identity == other.watch_->identity; }
+void MappedFile::close_if_deleted() const {}
 
 LockedFile::LockedFile(std::string path) : path_(std::move(path)) {
   make_folder_for(path_);

@@ -145,6 +145,13 @@ pumice_status pumice_model_load_memory(const pumice_device* device, const void* 
       [&] { load(device, FileInMemory(need(static_cast<const std::byte*>(bytes), size, "bytes")), options, model); });
 }
 
+pumice_status pumice_model_method(const pumice_model* model, const char* name, pumice_model** method) {
+  return guarded([&] {
+    pumice_model*& place = need(method, "method");
+    place = new pumice_model{need(model, "model").model.method(&need(name, "name"))};
+  });
+}
+
 size_t pumice_model_input_count(const pumice_model* model) {
   return model != nullptr ? model->model.inputs().size() : 0;
 }

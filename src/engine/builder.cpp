@@ -38,6 +38,7 @@ Builder::Builder(const Graph& graph, Context& context, const Settings& settings)
                {.half_precision = settings.model.precision == Precision::fp16,
                 .reuse_memory = settings.reuse_memory,
                 .keep_fp32 = settings.model.keep_fp32,
+                .shared_states = settings.shared_states,
                 .borrow = [this](const Graph& optimised, const std::vector<NodeId>& weights) {
                   return borrow(optimised, weights);
                 }}) {}

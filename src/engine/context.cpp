@@ -8,6 +8,8 @@
 namespace pumice {
 
 std::vector<DeviceInfo> list_devices() {
+  const HostCall call;
+  engine::require_usable_process();
   const vulkan::Instance instance;
   std::vector<DeviceInfo> devices;
   for (const vulkan::Adapter& adapter : vulkan::find_adapters(instance)) devices.push_back(adapter.info);
@@ -15,13 +17,22 @@ std::vector<DeviceInfo> list_devices() {
 }
 
 VulkanWishes vulkan_wishes(const VulkanHandles& handles) {
+  const HostCall call;
   const vulkan::Adapter adapter = vulkan::examine_adapter(vulkan::Instance(handles), handles.physical_device);
   return {adapter.extensions, adapter.features, adapter.queue_family};
 }
 
 namespace engine {
 
+void require_usable_process() {
+  if (!was_forked_during_call()) return;
+  fail(ErrorKind::device,
+       "this process was forked while another thread was inside Pumice, so it cannot use Pumice; fork before the first "
+       "load, or start a new process (in Python, multiprocessing's 'spawn')");
+}
+
 Context::Context(const DeviceOptions& options, const VulkanHandles* handles) : log_(options.log) {
+  require_usable_process();
   if (handles != nullptr && (!options.device.empty() || options.validate)) {
     fail(ErrorKind::invalid_argument, "an adopted device is already chosen, and its layers are the program's own");
   }
@@ -49,6 +60,14 @@ Context::Context(const DeviceOptions& options, const VulkanHandles* handles) : l
 Context::~Context() = default;
 
 bool Context::is_lost() const { return device_ && device_->is_lost(); }
+
+void Context::require_usable() const {
+  require_usable_process();
+  if (is_reference() || !is_inherited()) return;
+  fail(ErrorKind::device,
+       "the Vulkan device was opened before this process was forked, and works only in the parent; load the model "
+       "again on a new device here, or start a new process (in Python, multiprocessing's 'spawn')");
+}
 
 const Capabilities& Context::capabilities() const { return device_->adapter().capabilities; }
 

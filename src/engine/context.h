@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "base/lifetime.h"
 #include "base/log.h"
 #include "engine/choices.h"
 #include "pumice/device.h"
@@ -29,6 +30,10 @@ class Context {
   const Log& log() const { return log_; }
   bool is_reference() const { return device_ == nullptr; }
   bool is_lost() const;
+  /// Whether it was opened before this process was forked.
+  bool is_inherited() const { return forks_ != fork_count(); }
+  /// Throws `ErrorKind::device` in a forked child that cannot use it.
+  void require_usable() const;
 
   // The reference has none of these.
   const Capabilities& capabilities() const;
@@ -38,6 +43,7 @@ class Context {
   WeightLibrary& weights() { return *weights_; }
 
  private:
+  uint32_t forks_ = fork_count();
   Log log_;
   DeviceInfo info_;
   std::unique_ptr<vulkan::Device> device_;
@@ -45,5 +51,14 @@ class Context {
   std::unique_ptr<SavedChoices> saved_choices_;
   std::unique_ptr<WeightLibrary> weights_;
 };
+
+/// Spans a public call that uses `context`.
+class DeviceCall : HostCall {
+ public:
+  explicit DeviceCall(const Context& context) { context.require_usable(); }
+};
+
+/// Throws `ErrorKind::device` in a child that was forked during a call.
+void require_usable_process();
 
 }  // namespace pumice::engine

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "engine/locate.h"
 #include "engine/plan_report.h"
+#include "engine/shared_state.h"
 #include "engine/tuner.h"
 
 namespace pumice::engine {
@@ -13,12 +14,6 @@ namespace {
 
 /// Enough for every length of a typical text encoder.
 constexpr size_t most_cached_plans = 512;
-
-vulkan::Patience patience_for(const ModelOptions& options, const DeviceInfo& device) {
-  vulkan::Patience patience{options.timeout, options.cancelled};
-  if (!patience.timeout && device.kind != DeviceKind::software) patience.timeout = std::chrono::minutes(1);
-  return patience;
-}
 
 /// The median of each interval over `repeats` replays, after one to warm up.
 std::vector<double> median_intervals(vulkan::Recording& recording, const vulkan::Patience& patience, int repeats) {
@@ -39,16 +34,24 @@ std::vector<double> median_intervals(vulkan::Recording& recording, const vulkan:
 
 }  // namespace
 
+vulkan::Patience patience_for(const ModelOptions& options, const DeviceInfo& device) {
+  vulkan::Patience patience{options.timeout, options.cancelled};
+  if (!patience.timeout && device.kind != DeviceKind::software) patience.timeout = std::chrono::minutes(1);
+  return patience;
+}
+
 DeviceExecutor::DeviceExecutor(const Graph& graph, Context& context, const Settings& settings, uint64_t* model_bytes)
     : graph_(graph),
       context_(context),
       settings_(settings),
+      // A segment's graph has no states.
+      shared_state_(graph.states.empty() ? nullptr : settings.shared_state),
       patience_(patience_for(settings.model, context.info())),
       builder_(graph, context, settings),
       workspace_(context.device(), settings.always_stage),
       model_bytes_(model_bytes != nullptr ? model_bytes : &own_bytes_),
       output_pools_(graph.outputs.size()) {
-  workspace_.borrow_weights(builder_.loan().buffers);
+  workspace_.borrow(plan::Arena::weights, builder_.loan().buffers);
 }
 
 DeviceExecutor::Entry& DeviceExecutor::entry_for(const SymbolValues& symbols) {
@@ -73,7 +76,9 @@ DeviceExecutor::Entry& DeviceExecutor::ready(const SymbolValues& symbols) {
     entries_.front().is_built = true;
   }
   Entry& entry = entry_for(symbols);
-  if (!has_state_) reset();
+  if (!has_state_) fill_own_state();
+  if (shared_state_ != nullptr && !shared_state_->is_on_device())
+    shared_state_->on_device(builder_.residents(), patience_);
   if (!entry.recording) {
     const Stopwatch recording;
     make_room(entry.draft.plan);
@@ -109,8 +114,11 @@ void DeviceExecutor::build(const std::function<Draft&()>& get_draft) {
 void DeviceExecutor::upload_weights(Progress& progress) {
   const Stopwatch uploading;
   const plan::Residents& residents = builder_.residents();
-  workspace_.fill(plan::Arena::weights, residents.weight_buffers, residents.weights, patience_,
-                  [&] { progress.step(); });
+  if (!residents.weights.empty()) settings_.require_unchanged_file();
+  workspace_.fill(plan::Arena::weights, residents.weight_buffers, residents.weights, patience_, [&] {
+    progress.step();
+    settings_.require_unchanged_file();
+  });
   has_weights_ = true;
   builder_.offer_weights(workspace_.buffers(plan::Arena::weights));
   context_.log()(LogLevel::debug, "uploaded {} parts of weights in {:.1f} ms", residents.weights.size(),
@@ -119,10 +127,21 @@ void DeviceExecutor::upload_weights(Progress& progress) {
 
 void DeviceExecutor::reset() {
   has_state_ = false;
+  if (shared_state_ != nullptr) shared_state_->reset();
   if (!has_weights_) return;
   settle();
+  fill_own_state();
+}
+
+void DeviceExecutor::fill_own_state() {
   const plan::Residents& residents = builder_.residents();
-  workspace_.fill(plan::Arena::state, residents.state_buffers, residents.states, patience_, [] {});
+  std::span<const plan::Upload> uploads = residents.states;
+  if (shared_state_ != nullptr) {
+    const std::vector<vulkan::Buffer>& shared = shared_state_->on_device(residents, patience_);
+    if (workspace_.buffers(plan::Arena::state).empty()) workspace_.borrow(plan::Arena::state, shared);
+    uploads = uploads.subspan(settings_.shared_states);
+  }
+  workspace_.fill(plan::Arena::state, residents.state_buffers, uploads, patience_, [] {});
   has_state_ = true;
 }
 
@@ -212,7 +231,8 @@ std::vector<Tensor> DeviceExecutor::run(std::span<const Tensor> inputs, const Sy
 }
 
 void DeviceExecutor::prepare(BoundRun& run) {
-  if (run.is_recorded() && has_state_ && !is_unsettled_) return;
+  const bool has_all_state = has_state_ && (shared_state_ == nullptr || shared_state_->is_on_device());
+  if (run.is_recorded() && has_all_state && !is_unsettled_) return;
   const Entry& entry = ready(run.symbols());
   if (run.is_recorded()) return;
   bound_runs_.reserve(bound_runs_.size() + 1);

@@ -11,6 +11,8 @@
 
 namespace pumice::engine {
 
+vulkan::Patience patience_for(const ModelOptions& options, const DeviceInfo& device);
+
 /// What one way of planning gives, and how long it takes.
 struct Trial {
   std::map<std::string, Offer> offers;
@@ -48,6 +50,8 @@ class DeviceExecutor final : public Executor {
   /// Uploads the weights, if that is still to do, while it plans and builds pipelines.
   void build(const std::function<Draft&()>& get_draft);
   void upload_weights(Progress& progress);
+  /// Fills the states that no other method shares.
+  void fill_own_state();
   /// Of borrowed buffers it counts the weights that the plan uses.
   Summary summary_of(const plan::Plan& plan) const;
   void require_memory(const plan::Plan& plan) const;
@@ -64,6 +68,7 @@ class DeviceExecutor final : public Executor {
   const Graph& graph_;
   Context& context_;
   const Settings& settings_;
+  SharedState* shared_state_;
   vulkan::Patience patience_;
   Builder builder_;
   vulkan::Workspace workspace_;

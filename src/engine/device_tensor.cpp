@@ -36,12 +36,13 @@ DeviceTensor::DeviceTensor(Tensor view, std::shared_ptr<const TensorMemory> memo
     : view_(std::move(view)), memory_(std::move(memory)) {}
 
 DeviceTensor::DeviceTensor(const Device& device, DType dtype, std::vector<int64_t> shape, Residence residence) {
+  const engine::DeviceCall call(*device.context_);
   vulkan::Device& gpu = vulkan_device(*device.context_);
   const uint64_t size = plan::padded_size(Tensor::borrow(dtype, shape, nullptr).byte_count());
   if (const uint64_t most = gpu.adapter().capabilities.max_buffer_bytes; size > most) {
     fail(ErrorKind::device, "a tensor takes {} bytes, and the device allocates at most {} at once", size, most);
   }
-  const auto memory = std::make_shared<TensorMemory>();
+  const auto memory = make_process_bound<TensorMemory>();
   memory->context = device.context_;
   memory->buffer =
       vulkan::Buffer(gpu, size, residence == Residence::mapped ? vulkan::Memory::readback : vulkan::Memory::device);
@@ -82,6 +83,7 @@ Tensor DeviceTensor::host() const {
 }
 
 void DeviceTensor::upload(const Tensor& elements) const {
+  const engine::DeviceCall call(*memory_->context);
   if (elements.dtype() != dtype() || elements.shape() != shape()) {
     fail(ErrorKind::invalid_argument, "cannot upload {}{} into {}{}", name_of(elements.dtype()),
          to_string(to_shape(elements.shape())), name_of(dtype()), to_string(to_shape(shape())));
@@ -97,6 +99,7 @@ void DeviceTensor::upload(const Tensor& elements) const {
 }
 
 Tensor DeviceTensor::download() const {
+  const engine::DeviceCall call(*memory_->context);
   vulkan::Device& device = memory_->context->device();
   const vulkan::Buffer staging(device, byte_count(), vulkan::Memory::readback);
   memory_->buffer.flush();

@@ -6,6 +6,7 @@
 #include "engine/checker.h"
 #include "engine/device_executor.h"
 #include "engine/inputs.h"
+#include "engine/shared_state.h"
 #include "passes/passes.h"
 #include "plan/precision.h"
 #include "reference/reference.h"
@@ -31,7 +32,9 @@ Engine::Engine(Graph graph, std::shared_ptr<Context> context, Settings settings)
     : graph_(std::move(graph)), context_(std::move(context)), settings_(std::move(settings)) {
   for (const Port& port : graph_.inputs) inputs_.push_back(describe_port(graph_, port));
   for (const Port& port : graph_.outputs) outputs_.push_back(describe_port(graph_, port));
-  for (const std::string& module : settings_.model.keep_fp32) require_module(graph_, module);
+  if (!settings_.is_further_method) {
+    for (const std::string& module : settings_.model.keep_fp32) require_module(graph_, module);
+  }
   const Stopwatch optimising;
   if (settings_.model.weights != Weights::original) {
     unquantized_ =
@@ -39,6 +42,10 @@ Engine::Engine(Graph graph, std::shared_ptr<Context> context, Settings settings)
   }
   executor_ = make_executor(graph_, *context_, settings_);
   context_->log()(LogLevel::debug, "optimised {} nodes in {:.1f} ms", graph_.size(), optimising.milliseconds());
+}
+
+std::mutex& Engine::choose_mutex() {
+  return settings_.shared_state != nullptr ? settings_.shared_state->mutex() : own_mutex_;
 }
 
 std::vector<Tensor> Engine::run(std::span<const Tensor> inputs) {
@@ -111,12 +118,19 @@ void Engine::tune(std::span<const Tensor> inputs) {
 CheckReport Engine::check(std::span<const Tensor> inputs, const CheckOptions& options) {
   const BoundInputs bound = bind_inputs(graph_, inputs);
   const std::lock_guard lock(mutex_);
+  settings_.require_unchanged_file();
   // Its memory is freed for the check's own executors, and its plans may use variants that the check rules out.
   settings_.share_weights = false;
   executor_ = make_executor(graph_, *context_, settings_);
-  CheckReport report = check_graph(graph_, *context_, settings_, tensors_of(bound, inputs), bound.symbols, options);
+  executor_->reset();
+  Settings alone = settings_;
+  alone.shared_state = nullptr;
+  CheckReport report = check_graph(graph_, *context_, alone, tensors_of(bound, inputs), bound.symbols, options);
   if (unquantized_)
     report.quantization_errors = output_distances(graph_, *unquantized_, tensors_of(bound, inputs), bound.symbols);
+  settings_.require_unchanged_file();
+  // Later runs must not depend on the file.
+  executor_->prepare(bound.symbols);
   return report;
 }
 

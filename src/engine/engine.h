@@ -38,6 +38,7 @@ class Engine {
   void submit(BoundRun& run, vulkan::Pace pace);
   void release(BoundRun& run);
 
+  const std::shared_ptr<ModelFile>& file() const { return settings_.file; }
   const Graph& graph() const { return graph_; }
   const std::shared_ptr<Context>& context() const { return context_; }
   const std::vector<TensorSpec>& inputs() const { return inputs_; }
@@ -45,13 +46,16 @@ class Engine {
 
  private:
   DeviceExecutor& bindable_executor();
+  std::mutex& choose_mutex();
 
   Graph graph_;
   std::optional<Graph> unquantized_;
   std::shared_ptr<Context> context_;
   Settings settings_;
   std::vector<TensorSpec> inputs_, outputs_;
-  std::mutex mutex_;
+  std::mutex own_mutex_;
+  /// Methods that share state take turns with each other too.
+  std::mutex& mutex_ = choose_mutex();
   std::unique_ptr<Executor> executor_;
 };
 

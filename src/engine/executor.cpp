@@ -4,9 +4,14 @@
 
 #include "base/error.h"
 #include "engine/device_executor.h"
+#include "engine/model_file.h"
 #include "engine/segments.h"
 
 namespace pumice::engine {
+
+void Settings::require_unchanged_file() const {
+  if (file) file->require_unchanged();
+}
 
 void enforce(const Check& check, const std::byte* holds) {
   if (*holds == std::byte{0}) fail(ErrorKind::invalid_argument, "{}", check.message);
@@ -19,7 +24,7 @@ Tensor copy_of(const Tensor& tensor) {
 }
 
 std::unique_ptr<Executor> make_executor(const Graph& graph, Context& context, const Settings& settings) {
-  if (context.is_reference()) return make_reference_executor(graph);
+  if (context.is_reference()) return make_reference_executor(graph, settings);
   if (has_data_dependent_sizes(graph)) return make_segmented_executor(graph, context, settings);
   return std::make_unique<DeviceExecutor>(graph, context, settings);
 }

@@ -13,6 +13,9 @@
 
 namespace pumice::engine {
 
+class ModelFile;
+class SharedState;
+
 /// What users can ask for, and what only tests and checks do.
 struct Settings {
   ModelOptions model;
@@ -29,8 +32,19 @@ struct Settings {
   bool always_stage = false;
   /// Roughly the work in one submission; 0 chooses by the size of the device.
   double submission_flops = 0;
-  /// Lends and borrows weights. The graph's constants must own their memory, since they are known by their addresses.
+  /// Lends and borrows weights. They are known by their addresses, so their memory must outlive the executor.
   bool share_weights = false;
+  /// Where the graph's constants lie; null if it did not come from a file.
+  std::shared_ptr<ModelFile> file;
+  /// It has the options of another method, so it may lack the modules that they name.
+  bool is_further_method = false;
+  /// How many of the graph's first states the file shares between its methods.
+  size_t shared_states = 0;
+  /// Holds those states, and belongs to `file`. If null, the executor has its own.
+  SharedState* shared_state = nullptr;
+
+  /// As `ModelFile::require_unchanged`.
+  void require_unchanged_file() const;
 };
 
 /// Inputs are in the dtypes of their nodes. Not thread-safe.
@@ -60,7 +74,7 @@ Tensor copy_of(const Tensor& tensor);
 
 // The graph, the context and the settings must outlive an executor.
 std::unique_ptr<Executor> make_executor(const Graph& graph, Context& context, const Settings& settings);
-std::unique_ptr<Executor> make_reference_executor(const Graph& graph);
+std::unique_ptr<Executor> make_reference_executor(const Graph& graph, const Settings& settings = {});
 /// For a graph with sizes that depend on data.
 std::unique_ptr<Executor> make_segmented_executor(const Graph& graph, Context& context, const Settings& settings);
 

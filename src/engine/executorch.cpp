@@ -18,10 +18,11 @@ namespace et = formats::executorch;
 
 struct Access {
   static Model compile(Graph graph, bool is_half, ModelOptions options, const Device& device) {
+    device.context_->require_usable();
     if (is_half) options.precision = Precision::fp16;
     // The sizes of a part may hang on its integer inputs in ways that no typical value satisfies.
     const bool is_lazy = options.lazy || std::ranges::any_of(graph.inputs, &Port::is_scalar);
-    auto engine = std::make_shared<engine::Engine>(std::move(graph), device.context_, engine::Settings{options});
+    auto engine = make_process_bound<engine::Engine>(std::move(graph), device.context_, engine::Settings{options});
     if (!is_lazy) engine->prepare();
     return Model(std::move(engine));
   }
@@ -58,6 +59,7 @@ Signature guess_signature(const FileInMemory& vulkan_blob) {
 
 Model load_vulkan_delegate(const FileInMemory& blob, const NamedData& named, const Signature& signature,
                            const ModelOptions& options, const Device& device) {
+  const HostCall call;
   const et::VulkanBlob part({blob.bytes, blob.owner}, [&](const std::string& key) {
     const FileInMemory data = named(key);
     return et::Storage{data.bytes, data.owner};
@@ -66,11 +68,13 @@ Model load_vulkan_delegate(const FileInMemory& blob, const NamedData& named, con
 }
 
 Model load_pumice_delegate(const FileInMemory& blob, const ModelOptions& options, const Device& device) {
+  const HostCall call;
   const et::Method part = et::read_pumice_blob({blob.bytes, blob.owner});
   return Access::compile(aten::lower_program(part.program), part.is_half, options, device);
 }
 
 std::vector<std::string> refusals(const FileInMemory& file) {
+  const HostCall call;
   return aten::refusals(formats::read_pt2(std::make_shared<const MappedFile>(file.bytes, file.owner), ""));
 }
 

@@ -1,6 +1,7 @@
 // The device "reference": the CPU interpreter on the graph as it was imported.
 #include "base/error.h"
 #include "engine/executor.h"
+#include "engine/shared_state.h"
 #include "reference/reference.h"
 
 namespace pumice::engine {
@@ -8,28 +9,29 @@ namespace {
 
 class ReferenceExecutor final : public Executor {
  public:
-  explicit ReferenceExecutor(const Graph& graph) : graph_(graph) {
+  ReferenceExecutor(const Graph& graph, const Settings& settings)
+      : graph_(graph), settings_(settings), state_(graph, settings.shared_state) {
     for (const Check& check : graph.checks) wanted_.push_back(check.holds);
     for (const Port& output : graph.outputs) wanted_.push_back(output.node);
     for (const StateSlot& state : graph.states) wanted_.push_back(state.updated);
-    reset();
   }
 
   std::vector<Tensor> run(std::span<const Tensor> inputs, const SymbolValues& symbols) override {
-    const std::vector<Tensor> values = reference::evaluate(graph_, wanted_, {inputs, states_, symbols});
+    settings_.require_unchanged_file();
+    std::vector<Tensor> states = state_.read();
+    const std::vector<Tensor> values = reference::evaluate(graph_, wanted_, {inputs, states, symbols});
     auto value = values.begin();
     for (const Check& check : graph_.checks) enforce(check, (value++)->data());
     // Results may share memory with inputs, constants and each other.
     std::vector<Tensor> outputs(graph_.outputs.size());
     for (Tensor& output : outputs) output = copy_of(*value++);
-    for (Tensor& state : states_) state = copy_of(*value++);
+    for (Tensor& state : states) state = copy_of(*value++);
+    settings_.require_unchanged_file();
+    state_.write(std::move(states));
     return outputs;
   }
 
-  void reset() override {
-    states_.clear();
-    for (const StateSlot& state : graph_.states) states_.push_back(state.initial);
-  }
+  void reset() override { state_.reset(); }
 
   void prepare(const SymbolValues& /*symbols*/) override {}
 
@@ -38,7 +40,7 @@ class ReferenceExecutor final : public Executor {
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (const auto* constant = graph_[id].as<op::Constant>()) summary.weight_bytes += constant->tensor.byte_count();
     }
-    for (const Tensor& state : states_) summary.state_bytes += state.byte_count();
+    summary.state_bytes = state_.byte_count();
     return summary;
   }
 
@@ -57,14 +59,15 @@ class ReferenceExecutor final : public Executor {
 
  private:
   const Graph& graph_;
+  Settings settings_;
   std::vector<NodeId> wanted_;
-  std::vector<Tensor> states_;
+  HostState state_;
 };
 
 }  // namespace
 
-std::unique_ptr<Executor> make_reference_executor(const Graph& graph) {
-  return std::make_unique<ReferenceExecutor>(graph);
+std::unique_ptr<Executor> make_reference_executor(const Graph& graph, const Settings& settings) {
+  return std::make_unique<ReferenceExecutor>(graph, settings);
 }
 
 }  // namespace pumice::engine

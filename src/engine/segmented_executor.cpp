@@ -7,6 +7,7 @@
 #include "engine/device_executor.h"
 #include "engine/inputs.h"
 #include "engine/segments.h"
+#include "engine/shared_state.h"
 #include "reference/reference.h"
 
 namespace pumice::engine {
@@ -20,9 +21,10 @@ void append(std::vector<T>& items, const std::vector<T>& more) {
 class SegmentedExecutor final : public Executor {
  public:
   SegmentedExecutor(const Graph& graph, Context& context, const Settings& settings)
-      : graph_(graph), segments_(split_into_segments(graph)) {
+      : graph_(graph),
+        segments_(split_into_segments(graph)),
+        state_(graph, settings.shared_state, patience_for(settings.model, context.info())) {
     for (const Segment& segment : segments_) executors_.emplace_back(segment.graph, context, settings, &model_bytes_);
-    reset();
   }
 
   std::vector<Tensor> run(std::span<const Tensor> inputs, const SymbolValues& symbols) override {
@@ -30,14 +32,14 @@ class SegmentedExecutor final : public Executor {
     std::vector<Tensor> outputs;
     outputs.reserve(graph_.outputs.size());
     for (const Port& output : graph_.outputs) outputs.push_back(copy_of(values.at(output.node)));
-    for (size_t i = 0; i < states_.size(); ++i) states_[i] = copy_of(values.at(graph_.states[i].updated));
+    std::vector<Tensor> states;
+    states.reserve(graph_.states.size());
+    for (const StateSlot& state : graph_.states) states.push_back(copy_of(values.at(state.updated)));
+    state_.write(std::move(states));
     return outputs;
   }
 
-  void reset() override {
-    states_.clear();
-    for (const StateSlot& state : graph_.states) states_.push_back(state.initial);
-  }
+  void reset() override { state_.reset(); }
 
   /// Only the first segment's sizes are known before a run.
   void prepare(const SymbolValues& symbols) override {
@@ -55,7 +57,7 @@ class SegmentedExecutor final : public Executor {
       whole.staging_bytes += part.staging_bytes;
       whole.plan_hash = hash_mix(whole.plan_hash, part.plan_hash);
     }
-    for (const Tensor& state : states_) whole.state_bytes += state.byte_count();
+    whole.state_bytes = state_.byte_count();
     return whole;
   }
 
@@ -98,7 +100,8 @@ class SegmentedExecutor final : public Executor {
   Values execute(std::span<const Tensor> inputs, SymbolValues symbols, const Visit& visit) {
     Values values;
     for (size_t i = 0; i < inputs.size(); ++i) values[graph_.inputs[i].node] = inputs[i];
-    for (size_t i = 0; i < states_.size(); ++i) values[graph_.states[i].node] = states_[i];
+    const std::vector<Tensor> states = state_.read();
+    for (size_t i = 0; i < states.size(); ++i) values[graph_.states[i].node] = states[i];
     learn_from(values, symbols);
     for (size_t index = 0; index < segments_.size(); ++index) {
       const Segment& segment = segments_[index];
@@ -135,7 +138,7 @@ class SegmentedExecutor final : public Executor {
   std::deque<Segment> segments_;
   uint64_t model_bytes_ = 0;
   std::deque<DeviceExecutor> executors_;
-  std::vector<Tensor> states_;
+  HostState state_;
 };
 
 }  // namespace

@@ -32,9 +32,9 @@ class Placer {
     result_.layout = {std::vector<std::optional<Storage>>(graph.size()), arrangement_.steps};
   }
 
-  Placement run() {
+  Placement run(size_t shared_states) {
     for (const Port& input : graph_.inputs) result_.inputs.push_back(settle(input.node, Arena::inputs));
-    for (const StateSlot& state : graph_.states) place_state(state);
+    for (const StateSlot& state : graph_.states) place_state(state, result_.states.size() < shared_states);
     place_outputs();
     // Later concats go first, so that earlier ones can lie inside them.
     for (NodeId id = graph_.size() - 1; id >= 0; --id) {
@@ -82,9 +82,9 @@ class Placer {
   int settle(NodeId id, Arena arena) { return home(id).emplace(allocate(id, arena)).allocation; }
 
   /// A cache of activations is stored as they are.
-  void place_state(const StateSlot& state) {
+  void place_state(const StateSlot& state, bool is_shared) {
     const std::optional<NodeId> update = update_in_place(state);
-    const bool halved = update && dtypes_[*update] == DType::f16 && fits_halves(state.initial);
+    const bool halved = !is_shared && update && dtypes_[*update] == DType::f16 && fits_halves(state.initial);
     dtypes_[state.node] = halved ? DType::f16 : graph_[state.node].dtype;
     result_.states.push_back(settle(state.node, Arena::state));
     if (!update) return;
@@ -214,8 +214,8 @@ class Placer {
 }  // namespace
 
 Placement place(const Graph& graph, const Fusion& fusion, bool half_precision,
-                const std::vector<std::string>& keep_fp32) {
-  return Placer(graph, fusion, half_precision, keep_fp32).run();
+                const std::vector<std::string>& keep_fp32, size_t shared_states) {
+  return Placer(graph, fusion, half_precision, keep_fp32).run(shared_states);
 }
 
 }  // namespace pumice::plan

@@ -37,7 +37,7 @@ struct Placement {
 };
 
 Placement place(const Graph& graph, const Fusion& fusion, bool half_precision,
-                const std::vector<std::string>& keep_fp32);
+                const std::vector<std::string>& keep_fp32, size_t shared_states = 0);
 
 /// Fills in a task's reads, structure and origin.
 void survey(const Graph& graph, const kernels::Layout& layout, Task& task);

@@ -72,7 +72,7 @@ struct Program::Stages {
       : capabilities(device),
         options(wanted),
         graph(passes::optimize(source, device, wanted.half_precision)),
-        placement(place(graph, fuse(graph), wanted.half_precision, wanted.keep_fp32)),
+        placement(place(graph, fuse(graph), wanted.half_precision, wanted.keep_fp32, wanted.shared_states)),
         resident_regions(placement.allocations.size()),
         shaders(placement.tasks.size()) {
     place_weights();
@@ -120,6 +120,7 @@ struct Program::Stages {
 
   void place_states() {
     for (size_t i = 0; i < graph.states.size(); ++i) {
+      if (i > 0 && i == options.shared_states) residents.state_buffers.push_back(0);
       const int index = placement.states[i];
       const Allocation& allocation = placement.allocations[index];
       resident_regions[index] =

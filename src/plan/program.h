@@ -27,6 +27,8 @@ struct Options {
   bool reuse_memory = true;
   /// Modules that compute in float32 even so. Their results stay in float32 up to the next reduction or product.
   std::vector<std::string> keep_fp32;
+  /// How many of the first states other programs bind too. They keep their dtypes, in buffers of their own.
+  size_t shared_states = 0;
   /// Asked once, about the weights of the optimised graph.
   std::function<Borrowed(const Graph&, const std::vector<NodeId>&)> borrow;
 };

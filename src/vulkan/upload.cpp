@@ -67,7 +67,7 @@ class Stream {
 
 }  // namespace
 
-void upload(Device& device, const std::vector<Buffer>& buffers, const std::vector<plan::Upload>& uploads,
+void upload(Device& device, const std::vector<Buffer>& buffers, std::span<const plan::Upload> uploads,
             const Patience& patience, const std::function<void()>& on_done) {
   if (uploads.empty()) return;
   std::vector<const plan::Upload*> order;

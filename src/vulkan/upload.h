@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 #include <vector>
 
 #include "plan/plan.h"
@@ -10,7 +11,7 @@
 namespace pumice::vulkan {
 
 /// Puts each upload into its region of `buffers`. `on_done` is called after each, from any thread.
-void upload(Device& device, const std::vector<Buffer>& buffers, const std::vector<plan::Upload>& uploads,
+void upload(Device& device, const std::vector<Buffer>& buffers, std::span<const plan::Upload> uploads,
             const Patience& patience, const std::function<void()>& on_done);
 
 }  // namespace pumice::vulkan

@@ -34,22 +34,24 @@ bool Workspace::is_staged(Arena arena, uint64_t size) const {
 }
 
 void Workspace::clear(Arena arena, const Patience& patience) {
-  const auto own = std::span(buffers(arena)).subspan(arena == Arena::weights ? borrowed_count_ : 0);
+  const auto own = std::span(buffers(arena)).subspan(borrowed_counts_.at(slot(arena)));
   if (own.empty()) return;
   Commands commands(device_);
   commands.begin();
+  // A failed run of another method may still be writing the state.
+  if (arena == Arena::state) commands.barrier(Stage::all, Stage::all);
   for (const Buffer& buffer : own) commands.fill(buffer, 0);
   commands.end();
   commands.submit();
   commands.wait(patience);
 }
 
-void Workspace::borrow_weights(const std::vector<Buffer>& buffers) {
-  buffers_.at(slot(Arena::weights)) = buffers;
-  borrowed_count_ = buffers.size();
+void Workspace::borrow(Arena arena, const std::vector<Buffer>& buffers) {
+  buffers_.at(slot(arena)) = buffers;
+  borrowed_counts_.at(slot(arena)) = buffers.size();
 }
 
-void Workspace::fill(Arena arena, const std::vector<uint64_t>& sizes, const std::vector<plan::Upload>& uploads,
+void Workspace::fill(Arena arena, std::span<const uint64_t> sizes, std::span<const plan::Upload> uploads,
                      const Patience& patience, const std::function<void()>& on_done) {
   std::vector<Buffer>& held = buffers_.at(slot(arena));
   while (held.size() < sizes.size()) held.emplace_back(device_, sizes[held.size()], Memory::device);

@@ -16,11 +16,11 @@ class Workspace {
   /// With `always_stage`, inputs and outputs all pass through copies, as large ones do on a discrete GPU.
   Workspace(Device& device, bool always_stage);
 
-  /// Takes filled buffers as the first of the weights, before those are filled.
-  void borrow_weights(const std::vector<Buffer>& buffers);
+  /// Takes filled buffers as the first of the weights or the state, before the rest is filled.
+  void borrow(plan::Arena arena, const std::vector<Buffer>& buffers);
   /// Allocates the weights or the state, and streams `uploads` in through a small staging buffer. Their contents are
   /// computed on all cores, and `on_done` is called from those threads after each.
-  void fill(plan::Arena arena, const std::vector<uint64_t>& sizes, const std::vector<plan::Upload>& uploads,
+  void fill(plan::Arena arena, std::span<const uint64_t> sizes, std::span<const plan::Upload> uploads,
             const Patience& patience, const std::function<void()>& on_done);
 
   /// Whether the per-run arenas are large enough for `plan`.
@@ -45,7 +45,7 @@ class Workspace {
 
   Device& device_;
   bool always_stage_;
-  size_t borrowed_count_ = 0;
+  std::array<size_t, plan::arena_count> borrowed_counts_{};
   std::array<std::vector<Buffer>, plan::arena_count> buffers_, twins_;
 };
 

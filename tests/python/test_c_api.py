@@ -88,6 +88,21 @@ def test_chains_bindings_that_outlive_their_model_and_tensors(api):
     api.free("tensor", x, y)
 
 
+def test_a_method_outlives_the_model_whose_state_it_shares(api):
+    path = ROOT / "tests/fixtures/executorch/1.4/shared.pte"
+    writer = api.make("model_load", api.device, bytes(path), options("method=write"))
+    reader, values = api.make("model_method", writer, b"read"), np.float32([2, 3])
+    assert "name is NULL" in api.refusal(INVALID_ARGUMENT, "model_method", writer, None)
+    x = api.make("tensor_borrow", FLOAT32, *shape(2), c_void_p(values.ctypes.data))
+    written, y = c_void_p(), c_void_p()
+    api.call("model_run", writer, byref(x), ONE, byref(written), ONE)
+    api.free("model", writer)
+    api.call("model_run", reader, byref(x), ONE, byref(y), ONE)
+    assert api.elements(y, 2).tolist() == [4, 9]
+    api.free("tensor", x, written, y)
+    api.free("model", reader)
+
+
 def test_bad_calls_give_a_code_and_a_message(api, network):
     path = network.path.encode()
     assert "missing.pt2" in api.refusal(INVALID_FILE, "model_load", api.device, b"missing.pt2", None)
