@@ -90,9 +90,9 @@ bool offers(const Capabilities& capabilities, uint32_t feature) {
     case spv::CapabilityDotProduct:
     case spv::CapabilityDotProductInput4x8BitPacked:
       return capabilities.integer_dot;
-    case spv::CapabilityFloat16:
     case spv::CapabilityVulkanMemoryModel:
-    case spv::CapabilityVulkanMemoryModelDeviceScope:
+      return capabilities.matrix.has_value() || capabilities.needs_memory_model;
+    case spv::CapabilityFloat16:
     case cooperative_matrix:
       return capabilities.matrix.has_value();
     default:

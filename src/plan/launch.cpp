@@ -56,7 +56,8 @@ std::shared_ptr<const BuiltStage> build(const Problem& problem, const Stage& sta
     return built.bindings[position];
   };
   shader::Shader shader({std::string(kernels::family_name(problem.graph, problem.group)), stage.threads,
-                         problem.capabilities.preserves_nan, stage.uses_matrices});
+                         problem.capabilities.preserves_nan,
+                         stage.uses_matrices || problem.capabilities.needs_memory_model});
   write_shader(problem, stage, shader, binder, built);
   built.parameters = shader.parameters();
   Module module{shader.finish(),

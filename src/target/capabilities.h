@@ -28,6 +28,8 @@ struct Capabilities {
   bool storage_8bit = false;   ///< `storageBuffer8BitAccess` with `shaderInt8`.
   bool preserves_nan = false;  ///< `shaderSignedZeroInfNanPreserveFloat32`.
   bool integer_dot = false;    ///< `shaderIntegerDotProduct`, in hardware for four packed signed bytes.
+  /// `vulkanMemoryModel` is on without `vulkanMemoryModelDeviceScope`, so no kernel may use Device scope.
+  bool needs_memory_model = false;
   /// Of float16 into float32: `VK_KHR_cooperative_matrix` with `shaderFloat16`, `vulkanMemoryModel`, SPIR-V 1.5 and a
   /// known subgroup size.
   std::optional<MatrixShape> matrix;

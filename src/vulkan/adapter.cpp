@@ -15,6 +15,7 @@ struct Properties {
   VkPhysicalDeviceProperties2 core{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
   VkPhysicalDeviceSubgroupProperties subgroup{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES};
   VkPhysicalDeviceMaintenance3Properties allocation{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES};
+  VkPhysicalDeviceMaintenance4Properties buffer{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_PROPERTIES};
   VkPhysicalDeviceDriverProperties driver{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_DRIVER_PROPERTIES};
   VkPhysicalDeviceFloatControlsProperties floats{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FLOAT_CONTROLS_PROPERTIES};
   VkPhysicalDeviceSubgroupSizeControlProperties size_control{
@@ -32,6 +33,7 @@ void query_properties(const InstanceApi& api, VkPhysicalDevice device, Offer& of
   auto& core = properties.core;
   chain(core, properties.subgroup);
   chain(core, properties.allocation);
+  chain(core, properties.buffer, offer.has("VK_KHR_maintenance4", VK_API_VERSION_1_3));
   chain(core, properties.driver, offer.has("VK_KHR_driver_properties", VK_API_VERSION_1_2));
   chain(core, properties.floats, offer.take("VK_KHR_shader_float_controls", VK_API_VERSION_1_2));
   chain(core, properties.size_control, offer.has("VK_EXT_subgroup_size_control", VK_API_VERSION_1_3));
@@ -89,6 +91,8 @@ Capabilities capabilities_of(const InstanceApi& api, VkPhysicalDevice device, co
   const VkPhysicalDeviceLimits& limits = properties.core.properties.limits;
   Capabilities result;
   result.max_buffer_bytes = std::min(properties.allocation.maxMemoryAllocationSize, largest_buffer);
+  if (const uint64_t most = properties.buffer.maxBufferSize; most != 0)
+    result.max_buffer_bytes = std::min(result.max_buffer_bytes, most / 256 * 256);
   result.max_binding_bytes = std::min<uint64_t>(limits.maxStorageBufferRange, result.max_buffer_bytes);
   result.max_storage_buffers =
       std::min({limits.maxPerStageDescriptorStorageBuffers, limits.maxDescriptorSetStorageBuffers, 64U});
@@ -107,6 +111,7 @@ Capabilities capabilities_of(const InstanceApi& api, VkPhysicalDevice device, co
   result.storage_16bit = (features.storage16.storageBuffer16BitAccess & features.core.features.shaderInt16) != 0;
   result.storage_8bit = (features.storage8.storageBuffer8BitAccess & features.small_types.shaderInt8) != 0;
   result.preserves_nan = properties.floats.shaderSignedZeroInfNanPreserveFloat32 != 0;
+  result.needs_memory_model = features.needs_memory_model();
   const VkBool32 matrices =
       features.matrix.cooperativeMatrix & features.small_types.shaderFloat16 & features.memory_model.vulkanMemoryModel;
   if (matrices != 0 && result.subgroup_size != 0 && result.storage_16bit)
@@ -187,6 +192,9 @@ std::optional<Adapter> examine(const Instance& instance, VkPhysicalDevice device
   adapter.info = describe(adapter, properties);
   adapter.key = key_of(basic, adapter.info);
   adapter.timestamp_nanoseconds = basic.limits.timestampPeriod;
+  // Some Mali drivers report a period of 0, which would make every time 0.
+  if (!(adapter.timestamp_nanoseconds > 0)) adapter.timestamp_bits = 0;
+  adapter.defers_timestamps = properties.driver.driverID == VK_DRIVER_ID_MOLTENVK;
   adapter.can_choose_subgroup_size = can_choose_subgroup_size(*features, properties);
   adapter.can_drop_bounds_checks = features->robustness.pipelineRobustness != 0;
   adapter.extensions = offer.taken();

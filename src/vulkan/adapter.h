@@ -20,6 +20,8 @@ struct Adapter {
   uint32_t queue_family;
   uint32_t timestamp_bits;  ///< 0 if the queue has no timestamps.
   double timestamp_nanoseconds;
+  /// Timestamps may be taken only at the end of their command buffer, as by MoltenVK before macOS 15.
+  bool defers_timestamps;
   bool can_choose_subgroup_size;
   bool can_drop_bounds_checks;
 

@@ -3,6 +3,7 @@
 #include <string_view>
 
 #include "base/error.h"
+#include "base/lifetime.h"
 #include "target/profiles.h"
 
 namespace pumice::vulkan {
@@ -18,7 +19,10 @@ Adapter choose_adapter(const Instance& instance, const std::string& wanted) {
 
 Adapter emulating(const std::string& profile, Adapter adapter) {
   if (profile.empty()) return adapter;
+  const bool is_adopted = adapter.features == nullptr;
+  const bool needs_memory_model = is_adopted && adapter.capabilities.needs_memory_model;
   adapter.capabilities = emulate(profile, adapter.capabilities);
+  adapter.capabilities.needs_memory_model = needs_memory_model;
   adapter.info.tiers = tiers_of(adapter.capabilities);
   adapter.key += "-" + profile;
   adapter.features = nullptr;
@@ -32,7 +36,10 @@ Adapter emulating(const std::string& profile, Adapter adapter) {
 Device::Device(const DeviceOptions& options, const Log& log)
     : instance_(options.emulate.empty() ? VK_API_VERSION_1_3 : VK_API_VERSION_1_1, options.validate, log),
       adapter_(emulating(options.emulate, choose_adapter(instance_, options.device))),
-      opened_(std::async(std::launch::async, [this] { open(); })) {}
+      opened_(std::async(std::launch::async, [this, busy = std::make_unique<Busy>()]() mutable {
+        const std::unique_ptr<Busy> until_open = std::move(busy);
+        open();
+      })) {}
 
 Device::Device(const VulkanHandles& handles, const std::string& emulate)
     : instance_(handles),

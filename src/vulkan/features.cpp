@@ -1,5 +1,7 @@
 #include "vulkan/features.h"
 
+#include "base/error.h"
+
 namespace pumice::vulkan {
 namespace {
 
@@ -36,6 +38,10 @@ void query_features(const InstanceApi& api, VkPhysicalDevice device, Offer& offe
   offer.take("VK_KHR_portability_subset");
   api.vkGetPhysicalDeviceFeatures2(device, &core);
   core.features = {.shaderInt16 = core.features.shaderInt16};
+  // Without Device scope, the Vulkan memory model would bind every kernel, and only cooperative matrices need it.
+  if ((features.memory_model.vulkanMemoryModelDeviceScope | features.matrix.cooperativeMatrix) == 0)
+    features.memory_model.vulkanMemoryModel = features.memory_model.vulkanMemoryModelAvailabilityVisibilityChains =
+        VK_FALSE;
   features.matrix.cooperativeMatrixRobustBufferAccess = VK_FALSE;
   features.addresses.bufferDeviceAddressCaptureReplay = VK_FALSE;
   features.addresses.bufferDeviceAddressMultiDevice = VK_FALSE;
@@ -53,12 +59,19 @@ void read_features(const VkDeviceCreateInfo& created, const Offer& offer, Featur
   features.small_types.shaderFloat16 = v12.shaderFloat16;
   features.small_types.shaderInt8 = v12.shaderInt8;
   features.memory_model.vulkanMemoryModel = v12.vulkanMemoryModel;
+  features.memory_model.vulkanMemoryModelDeviceScope = v12.vulkanMemoryModelDeviceScope;
   features.size_control.subgroupSizeControl = v13.subgroupSizeControl;
   features.size_control.computeFullSubgroups = v13.computeFullSubgroups;
   features.dots.shaderIntegerDotProduct = v13.shaderIntegerDotProduct;
   take(features.core, features.dots, features.storage16, features.storage8, features.small_types, features.size_control,
-       features.robustness);
-  if (offer.version() >= VK_API_VERSION_1_2) take(features.memory_model, features.matrix, features.matrix2);
+       features.robustness, features.memory_model);
+  if (offer.version() >= VK_API_VERSION_1_2) {
+    take(features.matrix, features.matrix2);
+  } else if (features.needs_memory_model()) {
+    fail(ErrorKind::device,
+         "the device enables vulkanMemoryModel without vulkanMemoryModelDeviceScope; enable both or neither, or use "
+         "Vulkan 1.2");
+  }
 }
 
 }  // namespace pumice::vulkan

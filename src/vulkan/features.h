@@ -74,6 +74,10 @@ struct Features {
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR};
   VkPhysicalDeviceCooperativeMatrix2FeaturesNV matrix2{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_2_FEATURES_NV};
+
+  bool needs_memory_model() const {
+    return memory_model.vulkanMemoryModel != 0 && memory_model.vulkanMemoryModelDeviceScope == 0;
+  }
 };
 
 /// Leaves in `features` those to enable: all that kernels may use, and none that slow them down.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/lifetime.h"
 
 namespace pumice::vulkan {
 namespace {
@@ -82,14 +83,15 @@ void Recording::start_submission() {
 void Recording::stamp() {
   device_.api().vkCmdWriteTimestamp(submissions_.back().handle(), VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT,
                                     timestamps_.get(), next_timestamp_++);
+  if (device_.adapter().defers_timestamps) start_submission();
 }
 
 void Recording::record_start(const Routes& routes, const RecordOptions& options) {
   start_submission();
-  Commands& commands = submissions_.back();
   if (timestamp_count_ > 0)
-    device_.api().vkCmdResetQueryPool(commands.handle(), timestamps_.get(), 0, timestamp_count_);
+    device_.api().vkCmdResetQueryPool(submissions_.back().handle(), timestamps_.get(), 0, timestamp_count_);
   if (options.timing == Timing::whole) stamp();
+  Commands& commands = submissions_.back();
   if (routes.has_endpoints()) commands.barrier(Stage::all, Stage::all);
   if (options.poison) {
     for (const Arena arena : {Arena::scratch, Arena::outputs}) {
@@ -159,7 +161,7 @@ void Recording::record_end(const Routes& routes, Timing timing) {
     }
   }
   if (timing == Timing::whole) stamp();
-  commands.end();
+  submissions_.back().end();
 }
 
 void Recording::replay(const Patience& patience) {
@@ -170,6 +172,11 @@ void Recording::replay(const Patience& patience) {
 void Recording::submit(const Patience& patience, Pace pace) {
   for (size_t i = 0; i < submissions_.size(); ++i) {
     if (pace == Pace::cancellable && i >= 2) submissions_[i - 2].wait(patience);
+    if (is_stopping()) {
+      // The driver's own threads must be idle too.
+      settle(patience);
+      throw_if_stopping();
+    }
     if (pace == Pace::cancellable || i == 0) patience.throw_if_cancelled();
     submissions_[i].submit();
   }

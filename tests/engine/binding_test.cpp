@@ -259,13 +259,19 @@ TEST_F(BindingTest, WorksOnAProgramsOwnDeviceQueueAndBuffer) {
                         .lock_queue = [&] { ++locks; },
                         .unlock_queue = [&] { ++unlocks; }};
   const VulkanWishes wishes = vulkan_wishes(handles);
-  for (const bool grants_wishes : {true, false}) {
+  // Vulkan 1.3 requires this feature. Without its Device scope, every kernel must use the Vulkan memory model.
+  const VkPhysicalDeviceVulkanMemoryModelFeatures memory_model{
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_MEMORY_MODEL_FEATURES, .vulkanMemoryModel = VK_TRUE};
+  std::vector<const void*> feature_sets{wishes.features.get(), nullptr};
+  if (adapter->info.vulkan_version >= "1.3") feature_sets.push_back(&memory_model);
+  for (const void* features : feature_sets) {
+    const bool grants_wishes = features == wishes.features.get();
     const float priority = 1;
     const VkDeviceQueueCreateInfo queue{
         VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO, nullptr, 0, wishes.queue_family, 1, &priority};
     const VkDeviceCreateInfo info{
         .sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
-        .pNext = grants_wishes ? wishes.features.get() : nullptr,
+        .pNext = features,
         .queueCreateInfoCount = 1,
         .pQueueCreateInfos = &queue,
         .enabledExtensionCount = grants_wishes ? static_cast<uint32_t>(wishes.extensions.size()) : 0,
@@ -278,6 +284,7 @@ TEST_F(BindingTest, WorksOnAProgramsOwnDeviceQueueAndBuffer) {
     handles.queue_family = wishes.queue_family;
     EXPECT_EQ(Device::adopt(handles).info().tiers, grants_wishes ? all_tiers : std::vector<std::string>{"portable"});
     context_ = std::make_shared<engine::Context>(DeviceOptions{.cache_dir = ""}, &handles);
+    EXPECT_EQ(context_->capabilities().needs_memory_model, features == &memory_model);
     {
       Model model = load(three_layers(), {.model = {.precision = Precision::fp16}});
       const vulkan::Buffer buffer(context_->device(), 4096, vulkan::Memory::shared);
