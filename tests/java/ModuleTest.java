@@ -1,4 +1,5 @@
 import java.io.IOException;
+import java.nio.BufferOverflowException;
 import java.nio.ByteBuffer;
 import java.nio.FloatBuffer;
 import java.nio.file.Files;
@@ -24,8 +25,11 @@ public final class ModuleTest {
     everyDtypeCrossesBothWays();
     scalarsStateAndBuffersFromMemory();
     aFileNeedsNoForward(words[1]);
+    methodsShareTheirPlannedState(words[2]);
     errorsAreExceptions();
     tensorsCheckTheirArguments();
+    tensorsFillBuffers();
+    valuesHaveExecuTorchsByteForm();
   }
 
   private static Options options() { return new Options().device(device).cacheDir(""); }
@@ -86,6 +90,46 @@ public final class ModuleTest {
       same(module.execute("get_length")[0].toInt(), 7L);
       same(thrown(PumiceException.class, () -> module.forward()).getKind(), Kind.INVALID_ARGUMENT);
     }
+  }
+
+  private static void methodsShareTheirPlannedState(String path) {
+    EValue x = EValue.from(Tensor.fromBlob(new float[] {1, 2}, PAIR));
+    try (Module module = Module.load(path, options())) {
+      module.execute("write", x);
+      module.execute("add", x);
+      same(module.execute("read", x)[0].toTensor().getDataAsFloatArray(), new float[] {2, 8});
+      module.reset();
+      same(module.execute("read", x)[0].toTensor().getDataAsFloatArray(), new float[] {0, 0});
+    }
+  }
+
+  private static void tensorsFillBuffers() {
+    FloatBuffer floats = FloatBuffer.allocate(7);
+    for (DType dtype : new DType[] {DType.FLOAT, DType.HALF, DType.BFLOAT16})
+      Tensor.ones(PAIR, dtype).copyDataInto(floats);
+    thrown(BufferOverflowException.class, () -> Tensor.ones(PAIR, DType.HALF).copyDataInto(floats));
+    same(floats.array(), new float[] {1, 1, 1, 1, 1, 1, 0});
+    thrown(IllegalStateException.class, () -> Tensor.ones(PAIR, DType.INT32).copyDataInto(floats));
+    same(Tensor.ones(PAIR, DType.INT64).getDataAsLongArray(), new long[] {1, 1});
+    same(Tensor.ones(PAIR, DType.DOUBLE).getDataAsDoubleArray(), new double[] {1, 1});
+  }
+
+  private static void valuesHaveExecuTorchsByteForm() {
+    byte[] bytes = {1, 3, 1, 0, 0, 0, 2, 0, 0, 1, 2, -1, -1, -1, -1};
+    same(EValue.from(Tensor.fromBlob(new int[] {258, -1}, PAIR)).toByteArray(), bytes);
+    same(EValue.fromByteArray(bytes).toTensor().getDataAsIntArray(), new int[] {258, -1});
+    same(EValue.from("ab").toByteArray(), new byte[] {2, 0, 0, 0, 2, 'a', 'b'});
+    for (DType dtype : DType.values()) {
+      Tensor ones = Tensor.ones(PAIR, dtype);
+      Tensor read = Tensor.fromByteArray(ones.toByteArray());
+      same(read.dtype(), dtype);
+      same(read.getData(), ones.getData());
+    }
+    for (EValue value : Arrays.asList(
+             EValue.optionalNone(), EValue.from(true), EValue.from(-7), EValue.from(0.5), EValue.from("\u00e9")))
+      same(EValue.fromByteArray(value.toByteArray()).toString(), value.toString());
+    IntStream.range(0, bytes.length)
+        .forEach(cut -> thrown(IllegalArgumentException.class, () -> EValue.fromByteArray(Arrays.copyOf(bytes, cut))));
   }
 
   private static void errorsAreExceptions() {

@@ -7,6 +7,7 @@ import torch
 from conftest import DEVICE, ROOT, save
 
 JAR = ROOT / "build/java/pumice.jar"
+FIXTURES = ROOT / "tests/fixtures/executorch/1.4"
 
 
 @pytest.fixture(scope="module")
@@ -51,5 +52,5 @@ def test_module(java):
     dtypes = (torch.bool, torch.uint8, torch.int8, torch.int32, torch.int64, torch.float16, torch.float64)
     inputs = [torch.zeros(2, dtype=dtype) for dtype in dtypes]
     save("flip \N{ROCK}.pt2", lambda *xs: (*(x.flip(0) for x in xs), xs[0][:0]), *inputs)
-    done = java("ModuleTest", DEVICE, ROOT / "tests/fixtures/executorch/1.4/methods.pte")
+    done = java("ModuleTest", DEVICE, FIXTURES / "methods.pte", FIXTURES / "shared.pte")
     assert done.returncode == 0, done.stderr

@@ -162,6 +162,14 @@ JNIEXPORT jlong JNICALL Java_org_pumice_Native_loadBuffer(JNIEnv* env, jclass br
   });
 }
 
+JNIEXPORT jlong JNICALL Java_org_pumice_Native_loadMethod(JNIEnv* env, jclass bridge, jlong model, jbyteArray name) {
+  return guarded(env, bridge, [&](const Call& call) {
+    pumice_model* method = nullptr;
+    call.check(pumice_model_method(from_handle<pumice_model>(model), call.text(name).c_str(), &method));
+    return to_handle(method);
+  });
+}
+
 JNIEXPORT void JNICALL Java_org_pumice_Native_run(JNIEnv* env, jclass bridge, jlong handle, jintArray dtypes,
                                                   jobjectArray shapes, jobjectArray buffers, jobject list) {
   guarded(env, bridge, [&](const Call& call) {

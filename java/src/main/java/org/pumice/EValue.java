@@ -29,6 +29,11 @@ public final class EValue {
   public double toDouble() { return as(Double.class); }
   public String toStr() { return as(String.class); }
 
+  /** Reads what {@link #toByteArray} writes, here or in ExecuTorch. Other bytes are an illegal argument. */
+  public static EValue fromByteArray(byte[] bytes) { return Serial.readValue(bytes); }
+
+  public byte[] toByteArray() { return Serial.write(this); }
+
   @Override
   public String toString() {
     return isNone() ? "None" : value.toString();

@@ -139,14 +139,19 @@ public final class Module implements AutoCloseable {
 
   private long model(String name) {
     requireOpen();
-    if (!models.containsKey(name)) {
-      List<String> words = new ArrayList<>(options);
-      words.add("method=" + name);
-      byte[] encoded = Native.encode(words);
-      models.put(name,
-          path != null ? Native.loadFile(device, Native.encode(Collections.singletonList(path)), encoded)
-                       : Native.loadBuffer(device, contents, encoded));
-    }
+    if (!models.containsKey(name))
+      models.put(name, compile(name));
     return models.get(name);
+  }
+
+  /** Later methods come from an earlier one, so that they share the state that the file says is shared. */
+  private long compile(String name) {
+    if (!models.isEmpty())
+      return Native.loadMethod(models.values().iterator().next(), Native.encode(Collections.singletonList(name)));
+    List<String> words = new ArrayList<>(options);
+    words.add("method=" + name);
+    byte[] encoded = Native.encode(words);
+    return path != null ? Native.loadFile(device, Native.encode(Collections.singletonList(path)), encoded)
+                        : Native.loadBuffer(device, contents, encoded);
   }
 }

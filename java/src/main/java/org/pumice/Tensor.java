@@ -1,6 +1,7 @@
 package org.pumice;
 
 import java.nio.Buffer;
+import java.nio.BufferOverflowException;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.DoubleBuffer;
@@ -100,6 +101,26 @@ public final class Tensor {
     return fromBlob(allocate(numel(shape), dtype), shape, dtype);
   }
 
+  public static Tensor ones(long[] shape, DType dtype) {
+    ByteBuffer one = allocate(1, dtype);
+    if (dtype.bytes == 1)
+      one.put((byte) 1);
+    else if (dtype.bytes == 2)
+      one.putShort((short) (dtype == DType.HALF ? 0x3c00 : dtype == DType.BFLOAT16 ? 0x3f80 : 1));
+    else if (dtype.bytes == 4)
+      one.putInt(dtype == DType.FLOAT ? Float.floatToIntBits(1) : 1);
+    else
+      one.putLong(dtype == DType.DOUBLE ? Double.doubleToLongBits(1) : 1);
+    ByteBuffer bytes = allocate(numel(shape), dtype);
+    while (bytes.hasRemaining()) bytes.put(whole(one));
+    return fromBlob(bytes, shape, dtype);
+  }
+
+  /** Reads what {@link #toByteArray} writes, here or in ExecuTorch. Other bytes are an illegal argument. */
+  public static Tensor fromByteArray(byte[] bytes) { return Serial.readTensor(bytes); }
+
+  public byte[] toByteArray() { return Serial.write(this); }
+
   public static long numel(long[] shape) {
     long count = 1;
     for (long size : shape) {
@@ -129,42 +150,73 @@ public final class Tensor {
   }
 
   public int[] getDataAsIntArray() {
-    require(DType.INT32);
     int[] result = new int[data.capacity()];
-    whole(((IntBuffer) data).duplicate()).get(result);
+    copyDataInto(IntBuffer.wrap(result));
     return result;
   }
 
   public long[] getDataAsLongArray() {
-    require(DType.INT64);
     long[] result = new long[data.capacity()];
-    whole(((LongBuffer) data).duplicate()).get(result);
+    copyDataInto(LongBuffer.wrap(result));
     return result;
   }
 
   /** Also widens float16 and bfloat16. */
   public float[] getDataAsFloatArray() {
-    if (dtype == DType.HALF || dtype == DType.BFLOAT16)
-      return widened();
-    require(DType.FLOAT);
     float[] result = new float[data.capacity()];
-    whole(((FloatBuffer) data).duplicate()).get(result);
+    copyDataInto(FloatBuffer.wrap(result));
     return result;
   }
 
   public double[] getDataAsDoubleArray() {
-    require(DType.DOUBLE);
     double[] result = new double[data.capacity()];
-    whole(((DoubleBuffer) data).duplicate()).get(result);
+    copyDataInto(DoubleBuffer.wrap(result));
     return result;
   }
 
   /** The bits of any dtype of 16. */
   public short[] getDataAsShortArray() {
-    require(DType.HALF, DType.BFLOAT16, DType.INT16);
     short[] result = new short[data.capacity()];
-    whole(((ShortBuffer) data).duplicate()).get(result);
+    copyDataInto(ShortBuffer.wrap(result));
     return result;
+  }
+
+  // These put the elements at the buffer's position, and advance it. They take the same dtypes as the getters.
+  public void copyDataInto(ByteBuffer target) { target.put(elements(DType.INT8)); }
+  public void copyDataIntoUnsigned(ByteBuffer target) { target.put(elements(DType.UINT8)); }
+
+  public void copyDataInto(ShortBuffer target) {
+    require(DType.HALF, DType.BFLOAT16, DType.INT16);
+    target.put(whole(((ShortBuffer) data).duplicate()));
+  }
+
+  public void copyDataInto(IntBuffer target) {
+    require(DType.INT32);
+    target.put(whole(((IntBuffer) data).duplicate()));
+  }
+
+  public void copyDataInto(LongBuffer target) {
+    require(DType.INT64);
+    target.put(whole(((LongBuffer) data).duplicate()));
+  }
+
+  public void copyDataInto(DoubleBuffer target) {
+    require(DType.DOUBLE);
+    target.put(whole(((DoubleBuffer) data).duplicate()));
+  }
+
+  public void copyDataInto(FloatBuffer target) {
+    require(DType.FLOAT, DType.HALF, DType.BFLOAT16);
+    if (dtype == DType.FLOAT) {
+      target.put(whole(((FloatBuffer) data).duplicate()));
+      return;
+    }
+    if (target.remaining() < data.capacity())
+      throw new BufferOverflowException();
+    for (ShortBuffer halves = whole(((ShortBuffer) data).duplicate()); halves.hasRemaining();) {
+      short half = halves.get();
+      target.put(dtype == DType.HALF ? halfToFloat(half) : Float.intBitsToFloat(half << 16));
+    }
   }
 
   @Override
@@ -176,6 +228,22 @@ public final class Tensor {
   static Tensor copyOf(ByteBuffer elements, long[] shape, DType dtype) {
     ByteBuffer bytes = allocate(numel(shape), dtype);
     return fromBlob(elements != null ? bytes.put(elements) : bytes, shape, dtype);
+  }
+
+  /** Copies all elements to the position of {@code target}, in its byte order, and leaves that position alone. */
+  void writeElements(ByteBuffer target) {
+    if (dtype.bytes == 1)
+      target.duplicate().put(elements(dtype));
+    else if (dtype.bytes == 2)
+      copyDataInto(target.asShortBuffer());
+    else if (dtype == DType.INT32)
+      copyDataInto(target.asIntBuffer());
+    else if (dtype == DType.INT64)
+      copyDataInto(target.asLongBuffer());
+    else if (dtype == DType.FLOAT)
+      copyDataInto(target.asFloatBuffer());
+    else
+      copyDataInto(target.asDoubleBuffer());
   }
 
   private static ByteBuffer allocate(long count, DType dtype) {
@@ -205,19 +273,14 @@ public final class Tensor {
       throw new IllegalStateException(this + " holds no " + wanted[0]);
   }
 
-  private byte[] bytes(DType wanted) {
+  private ByteBuffer elements(DType wanted) {
     require(wanted);
-    byte[] result = new byte[data.capacity()];
-    whole(((ByteBuffer) data).duplicate()).get(result);
-    return result;
+    return whole(((ByteBuffer) data).duplicate());
   }
 
-  private float[] widened() {
-    short[] halves = getDataAsShortArray();
-    float[] result = new float[halves.length];
-    for (int i = 0; i < halves.length; ++i) {
-      result[i] = dtype == DType.HALF ? halfToFloat(halves[i]) : Float.intBitsToFloat(halves[i] << 16);
-    }
+  private byte[] bytes(DType wanted) {
+    byte[] result = new byte[data.capacity()];
+    elements(wanted).get(result);
     return result;
   }
 
