@@ -52,6 +52,17 @@ def write(stem: str, programs: Any, partitioner: Any = None, **config: Any) -> N
         data.rename(FOLDER / f"{stem}.ptd")
 
 
+def write_stateful() -> None:
+    for stem, names, partitioner in [
+        ("shared", pte_models.SHARING, None),
+        ("shared_vulkan", ("add", "read"), VulkanPartitioner()),
+    ]:
+        planning = MemoryPlanningPass(share_mutable_buffers=True)
+        write(stem, pte_models.sharing_programs(*names), partitioner, memory_planning_pass=planning)
+    for step in (pte_models.crossed, pte_models.crossed_by_shape):
+        write(step.__name__, pte_models.feeding_program(step), VulkanPartitioner())
+
+
 def main() -> None:
     FOLDER.mkdir(parents=True, exist_ok=True)
     for name in pte_models.MODELS:
@@ -66,8 +77,7 @@ def main() -> None:
     write("external", exported("pair"), external_constants=True)
     write("xnnpack", exported("pair"), XnnpackPartitioner())
     if RELEASE == (1, 4):
-        planning = MemoryPlanningPass(share_mutable_buffers=True)
-        write("shared", pte_models.sharing_programs(*pte_models.SHARING), memory_planning_pass=planning)
+        write_stateful()
     if RELEASE >= (1, 6):
         from pumice.executorch import PumicePartitioner
 

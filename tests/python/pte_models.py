@@ -139,3 +139,26 @@ SHARING = {
 
 def sharing_programs(*names):
     return {name: torch.export.export(Step(SHARING[name], cache=torch.zeros(2)), (noise(2),)) for name in names}
+
+
+def crossed(m, x):
+    a, b = m.b + x, m.a * 0.5
+    m.a.copy_(a)
+    m.b.copy_(b)
+    return a - b
+
+
+def crossed_by_shape(m, x):
+    a, b = m.b + x, (m.a * 0.5).sum(0, keepdim=True)
+    m.a.copy_(a)
+    m.b.copy_(b)
+    return a - b
+
+
+def feeding(step):
+    """A module whose two buffers feed each other by one of the steps above."""
+    return Step(step, a=torch.zeros(4, 8), b=torch.zeros(4 if step is crossed else 1, 8))
+
+
+def feeding_program(step):
+    return torch.export.export(feeding(step), (noise(4, 8),))

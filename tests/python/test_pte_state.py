@@ -4,16 +4,16 @@ from pathlib import Path
 
 import pytest
 import torch
-from executorch.backends.vulkan.partitioner.vulkan_partitioner import VulkanPartitioner
 from executorch.exir import ExecutorchBackendConfig, to_edge_transform_and_lower
 from executorch.exir.passes import MemoryPlanningPass
 
 import pumice
 from conftest import ROOT
-from pte_models import SHARING, Step, noise, sharing_programs
+from pte_models import SHARING, Step, crossed, crossed_by_shape, feeding, feeding_program, noise, sharing_programs
 from pumice.executorch import PumicePartitioner
 
-SHARED = ROOT / "tests/fixtures/executorch/1.4/shared.pte"
+FIXTURES = ROOT / "tests/fixtures/executorch/1.4"
+SHARED = FIXTURES / "shared.pte"
 
 
 def write(programs, partitioner=None, shares=False, names=False):
@@ -73,40 +73,23 @@ def test_pumice_delegates_share_by_name(device, names, has_names):
     assert_share(open_methods(path, *names, device=device))
 
 
-@pytest.mark.parametrize(
-    ("partitioner", "names"), [(VulkanPartitioner, ("add", "read")), (PumicePartitioner, ("write", "add"))]
-)
-def test_sharing_that_a_delegate_hides_is_refused(device, partitioner, names):
-    path = write(sharing_programs(*names), partitioner, shares=True)
-    for order in (names, names[::-1]):
-        with pytest.raises(pumice.UnsupportedError, match=r"share_mutable_buffers.*no partitioner"):
-            open_methods(path, *order, device=device)
+def test_sharing_that_a_delegate_hides_is_refused(device):
+    unnamed = write(sharing_programs("write", "add"), PumicePartitioner, shares=True)
+    for path, names in [(FIXTURES / "shared_vulkan.pte", ("add", "read")), (unnamed, ("write", "add"))]:
+        for order in (names, names[::-1]):
+            with pytest.raises(pumice.UnsupportedError, match=r"share_mutable_buffers.*no partitioner"):
+                open_methods(path, *order, device=device)
 
 
-def crossed(m, x):
-    a, b = m.b + x, m.a * 0.5
-    m.a.copy_(a)
-    m.b.copy_(b)
-    return a - b
-
-
-def crossed_by_shape(m, x):
-    a, b = m.b + x, (m.a * 0.5).sum(0, keepdim=True)
-    m.a.copy_(a)
-    m.b.copy_(b)
-    return a - b
-
-
-def assert_steps(step, rows_of_b, partitioner, device):
-    module = Step(step, a=torch.zeros(4, 8), b=torch.zeros(rows_of_b, 8))
-    model = pumice.load(write(torch.export.export(module, (noise(4, 8),)), partitioner), device=device)
+def assert_steps(path, step, device):
+    model, module = pumice.load(path, device=device), feeding(step)
     for seed in range(4):
         torch.testing.assert_close(model(noise(4, 8, seed=seed)), module(noise(4, 8, seed=seed)))
 
 
 def test_buffers_that_feed_each_other(device):
-    assert_steps(crossed_by_shape, 1, VulkanPartitioner, device)
-    with pytest.raises(pumice.UnsupportedError, match=r"buffer of shape \[4, 8\].*PumicePartitioner or no partitioner"):
-        assert_steps(crossed, 4, VulkanPartitioner, device)
+    assert_steps(FIXTURES / "crossed_by_shape.pte", crossed_by_shape, device)
+    with pytest.raises(pumice.UnsupportedError, match=r"shape \[4, 8\].*PumicePartitioner or no partitioner"):
+        pumice.load(FIXTURES / "crossed.pte", device=device)
     for remedy in (PumicePartitioner, None):
-        assert_steps(crossed, 4, remedy, device)
+        assert_steps(write(feeding_program(crossed), remedy), crossed, device)
