@@ -53,10 +53,32 @@ bool Context::depends_on_data(const Expr& size) const {
 }
 
 Expr Context::size_of(const Scalar& number) {
-  if (number.exact && number.exact->is_integer()) return number.exact->numerator;
   if (is_float(number.dtype)) refuse("a float where an integer is needed");
-  if (number.dtype == DType::boolean) return symbol_for(cast(number.node.value(), DType::i64), {0, 1}, "flag");
-  return expression_of(number.node.value(), 0);
+  return number_of(number).integer();
+}
+
+formats::Number Context::number_of(const Scalar& number) {
+  using formats::Number;
+  if (number.exact) return *number.exact;
+  const Value node = number.node.value();
+  if (number.derivation) {
+    std::vector<Number> operands;
+    for (const Scalar& operand : number.derivation->operands) operands.push_back(number_of(operand));
+    const std::optional<Number> result = formats::calculate(number.derivation->function, operands);
+    if (!result) refuse("a size that takes '{}' of a float, or too much float arithmetic", number.derivation->function);
+    const auto known = known_ranges.find(node.id);
+    if (known == known_ranges.end() || !result->is_integer() || known->second.low < 0) return *result;
+    const Expr least = known->second.low;
+    require(1 - is_less(result->integer(), least),
+            fmt::format("a size computed from data must be at least {}", least.value()));
+    return Number::of_integer(max(result->integer(), least));
+  }
+  if (is_float(number.dtype)) {
+    return Number::of_float32_bits(
+        symbol_for(cast(bitcast(node, DType::i32), DType::i64), {INT32_MIN, INT32_MAX}, "float"));
+  }
+  return Number::of_integer(number.dtype == DType::boolean ? symbol_for(cast(node, DType::i64), {0, 1}, "flag")
+                                                           : expression_of(node, 0));
 }
 
 /// Sees through arithmetic, so that `n` and `n + 1` share a symbol.
@@ -72,9 +94,10 @@ Expr Context::expression_of(const Value& integer, int depth) {
   }
   const std::string_view function = node.is<op::Elementwise>() ? python_name(node.as<op::Elementwise>()->function) : "";
   if (!function.empty() && depth < deepest) {
-    std::vector<formats::Ratio> operands;
-    for (const NodeId input : node.inputs) operands.push_back({expression_of({&graph, input}, depth + 1)});
-    if (const auto result = formats::calculate(function, operands)) return result->numerator;
+    std::vector<formats::Number> operands;
+    for (const NodeId input : node.inputs)
+      operands.push_back(formats::Number::of_integer(expression_of({&graph, input}, depth + 1)));
+    if (const auto result = formats::calculate(function, operands)) return result->integer();
   }
   return symbol_for(integer, {}, "item");
 }

@@ -20,6 +20,8 @@ class Context {
 
   /// A number as a size. One that was read from a tensor becomes a symbol only here, since that splits the plan.
   Expr size_of(const Scalar& number);
+  /// The same for a number of any type.
+  formats::Number number_of(const Scalar& number);
   /// The 0-d integer `count`, which lies in [0, most], as a size.
   Expr count_of(const Value& count, const Expr& most, const std::string& name);
   bool depends_on_data(const Expr& size) const;

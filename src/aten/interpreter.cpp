@@ -231,6 +231,8 @@ Item Interpreter::conformed(const Item& item, const formats::Declaration& declar
   const bool is_view = value.node().is<op::View>();
   Shape simpler = value.shape();
   for (int d = 0; d < value.rank(); ++d) {
+    // SymPy regroups float arithmetic, so its result may differ from Python's, which ours is.
+    if (shape[d].has(AtomKind::formula) || (value.size(d).has(AtomKind::formula) && !shape[d].is_constant())) continue;
     context_.require(is_equal(value.size(d), shape[d]), mismatch);
     if (shape[d].is_constant() || (is_view && !value.size(d).is_constant())) simpler[d] = shape[d];
   }

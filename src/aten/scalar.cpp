@@ -4,16 +4,14 @@
 
 namespace pumice::aten {
 
-Scalar Scalar::of_bool(const Expr& holds) { return of_ratio(DType::boolean, {holds}); }
-Scalar Scalar::of_integer(const Expr& value) { return of_ratio(DType::i64, {value}); }
-Scalar Scalar::of_real(double value) { return {DType::f32, value, formats::to_ratio(value)}; }
+Scalar Scalar::of_bool(const Expr& holds) { return of_number(formats::Number::of_integer(holds), DType::boolean); }
+Scalar Scalar::of_integer(const Expr& value) { return of_number(formats::Number::of_integer(value)); }
+Scalar Scalar::of_real(double value) { return of_number(formats::Number::of_float(value)); }
 
-Scalar Scalar::of_ratio(DType dtype, const formats::Ratio& value) {
-  Scalar scalar{.dtype = dtype, .exact = value};
-  if (!value.numerator.is_constant() || !value.denominator.is_constant()) return scalar;
-  const int64_t numerator = value.numerator.value();
-  scalar.literal = numerator;
-  if (is_float(dtype)) scalar.literal = static_cast<double>(numerator) / static_cast<double>(value.denominator.value());
+Scalar Scalar::of_number(const formats::Number& value, DType dtype) {
+  Scalar scalar{.dtype = value.is_integer() ? dtype : DType::f32, .exact = value};
+  if (const std::optional<double> constant = value.constant())
+    scalar.literal = value.is_integer() ? Literal(value.integer().value()) : Literal(*constant);
   return scalar;
 }
 
@@ -25,10 +23,11 @@ Scalar Scalar::of_element(const Value& element) {
 Value Scalar::to_value(Graph& graph, DType wanted) const {
   if (literal) return fill(graph, *literal, wanted);
   if (node) return cast(*node, wanted);
-  const formats::Ratio& ratio = exact.value();
-  if (ratio.is_integer()) return index_value(graph, ratio.numerator, wanted);
-  return cast(index_value(graph, ratio.numerator, DType::f32) / index_value(graph, ratio.denominator, DType::f32),
-              wanted);
+  const formats::Number& number = exact.value();
+  if (number.is_integer()) return index_value(graph, number.integer(), wanted);
+  if (wanted == DType::boolean) return index_value(graph, number.truth(), wanted);
+  if (!is_float(wanted)) return index_value(graph, formats::calculate("trunc", {number}).value().integer(), wanted);
+  return cast(bitcast(index_value(graph, number.float32_bits(), DType::i32), DType::f32), wanted);
 }
 
 }  // namespace pumice::aten

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/formula.h"
 #include "base/hash.h"
 #include "base/integer.h"
 
@@ -16,11 +17,13 @@ struct Expr::Sum {
   Range range{0, 0};
   uint64_t hash = 0;
   unsigned variables = 0;
+  int64_t atom_count = 0;
 };
 
 namespace {
 
 constexpr int64_t infinite = Range::unbounded;
+constexpr int64_t most_atoms = 1 << 18;
 
 unsigned bit(AtomKind kind) { return 1U << static_cast<unsigned>(kind); }
 bool is_variable(AtomKind kind) { return kind <= AtomKind::local; }
@@ -96,12 +99,13 @@ int64_t checked_product(int64_t a, int64_t b) {
 }
 
 bool same(const Atom& a, const Atom& b) {
-  return &a == &b || (a.hash == b.hash && a.kind == b.kind && a.id == b.id && a.operands == b.operands);
+  return &a == &b || (a.hash == b.hash && a.kind == b.kind && a.id == b.id && a.operands == b.operands &&
+                      (!a.formula || *a.formula == *b.formula));
 }
 
 Expr finish(Atom atom) {
   if (atom.range.low == atom.range.high && !is_infinite(atom.range.low)) return atom.range.low;
-  atom.hash = hash_mix(static_cast<uint64_t>(atom.kind), atom.id);
+  atom.hash = hash_mix(static_cast<uint64_t>(atom.kind), atom.formula ? atom.formula->hash() : atom.id);
   for (const Expr& operand : atom.operands) atom.hash = hash_mix(atom.hash, operand.hash());
   return Expr::from_terms(0, {{1, std::make_shared<const Atom>(std::move(atom))}});
 }
@@ -134,8 +138,10 @@ Expr product_of(const Term& a, const Term& b) {
   return scaled(Expr::from_atom(AtomKind::product, std::move(factors)), checked_product(a.coefficient, b.coefficient));
 }
 
-Expr rebuild(AtomKind kind, const std::vector<Expr>& operands) {
-  switch (kind) {
+Expr rebuild(const Atom& atom, const std::vector<Expr>& operands) {
+  switch (atom.kind) {
+    case AtomKind::formula:
+      return Expr::formula(atom.formula, operands);
     case AtomKind::floor_div:
       return operands[1] == 0 ? 0 : operands[0] / operands[1];
     case AtomKind::mod:
@@ -154,6 +160,11 @@ int64_t evaluate_atom(const Atom& atom, std::span<const int64_t> symbols, std::s
     const auto values = atom.kind == AtomKind::symbol ? symbols : axes;
     ensure(atom.kind != AtomKind::local && static_cast<size_t>(atom.id) < values.size(), "every variable has a value");
     return values[atom.id];
+  }
+  if (atom.formula) {
+    std::vector<int64_t> values;
+    for (const Expr& operand : atom.operands) values.push_back(operand.evaluate(symbols));
+    return atom.formula->evaluate_integer(values);
   }
   int64_t a = atom.operands[0].evaluate(symbols, axes);
   const int64_t b = atom.operands[1].evaluate(symbols, axes);
@@ -175,6 +186,7 @@ int64_t evaluate_atom(const Atom& atom, std::span<const int64_t> symbols, std::s
 
 std::string atom_text(const Atom& atom) {
   if (is_variable(atom.kind)) return fmt::format("{}{}", "sit"[static_cast<int>(atom.kind)], atom.id);
+  if (atom.formula) return atom.formula->str(atom.operands);
   const auto operand = [&](size_t i) {
     const std::string text = atom.operands[i].str();
     return text.find_first_of(" *") == std::string::npos ? text : "(" + text + ")";
@@ -200,6 +212,18 @@ Expr Expr::symbol(int id, Range range) {
 Expr Expr::axis(int dimension, const Expr& extent) { return position(AtomKind::axis, dimension, extent); }
 Expr Expr::local(int id, const Expr& extent) { return position(AtomKind::local, id, extent); }
 
+Expr Expr::formula(std::shared_ptr<const Formula> formula, std::vector<Expr> operands) {
+  std::vector<int64_t> values;
+  unsigned variables = bit(AtomKind::formula);
+  for (const Expr& operand : operands) {
+    values.push_back(operand.offset());
+    variables |= operand.sum_ ? operand.sum_->variables : 0;
+  }
+  if (std::ranges::all_of(operands, &Expr::is_constant)) return formula->evaluate_integer(values);
+  const Range range = formula->range(operands);
+  return finish({AtomKind::formula, 0, std::move(operands), range, 0, variables, std::move(formula)});
+}
+
 Expr Expr::from_terms(int64_t constant, std::vector<Term> terms) {
   Expr result(constant);
   if (terms.empty()) return result;
@@ -208,6 +232,12 @@ Expr Expr::from_terms(int64_t constant, std::vector<Term> terms) {
     sum->range = sum->range + term.atom->range * point(term.coefficient);
     sum->hash = hash_mix(hash_mix(sum->hash, term.atom->hash), term.coefficient);
     sum->variables |= term.atom->variables;
+    ++sum->atom_count;
+    if (is_variable(term.atom->kind)) continue;
+    for (const Expr& operand : term.atom->operands) sum->atom_count += operand.atom_count();
+    // Shared operands let a tree double with each step, and every walk over it would too.
+    if (sum->atom_count > most_atoms)
+      fail(ErrorKind::unsupported, "a size or index has more than {} parts", most_atoms);
   }
   sum->terms = std::move(terms);
   result.sum_ = std::move(sum);
@@ -231,6 +261,7 @@ std::span<const Term> Expr::terms() const {
 }
 Range Expr::range() const { return sum_ ? sum_->range + point(constant_) : point(constant_); }
 uint64_t Expr::hash() const { return hash_mix(sum_ ? sum_->hash : 0, constant_); }
+int64_t Expr::atom_count() const { return sum_ ? sum_->atom_count : 0; }
 bool Expr::has(AtomKind variable) const { return sum_ && (sum_->variables & bit(variable)) != 0; }
 
 bool Expr::has(AtomKind variable, int id) const {
@@ -260,7 +291,7 @@ Expr Expr::substitute(const std::function<std::optional<Expr>(const Atom&)>& rep
       std::vector<Expr> operands;
       operands.reserve(atom.operands.size());
       for (const Expr& operand : atom.operands) operands.push_back(operand.substitute(replacement));
-      if (operands != atom.operands) replaced = rebuild(atom.kind, operands);
+      if (operands != atom.operands) replaced = rebuild(atom, operands);
     }
     if (replaced) {
       result = result + scaled(*replaced, term.coefficient);

@@ -15,6 +15,7 @@
 namespace pumice {
 
 struct Atom;
+struct Formula;
 
 /// `coefficient * atom`.
 struct Term {
@@ -38,6 +39,7 @@ enum class AtomKind : uint8_t {
   mod,
   min,
   max,
+  formula,  ///< Float arithmetic on sizes, which only the host evaluates.
 };
 
 class Expr {
@@ -47,6 +49,8 @@ class Expr {
   /// Variables that lie in [0, extent).
   static Expr axis(int dimension, const Expr& extent);
   static Expr local(int id, const Expr& extent);
+  /// `formula` of `operands`, truncated. They must hold no positions.
+  static Expr formula(std::shared_ptr<const Formula> formula, std::vector<Expr> operands);
 
   bool is_constant() const { return !sum_; }
   /// The value of a constant expression; throws `ErrorKind::unsupported` for any other.
@@ -55,9 +59,13 @@ class Expr {
   int64_t offset() const { return constant_; }
   std::span<const Term> terms() const;
   Range range() const;
-  /// Whether it mentions a variable of this kind.
+  /// Whether it mentions a variable of this kind, or a formula.
   bool has(AtomKind variable) const;
   bool has(AtomKind variable, int id) const;
+  /// Whether it varies within a tensor or a dispatch: it mentions an axis or a local.
+  bool has_position() const { return has(AtomKind::axis) || has(AtomKind::local); }
+  /// The atoms in its tree, with shared ones counted each time: the cost of any walk over it.
+  int64_t atom_count() const;
   /// The greatest number known to divide it; 0 for the constant 0.
   int64_t divisor() const;
 
@@ -91,11 +99,12 @@ class Expr {
 struct Atom {
   AtomKind kind;
   int id = 0;  ///< Of a variable.
-  /// The factors of a product, the two arguments of a function, or the extent of an axis or local.
+  /// The factors of a product, the arguments of a function or formula, or the extent of an axis or local.
   std::vector<Expr> operands;
   Range range;
   uint64_t hash = 0;
   unsigned variables = 0;  ///< A bit for each kind of variable mentioned.
+  std::shared_ptr<const Formula> formula;
 };
 
 Expr operator-(const Expr& a);

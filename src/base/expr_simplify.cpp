@@ -10,7 +10,6 @@ namespace pumice {
 namespace {
 
 Expr to_expr(const Term& term) { return Expr::from_terms(0, {term}); }
-bool has_position(const Expr& e) { return e.has(AtomKind::axis) || e.has(AtomKind::local); }
 
 /// The atom that `e` is, apart from its offset, if it is of this kind.
 const Atom* lone_atom(const Expr& e, AtomKind kind) {
@@ -113,15 +112,15 @@ Expr upper_bound(const Expr& e);
 Expr upper_bound(const Term& unit) {
   const Atom& atom = *unit.atom;
   Expr whole = to_expr(unit);
-  if (!has_position(whole)) return whole;
+  if (!whole.has_position()) return whole;
   const auto non_negative = [](const Expr& e) { return e.range().low >= 0; };
   if (atom.kind == AtomKind::axis || atom.kind == AtomKind::local) return upper_bound(atom.operands[0]) - 1;
   const Expr& second = atom.operands[1];
   if (atom.kind == AtomKind::mod && non_negative(second)) return upper_bound(second) - 1;
-  if (atom.kind == AtomKind::floor_div && non_negative(second) && !has_position(second)) {
+  if (atom.kind == AtomKind::floor_div && non_negative(second) && !second.has_position()) {
     return upper_bound(atom.operands[0]) / second;
   }
-  if (atom.kind == AtomKind::min) return upper_bound(atom.operands[has_position(second) ? 0 : 1]);
+  if (atom.kind == AtomKind::min) return upper_bound(atom.operands[second.has_position() ? 0 : 1]);
   if (atom.kind == AtomKind::product && std::all_of(atom.operands.begin(), atom.operands.end(), non_negative)) {
     Expr product = 1;
     for (const Expr& factor : atom.operands) product = product * upper_bound(factor);
@@ -135,7 +134,7 @@ Expr upper_bound(const Expr& e) {
   for (const Term& term : e.terms()) {
     if (term.coefficient > 0) {
       bound = bound + upper_bound(Term{1, term.atom}) * term.coefficient;
-    } else if (has_position(to_expr(term)) && std::abs(term.atom->range.low) < (int64_t{1} << 31)) {
+    } else if (to_expr(term).has_position() && std::abs(term.atom->range.low) < (int64_t{1} << 31)) {
       bound = bound + Expr(term.atom->range.low) * term.coefficient;
     } else {
       bound = bound + to_expr(term);
@@ -156,7 +155,7 @@ bool proves_non_positive(const Expr& e, int effort) {
       }
     }
   }
-  if (has_position(e)) return proves_non_positive(upper_bound(e), effort - 1);
+  if (e.has_position()) return proves_non_positive(upper_bound(e), effort - 1);
   for (const Term& term : e.terms()) {
     const Atom& atom = *term.atom;
     if (atom.kind != AtomKind::floor_div || !atom.operands[1].is_constant()) continue;
@@ -172,7 +171,7 @@ Expr extreme(AtomKind kind, const Expr& a, const Expr& b) {
   if (proves_less_equal(a, b)) return kind == AtomKind::min ? a : b;
   if (proves_less_equal(b, a)) return kind == AtomKind::min ? b : a;
   // The operand with no position goes second, where `upper_bound` looks.
-  const auto key = [](const Expr& e) { return std::tuple(!has_position(e), e.is_constant(), e.hash()); };
+  const auto key = [](const Expr& e) { return std::tuple(!e.has_position(), e.is_constant(), e.hash()); };
   return key(a) < key(b) ? Expr::from_atom(kind, {a, b}) : Expr::from_atom(kind, {b, a});
 }
 

@@ -8,6 +8,7 @@
 #include <sstream>
 #include <vector>
 
+#include "formats/python_number.h"
 #include "pumice/error.h"
 
 namespace pumice::formats {
@@ -26,13 +27,14 @@ constexpr auto functions = std::to_array<Spelling>({
     {"Mul", "mul"}, {"Pow", "pow"}, {"PowByNatural", "pow"}, {"FloatPow", "pow"}, {"Max", "max"}, {"Min", "min"},
     {"Abs", "abs"}, {"FloorDiv", "floordiv"}, {"CleanDiv", "floordiv"}, {"Mod", "mod"}, {"PythonMod", "mod"},
     {"IntTrueDiv", "truediv"}, {"FloatTrueDiv", "truediv"}, {"ToFloat", "float"}, {"TruncToInt", "trunc"},
-    {"TruncToFloat", "trunc"}, {"FloorToInt", "floor"}, {"CeilToInt", "ceil"}, {"RoundToInt", "round"},
+    {"FloorToInt", "floor"}, {"CeilToInt", "ceil"}, {"RoundToInt", "round"},
     {"ceiling", "ceil"}, {"LShift", "lshift"}, {"RShift", "rshift"}, {"Where", "where"}, {"And", "and_"},
     {"Or", "or_"}, {"Not", "not_"}, {"Equality", "eq"}, {"Unequality", "ne"}, {"Eq", "eq"}, {"Ne", "ne"},
     {"LessThan", "le"}, {"StrictLessThan", "lt"}, {"GreaterThan", "ge"}, {"StrictGreaterThan", "gt"},
     {"int", "trunc"}, {"math.trunc", "trunc"}, {"math.floor", "floor"}, {"math.ceil", "ceil"},
     {"torch.sym_float", "float"}, {"torch.sym_int", "trunc"}, {"torch.sym_max", "max"}, {"torch.sym_min", "min"},
-    {"torch.sym_not", "not_"}, {"torch.sym_ite", "where"}});
+    {"torch.sym_not", "not_"}, {"torch.sym_ite", "where"}, {"OpaqueUnaryFn_sqrt", "sqrt"}, {"math.sqrt", "sqrt"},
+    {"torch._sym_sqrt", "sqrt"}, {"OpaqueUnaryFn_log2", "log2"}, {"math.log2", "log2"}, {"math.pow", "pow"}});
 // clang-format on
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
@@ -45,17 +47,17 @@ class Parser {
   Parser(std::string_view text, const SizeNames& names) : rest_(text), names_(names) {}
 
   Expr whole() {
-    const Ratio result = conditional();
+    const Number result = conditional();
     skip_spaces();
     if (!rest_.empty() || !result.is_integer()) give_up();
-    return result.numerator;
+    return result.integer();
   }
 
  private:
   [[noreturn]] static void give_up() { throw Error(ErrorKind::unsupported, "not a size"); }
 
-  static Ratio call(std::string_view function, const std::vector<Ratio>& operands) {
-    const std::optional<Ratio> result = calculate(function, operands);
+  static Number call(std::string_view function, const std::vector<Number>& operands) {
+    const std::optional<Number> result = calculate(function, operands);
     if (!result) give_up();
     return *result;
   }
@@ -80,15 +82,15 @@ class Parser {
     return taken;
   }
 
-  Ratio nested(Ratio (Parser::*level)()) {
+  Number nested(Number (Parser::*level)()) {
     if (++depth_ > deepest) give_up();
-    Ratio result = (this->*level)();
+    Number result = (this->*level)();
     --depth_;
     return result;
   }
 
-  Ratio chain(Ratio (Parser::*operand)(), std::initializer_list<Spelling> operators) {
-    Ratio result = (this->*operand)();
+  Number chain(Number (Parser::*operand)(), std::initializer_list<Spelling> operators) {
+    Number result = (this->*operand)();
     for (int length = 0; length < 4 * deepest; ++length) {
       const Spelling* found = std::ranges::find_if(operators, [&](const Spelling& op) { return accept(op.text); });
       if (found == operators.end()) return result;
@@ -97,50 +99,52 @@ class Parser {
     give_up();
   }
 
-  Ratio conditional() {
-    Ratio first = disjunction();
+  Number conditional() {
+    Number first = disjunction();
     if (!accept("if")) return first;
-    const Ratio condition = disjunction();
+    const Number condition = disjunction();
     expect("else");
     return call("where", {condition, first, nested(&Parser::conditional)});
   }
-  Ratio disjunction() { return chain(&Parser::conjunction, {{"or", "or_"}}); }
-  Ratio conjunction() { return chain(&Parser::negation, {{"and", "and_"}}); }
-  Ratio negation() { return accept("not") ? call("not_", {nested(&Parser::negation)}) : comparison(); }
+  Number disjunction() { return chain(&Parser::conjunction, {{"or", "or_"}}); }
+  Number conjunction() { return chain(&Parser::negation, {{"and", "and_"}}); }
+  Number negation() { return accept("not") ? call("not_", {nested(&Parser::negation)}) : comparison(); }
 
-  Ratio comparison() {
+  Number comparison() {
     constexpr auto operators =
         std::to_array<Spelling>({{"==", "eq"}, {"!=", "ne"}, {"<=", "le"}, {">=", "ge"}, {"<", "lt"}, {">", "gt"}});
-    Ratio left = shift();
-    std::optional<Ratio> all;
+    Number left = shift();
+    std::optional<Number> all;
     for (int length = 0; length < deepest; ++length) {
       const auto found = std::ranges::find_if(operators, [&](const Spelling& op) { return accept(op.text); });
       if (found == operators.end()) return all.value_or(left);
-      const Ratio right = shift();
-      all = call("and_", {all.value_or(Ratio{1}), call(found->function, {left, right})});
+      const Number right = shift();
+      all = call("and_", {all.value_or(Number::of_integer(1)), call(found->function, {left, right})});
       left = right;
     }
     give_up();
   }
 
-  Ratio shift() { return chain(&Parser::sum, {{"<<", "lshift"}, {">>", "rshift"}}); }
-  Ratio sum() { return chain(&Parser::product, {{"+", "add"}, {"-", "sub"}}); }
-  Ratio product() { return chain(&Parser::factor, {{"*", "mul"}, {"//", "floordiv"}, {"/", "truediv"}, {"%", "mod"}}); }
+  Number shift() { return chain(&Parser::sum, {{"<<", "lshift"}, {">>", "rshift"}}); }
+  Number sum() { return chain(&Parser::product, {{"+", "add"}, {"-", "sub"}}); }
+  Number product() {
+    return chain(&Parser::factor, {{"*", "mul"}, {"//", "floordiv"}, {"/", "truediv"}, {"%", "mod"}});
+  }
 
-  Ratio factor() {
+  Number factor() {
     if (accept("-")) return call("neg", {nested(&Parser::factor)});
-    const Ratio base = primary();
+    const Number base = primary();
     return accept("**") ? call("pow", {base, nested(&Parser::factor)}) : base;
   }
 
-  Ratio primary() {
+  Number primary() {
     if (accept("(")) {
-      Ratio inner = nested(&Parser::conditional);
+      Number inner = nested(&Parser::conditional);
       expect(")");
       return inner;
     }
-    if (accept("True") || accept("true")) return {1};
-    if (accept("False") || accept("false")) return {0};
+    if (accept("True") || accept("true")) return Number::of_integer(1);
+    if (accept("False") || accept("false")) return Number::of_integer(0);
     if (rest_.starts_with("L[")) return source();
     if (rest_.starts_with('\'')) return quoted();
     if (!rest_.empty() && is_digit(rest_[0])) return number(take(number_length()));
@@ -156,39 +160,38 @@ class Parser {
     return length;
   }
 
-  static Ratio number(std::string_view text) {
+  static Number number(std::string_view text) {
     int64_t integer = 0;
     const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), integer);
     if (error == std::errc() && end == text.data() + text.size()) {
       // Guards compare sizes with the greatest int64. Any bound that no size reaches means the same.
-      return {std::clamp(integer, -Range::unbounded / 2, Range::unbounded / 2)};
+      return Number::of_integer(std::clamp(integer, -Range::unbounded / 2, Range::unbounded / 2));
     }
     std::istringstream stream{std::string(text)};
     stream.imbue(std::locale::classic());
     double real = 0;
-    const std::optional<Ratio> ratio = stream >> real && stream.eof() ? to_ratio(real) : std::nullopt;
-    if (!ratio) give_up();
-    return *ratio;
+    if (!(stream >> real) || !stream.eof()) give_up();
+    return Number::of_float(real);
   }
 
   /// The argument of `Symbol` or of `Float`.
-  Ratio quoted() {
+  Number quoted() {
     expect("'");
     const std::string_view text = take(rest_.find('\''));
     expect("'");
     const auto found = names_.find(text);
-    return found == names_.end() ? number(text) : Ratio{found->second};
+    return found == names_.end() ? number(text) : Number::of_integer(found->second);
   }
 
   /// The longest name that the text starts with.
-  Ratio source() {
+  Number source() {
     const SizeNames::value_type* best = nullptr;
     for (const auto& name : names_) {
       if (rest_.starts_with(name.first)) best = &name;
     }
     if (best == nullptr) give_up();
     take(best->first.size());
-    return {best->second};
+    return Number::of_integer(best->second);
   }
 
   std::string_view dotted_name() {
@@ -204,15 +207,16 @@ class Parser {
     return false;
   }
 
-  Ratio function_call() {
+  Number function_call() {
     const std::string_view name = dotted_name();
     expect("(");
-    std::vector<Ratio> operands;
+    std::vector<Number> operands;
     do {
       if (!skip_keyword()) operands.push_back(nested(&Parser::conditional));
     } while (operands.size() < deepest && accept(","));
     expect(")");
     if (name == "Symbol") return call("pos", operands);
+    if (name == "TruncToFloat") return call("float", {call("trunc", operands)});
     if (name == "CeilDiv") return call("ceil", {call("truediv", operands)});
     const auto known = std::ranges::find(functions, name, &Spelling::text);
     return call(known == functions.end() ? name : known->function, operands);

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "formats/ratio.h"
+#include "base/expr.h"
 
 namespace pumice::formats {
 

@@ -69,7 +69,7 @@ struct Fill {
   bool operator==(const Fill& other) const;
 };
 
-/// Each element is `expression` of its own position and the symbols, cast to the dtype. It must fit in 32 bits.
+/// Each element is `expression` of its own position and the symbols, cast from int64 to the dtype.
 struct IndexValue {
   Expr expression;
   bool operator==(const IndexValue&) const = default;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "shader/index_arithmetic.h"
 
 namespace pumice::kernels {
 
@@ -160,7 +161,11 @@ Element Context::evaluate(NodeId id, Frame& frame) {
   if (node.is<op::Materialize, op::Packed>()) return read(node.inputs[0], frame);
   if (const auto* fill = node.as<op::Fill>()) return literal(shader_, fill->value, node.dtype);
   if (const auto* value = node.as<op::IndexValue>()) {
-    return convert(Element::of(shader_.value(value->expression.at(frame.index)), DType::i32), node.dtype);
+    const Expr number = value->expression.at(frame.index);
+    if (shader_.indices().fits_32_bits(number))
+      return convert(Element::of(shader_.value(number), DType::i32), node.dtype);
+    const shader::Wide wide = shader_.indices().wide_value(number);
+    return convert(Element::of(wide.low, wide.high), node.dtype);
   }
   ensure(node.is<op::Elementwise>(), "a node with no memory is pointwise");
   std::vector<Element> operands;

@@ -19,11 +19,6 @@ struct Use {
   bool operator==(const Use&) const = default;
 };
 
-/// Keys of `Shader::parameter`, beside the symbols.
-constexpr int first_group_parameter = -999;
-constexpr int first_offset_parameter = -1000;
-constexpr int argument_parameter(int position) { return -1 - position; }
-
 class Context {
  public:
   using Binder = std::function<Binding(const Use&)>;
@@ -35,7 +30,7 @@ class Context {
   /// `subgroup_size` threads is one subgroup, in order.
   const Expr& group() const { return group_; }
   const Expr& thread() const { return thread_; }
-  U32 argument(int position) const { return shader_.parameter(argument_parameter(position)); }
+  U32 argument(int position) const { return shader_.push_constant(shader::push::Argument{position}); }
   /// `min(position, extent - 1)`, as an index that is known to be in range.
   Expr clamped(const Expr& position, const Expr& extent) const;
   /// One lane of the vector that starts at the aligned position `first`. Where `extent` allows, the vector is moved

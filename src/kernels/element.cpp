@@ -6,13 +6,14 @@
 #include "base/error.h"
 #include "base/half.h"
 #include "kernels/real.h"
-#include "kernels/wide.h"
+#include "shader/wide.h"
 
 namespace pumice::kernels {
 namespace {
 
 using shader::bitcast;
 using shader::Builtin;
+using shader::Wide;
 
 [[noreturn]] void refuse(Function function, DType dtype) {
   fail(ErrorKind::internal, "internal error: {} is not defined on {}", name_of(function), name_of(dtype));

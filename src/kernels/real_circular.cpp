@@ -3,10 +3,12 @@
 #include <numbers>
 
 #include "kernels/real_parts.h"
-#include "kernels/wide.h"
+#include "shader/wide.h"
 
 namespace pumice::kernels::real {
 namespace {
+
+using shader::Wide;
 
 constexpr float pi = std::numbers::pi_v<float>;
 

@@ -30,8 +30,8 @@ std::vector<U32> pack(std::span<const Element> values, DType dtype) {
 }  // namespace
 
 U32 Slot::shifted(U32 position, int unit_bytes) const {
-  if (!binding_.offset_parameter) return position;
-  return position + shader_->parameter(*binding_.offset_parameter) * static_cast<uint32_t>(16 / unit_bytes);
+  if (!binding_.offset) return position;
+  return position + shader_->push_constant(*binding_.offset) * static_cast<uint32_t>(16 / unit_bytes);
 }
 
 void Slot::in_its_binding(U32 position, int unit_bytes, const std::function<void(const Buffer&, U32)>& access) const {

@@ -18,8 +18,8 @@ struct Binding {
   /// An allocation too large for one binding spans `count`, each of `span_bytes`, a power of two.
   uint32_t count = 1;
   uint64_t span_bytes = 0;
-  /// If it does not begin where its binding does: the key of the parameter that holds its offset, in units of 16 bytes.
-  std::optional<int> offset_parameter;
+  /// Set if it does not begin where its binding does.
+  std::optional<shader::push::BindingOffset> offset;
   bool operator==(const Binding&) const = default;
 };
 

@@ -62,7 +62,7 @@ std::optional<Bindings> assign_bindings(const std::vector<Region>& tensors, cons
     for (const size_t member : members) {
       result.of_tensors[member] = binding;
       if (members.size() > 1 || needed[member].size != tensors[member].size) {
-        result.of_tensors[member].offset_parameter = kernels::first_offset_parameter - static_cast<int>(member);
+        result.of_tensors[member].offset = {member};
       }
     }
     const uint64_t span = binding.count == 1 ? region.size : binding.span_bytes;

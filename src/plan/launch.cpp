@@ -17,7 +17,7 @@ using kernels::Problem;
 using kernels::Stage;
 using kernels::Usage;
 
-constexpr int end_group_parameter = kernels::first_group_parameter + 1;
+namespace push = shader::push;
 
 void write_shader(const Problem& problem, const Stage& stage, shader::Shader& shader,
                   const kernels::Context::Binder& binder, BuiltStage& built) {
@@ -28,10 +28,10 @@ void write_shader(const Problem& problem, const Stage& stage, shader::Shader& sh
                           : shader.index(shader.thread(), stage.threads);
   shader::U32 group = shader.group(0);
   if (built.folded) group = (shader.group(2) * shader.group_count(1) + shader.group(1)) * shader.group_count(0) + group;
-  if (built.sliced) group = group + shader.parameter(kernels::first_group_parameter);
+  if (built.sliced) group = group + shader.push_constant(push::FirstGroup{});
   // A stage with arguments is cut to the sizes in hand, so its count of groups is not known here.
   const Expr groups = stage.arguments.empty() ? stage.groups : INT32_MAX;
-  shader.when(built.folded ? group < shader.parameter(end_group_parameter) : shader.boolean(true), [&] {
+  shader.when(built.folded ? group < shader.push_constant(push::EndGroup{}) : shader.boolean(true), [&] {
     kernels::Context context(problem, shader, binder, shader.index(group, groups), thread);
     stage.body(context);
     built.nodes_read = context.nodes_read();
@@ -57,13 +57,14 @@ std::shared_ptr<const BuiltStage> build(const Problem& problem, const Stage& sta
   };
   shader::Shader shader({std::string(kernels::family_name(problem.graph, problem.group)), stage.threads,
                          problem.capabilities.preserves_nan,
-                         stage.uses_matrices || problem.capabilities.needs_memory_model});
+                         stage.uses_matrices || problem.capabilities.needs_memory_model, problem.symbols});
   write_shader(problem, stage, shader, binder, built);
-  built.parameters = shader.parameters();
+  built.push_constants = shader.push_constants();
+  built.index_widths = shader.indices().widths();
   Module module{shader.finish(),
                 0,
                 binding_count,
-                static_cast<uint32_t>(built.parameters.size()),
+                static_cast<uint32_t>(built.push_constants.size()),
                 stage.threads,
                 shader.shared_bytes(),
                 stage.uses_subgroups ? problem.capabilities.subgroup_size : 0};
@@ -121,26 +122,22 @@ class Launcher {
  private:
   const BuiltStage& shader_for(BuiltStage wanted) {
     const auto found = std::find_if(cache_.begin(), cache_.end(), [&](const auto& built) {
-      return built->folded == wanted.folded && built->sliced == wanted.sliced && built->bindings == wanted.bindings;
+      return built->folded == wanted.folded && built->sliced == wanted.sliced && built->bindings == wanted.bindings &&
+             built->index_widths.hold_for(problem_.symbols);
     });
     return found != cache_.end() ? **found
                                  : *cache_.emplace_back(build(problem_, stage_, region_of_, std::move(wanted)));
   }
 
-  int64_t parameter(int key, const Slice& slice, const Bindings& bindings) const {
-    if (key == kernels::first_group_parameter) return slice.first;
-    if (key == end_group_parameter) return slice.first + slice.count;
-    if (key <= kernels::first_offset_parameter) {
-      const size_t tensor = kernels::first_offset_parameter - key;
-      return static_cast<int64_t>(tensors_[tensor].offset -
-                                  bindings.regions[bindings.of_tensors[tensor].first].offset) /
-             16;
-    }
-    if (key < 0) return stage_.arguments.at(-1 - key);
-    const int64_t size = problem_.symbols.at(key);
-    if (size > INT32_MAX || size < INT32_MIN)
-      fail(ErrorKind::device, "the size {} does not fit in the 32 bits that kernels index with", size);
-    return size;
+  int64_t value_of(const shader::PushConstant& key, const Slice& slice, const Bindings& bindings) const {
+    if (const auto* size = std::get_if<push::Size>(&key)) return problem_.now(size->value);
+    if (const auto* offset = std::get_if<push::ViewOffset>(&key)) return problem_.now(offset->value);
+    if (const auto* argument = std::get_if<push::Argument>(&key)) return stage_.arguments.at(argument->position);
+    if (std::holds_alternative<push::FirstGroup>(key)) return slice.first;
+    if (std::holds_alternative<push::EndGroup>(key)) return slice.first + slice.count;
+    const size_t tensor = std::get<push::BindingOffset>(key).tensor;
+    return static_cast<int64_t>(tensors_[tensor].offset - bindings.regions[bindings.of_tensors[tensor].first].offset) /
+           16;
   }
 
   void add_footprints(const BuiltStage& built, const Slice& slice, Dispatch& dispatch) const {
@@ -176,8 +173,8 @@ class Launcher {
                                           .bindings = bindings->of_tensors,
                                           .folded = slice.count > capabilities.max_groups[0],
                                           .sliced = slice.count != groups_});
-    for (const int key : built.parameters)
-      dispatch.push_constants.push_back(static_cast<uint32_t>(parameter(key, slice, *bindings)));
+    for (const shader::PushConstant& key : built.push_constants)
+      dispatch.push_constants.push_back(static_cast<uint32_t>(value_of(key, slice, *bindings)));
     dispatch.module = built.module;
     dispatch.bindings = bindings->regions;
     add_footprints(built, slice, dispatch);

@@ -8,6 +8,7 @@
 #include "kernels/context.h"
 #include "kernels/kernel.h"
 #include "plan/slices.h"
+#include "shader/index_arithmetic.h"
 
 namespace pumice::plan {
 
@@ -17,14 +18,16 @@ struct BuiltStage {
   std::vector<int> ids;  ///< Of the `Use`s, each once.
   std::vector<kernels::Binding> bindings;
   std::vector<kernels::Use> uses;
-  std::vector<int> parameters;
+  std::vector<shader::PushConstant> push_constants;
+  shader::IndexWidths index_widths;
   std::set<NodeId> nodes_read;
   bool folded = false;
   bool sliced = false;
   std::optional<Trace> trace;  ///< Filled if present.
 };
 
-/// The shaders of one stage. Other sizes need another only if tensors come to share or span bindings differently.
+/// The shaders of one stage. Other sizes need another only if tensors come to share or span bindings differently, or
+/// an index comes to need another width.
 using StageCache = std::vector<std::shared_ptr<const BuiltStage>>;
 
 /// `region_of` finds the memory of a `Use::id`. There is more than one dispatch only if the stage's tensors exceed the

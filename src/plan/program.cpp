@@ -27,25 +27,15 @@ struct Job {
   std::vector<Region> temporaries;
 };
 
-bool fits_32_bits(const Expr& e) {
-  if (e.range().high > INT32_MAX || e.range().low < INT32_MIN) return false;
-  return std::all_of(e.terms().begin(), e.terms().end(), [](const Term& term) {
-    return std::all_of(term.atom->operands.begin(), term.atom->operands.end(), fits_32_bits);
-  });
-}
-
-/// Views may have more elements than that, as long as no number on the way to an address is too large.
+/// Views may have more elements than that, since they take no memory.
 void require_32_bit_indices(const Graph& graph, const kernels::Layout& layout, const SymbolValues& symbols) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     if (element_count(node.shape).evaluate(symbols) <= INT32_MAX) continue;
-    std::vector<Expr> numbers = expressions_of(node.op);
-    numbers.insert(numbers.end(), node.shape.begin(), node.shape.end());
-    if (layout.homes[id] || is_anchor(node) || !std::all_of(numbers.begin(), numbers.end(), [&](const Expr& e) {
-          return fits_32_bits(e.with_symbols(symbols));
-        })) {
+    const std::vector<int64_t> sizes = evaluate(node.shape, symbols);
+    if (layout.homes[id] || is_anchor(node) || std::ranges::max(sizes) > INT32_MAX) {
       fail(ErrorKind::device, "a tensor of shape {} in {} is too large for the 32 bits that kernels index with",
-           to_string(to_shape(evaluate(node.shape, symbols))), node.origin);
+           to_string(to_shape(sizes)), node.origin);
     }
   }
 }

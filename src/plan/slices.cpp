@@ -2,83 +2,24 @@
 
 #include <algorithm>
 
-#include "base/integer.h"
+#include "base/expr_bounds.h"
 #include "plan/bindings.h"
 
 namespace pumice::plan {
 namespace {
 
-/// Interval arithmetic on a trace, for one run of workgroups.
-class Bounds {
- public:
-  Bounds(const Trace& trace, const SymbolValues& symbols, Range groups)
-      : trace_(trace), symbols_(symbols), locals_{{trace.group, groups}} {}
-
-  /// Narrows the bounds to one thread. `thread` is a sum of variables, each times the extents of those before.
-  void fix_thread(int64_t number) {
-    for (const Term& term : trace_.thread.terms()) {
-      const int64_t digit = number / term.coefficient % (term.atom->range.high + 1);
-      locals_[term.atom->id] = {digit, digit};
-    }
+/// For one run of workgroups and, if given, one thread of each.
+Bounds bounds_for(const Trace& trace, const SymbolValues& symbols, Range groups, std::optional<int64_t> thread) {
+  Bounds bounds(symbols, &trace.meanings);
+  bounds.narrow_local(trace.group, groups);
+  if (!thread) return bounds;
+  // The thread's number is a sum of variables, each times the extents of those before.
+  for (const Term& term : trace.thread.terms()) {
+    const int64_t digit = *thread / term.coefficient % (term.atom->range.high + 1);
+    bounds.narrow_local(term.atom->id, {digit, digit});
   }
-
-  Range of(const Expr& e) {
-    Range sum{e.offset(), e.offset()};
-    for (const Term& term : e.terms()) {
-      const Range part = product(of(*term.atom), {term.coefficient, term.coefficient});
-      sum = {sum.low + part.low, sum.high + part.high};
-    }
-    return sum;
-  }
-
- private:
-  /// Wider than any address, and narrow enough to add up.
-  static constexpr int64_t far = int64_t{1} << 48;
-
-  static Range product(Range a, Range b) {
-    const auto times = [](int64_t x, int64_t y) {
-      return static_cast<int64_t>(std::clamp<double>(static_cast<double>(x) * static_cast<double>(y), -far, far));
-    };
-    const auto [low, high] =
-        std::minmax({times(a.low, b.low), times(a.low, b.high), times(a.high, b.low), times(a.high, b.high)});
-    return {low, high};
-  }
-
-  Range of_position(const Atom& atom) {
-    const Range whole{0, std::max<int64_t>(of(atom.operands[0]).high - 1, 0)};
-    if (atom.kind != AtomKind::local) return whole;
-    auto known = locals_.find(atom.id);
-    if (known == locals_.end()) {
-      const auto meaning = trace_.meanings.find(atom.id);
-      if (meaning == trace_.meanings.end()) return whole;
-      known = locals_.emplace(atom.id, of(meaning->second)).first;
-    }
-    if (known->second.low < 0) return whole;
-    return {std::min(known->second.low, whole.high), std::min(known->second.high, whole.high)};
-  }
-
-  Range of(const Atom& atom) {
-    if (atom.kind == AtomKind::symbol) return {symbols_.at(atom.id), symbols_.at(atom.id)};
-    if (atom.kind == AtomKind::local || atom.kind == AtomKind::axis) return of_position(atom);
-    Range a = of(atom.operands[0]);
-    const Range b = of(atom.operands[1]);
-    if (atom.kind == AtomKind::min) return {std::min(a.low, b.low), std::min(a.high, b.high)};
-    if (atom.kind == AtomKind::max) return {std::max(a.low, b.low), std::max(a.high, b.high)};
-    if (atom.kind == AtomKind::product) {
-      for (size_t i = 1; i < atom.operands.size(); ++i) a = product(a, of(atom.operands[i]));
-      return a;
-    }
-    if (b.low != b.high || b.low <= 0) return {-far, far};
-    const Range quotient{floor_divide(a.low, b.low), floor_divide(a.high, b.low)};
-    if (atom.kind == AtomKind::floor_div) return quotient;
-    return quotient.low == quotient.high ? Range{floor_modulo(a.low, b.low), floor_modulo(a.high, b.low)}
-                                         : Range{0, b.low - 1};
-  }
-
-  const Trace& trace_;
-  const SymbolValues& symbols_;
-  std::map<int, Range> locals_;
-};
+  return bounds;
+}
 
 class Slicer {
  public:
@@ -104,8 +45,8 @@ class Slicer {
   std::vector<Region> needed_by(Range groups, bool thread_by_thread) const {
     std::map<int, Range> reached;
     for (int64_t thread = 0; thread <= (thread_by_thread ? trace_.thread.range().high : 0); ++thread) {
-      Bounds bounds(trace_, problem_.symbols, groups);
-      if (thread_by_thread) bounds.fix_thread(thread);
+      Bounds bounds =
+          bounds_for(trace_, problem_.symbols, groups, thread_by_thread ? std::optional(thread) : std::nullopt);
       for (const auto& [storage, address] : trace_.accesses) {
         const Range elements = bounds.of(address);
         const auto bytes = static_cast<int64_t>(size_of(storage->dtype));

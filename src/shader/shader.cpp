@@ -1,17 +1,17 @@
 #include "shader/shader.h"
 
 #include <algorithm>
-#include <bit>
 #include <utility>
 
 #include "base/error.h"
 #include "shader/emitter.h"
+#include "shader/index_arithmetic.h"
 
 namespace pumice::shader {
 namespace {
 
 /// 128 bytes, the least that a device may offer.
-constexpr size_t max_parameters = 32;
+constexpr size_t max_push_constants = 32;
 
 uint32_t synchronizes(const Emitter& emitter, spv::MemorySemanticsMask memory) {
   uint32_t semantics = spv::MemorySemanticsAcquireReleaseMask | memory;
@@ -20,35 +20,14 @@ uint32_t synchronizes(const Emitter& emitter, spv::MemorySemanticsMask memory) {
   return semantics;
 }
 
-/// Division by a constant of a number known to be at most `most`, as a multiply and a shift where that is exact.
-U32 divide(U32 a, int64_t most, uint32_t divisor) {
-  if (std::has_single_bit(divisor)) return a >> static_cast<uint32_t>(std::countr_zero(divisor));
-  for (uint32_t shift = 1; shift < 32 && most < (int64_t{1} << 31); ++shift) {
-    const int64_t factor = (int64_t{1} << shift) / divisor + 1;
-    if (most * factor >= (int64_t{1} << 32)) break;
-    if (most * (factor * divisor - (int64_t{1} << shift)) < (int64_t{1} << shift))
-      return (a * static_cast<uint32_t>(factor)) >> shift;
-  }
-  return a / divisor;
-}
-
-/// Python's quotient, from unsigned division alone.
-U32 signed_floor_divide(U32 a, U32 b) {
-  const Bool flip = bitcast<int32_t>(b) < 0;
-  const U32 top = select(flip, -a, a);
-  const U32 sign = bitcast<uint32_t>(bitcast<int32_t>(top) >> 31U);
-  return ((top ^ sign) / select(flip, -b, b)) ^ sign;
-}
-
 }  // namespace
 
 struct Shader::State {
-  struct ExprHash {
-    size_t operator()(const Expr& e) const { return e.hash(); }
-  };
-  std::vector<int> parameters;
+  explicit State(Shader& shader) : indices(shader) {}
+
+  std::vector<PushConstant> push_constants;
   std::map<int, Expr> meanings;
-  std::unordered_map<Expr, Id, ExprHash> computed;
+  IndexArithmetic indices;
 };
 
 template <class T>
@@ -74,7 +53,7 @@ template class Variable<int32_t>;
 template class Variable<float>;
 
 Shader::Shader(Settings settings)
-    : emitter_(std::make_unique<Emitter>(std::move(settings))), state_(std::make_unique<State>()) {}
+    : emitter_(std::make_unique<Emitter>(std::move(settings))), state_(std::make_unique<State>(*this)) {}
 Shader::~Shader() = default;
 
 Bool Shader::boolean(bool value) {
@@ -114,12 +93,12 @@ U32 Shader::thread_in_subgroup() {
   return builtin(spv::BuiltInSubgroupLocalInvocationId, -1);
 }
 
-U32 Shader::parameter(int key) {
-  std::vector<int>& keys = state_->parameters;
+U32 Shader::push_constant(const PushConstant& key) {
+  std::vector<PushConstant>& keys = state_->push_constants;
   const auto position = static_cast<uint32_t>(std::find(keys.begin(), keys.end(), key) - keys.begin());
   if (position == keys.size()) keys.push_back(key);
-  if (keys.size() > max_parameters)
-    fail(ErrorKind::device, "a kernel needs more than {} dynamic sizes and offsets", max_parameters);
+  if (keys.size() > max_push_constants)
+    fail(ErrorKind::device, "a kernel needs more than {} dynamic sizes and offsets", max_push_constants);
   Emitter& emitter = *emitter_;
   const Id word = emitter.words_type(1);
   // `finish` declares the block, once its length is known.
@@ -129,10 +108,14 @@ U32 Shader::parameter(int key) {
   return {this, emitter.pure(spv::OpLoad, word, {pointer})};
 }
 
-const std::vector<int>& Shader::parameters() const { return state_->parameters; }
+const std::vector<PushConstant>& Shader::push_constants() const { return state_->push_constants; }
 
 Expr Shader::index(U32 value, const Expr& extent) {
   if (const auto known = emitter_->constant_bits(value.id)) return static_cast<int64_t>(*known);
+  if (!state_->indices.fits_32_bits(extent - 1)) {
+    fail(ErrorKind::device, "a kernel would run over {} positions, more than the 32 bits that it counts with",
+         extent.evaluate(emitter_->settings().symbols));
+  }
   return Expr::local(static_cast<int>(value.id), extent);
 }
 
@@ -144,69 +127,9 @@ Expr Shader::named(U32 value, const Expr& meaning, const Expr& extent) {
 
 const std::map<int, Expr>& Shader::meanings() const { return state_->meanings; }
 
-U32 Shader::atom_value(const Atom& atom) {
-  ensure(atom.kind != AtomKind::axis, "a shader sees no free axis");
-  if (atom.kind == AtomKind::symbol) return parameter(atom.id);
-  if (atom.kind == AtomKind::local) return {this, static_cast<Id>(atom.id)};
-  if (atom.kind == AtomKind::product) {
-    // Oldest first, so that the part which a loop does not change is hoisted out of it.
-    Words factors;
-    for (const Expr& factor : atom.operands) factors.push_back(value(factor).id);
-    std::sort(factors.begin(), factors.end());
-    U32 product{this, factors[0]};
-    for (size_t i = 1; i < factors.size(); ++i) product = product * U32{this, factors[i]};
-    return product;
-  }
-  const Expr& first = atom.operands[0];
-  const Expr& second = atom.operands[1];
-  const U32 a = value(first);
-  if (atom.kind == AtomKind::min || atom.kind == AtomKind::max) {
-    const I32 x = bitcast<int32_t>(a);
-    const I32 y = bitcast<int32_t>(
-        second.is_constant() ? value(std::clamp<int64_t>(second.value(), INT32_MIN, INT32_MAX)) : value(second));
-    return bitcast<uint32_t>(atom.kind == AtomKind::min ? min(x, y) : max(x, y));
-  }
-  const U32 b = value(second);
-  const bool power_of_two = second.is_constant() && std::has_single_bit(static_cast<uint64_t>(second.value()));
-  if (atom.kind == AtomKind::mod && power_of_two) return a & (b - 1U);
-  U32 quotient;
-  if (first.range().low < 0 || second.range().low < 0) {
-    quotient = signed_floor_divide(a, b);
-  } else {
-    quotient = second.is_constant() ? divide(a, first.range().high, static_cast<uint32_t>(second.value())) : a / b;
-  }
-  return atom.kind == AtomKind::mod ? a - quotient * b : quotient;
-}
-
-U32 Shader::value(const Expr& e) {
-  const U32 offset = u32(static_cast<uint32_t>(e.offset()));
-  if (e.is_constant()) return offset;
-  const Expr varying = e - e.offset();
-  if (const auto found = state_->computed.find(varying);
-      found != state_->computed.end() && emitter_->visible(found->second)) {
-    return U32{this, found->second} + offset;
-  }
-  std::vector<std::pair<uint32_t, Id>> parts;
-  for (const Term& term : e.terms()) {
-    const Id part = (atom_value(*term.atom) * static_cast<uint32_t>(term.coefficient)).id;
-    parts.emplace_back(emitter_->definition(part).depth, part);
-  }
-  // Outermost first, so that the part which a loop does not change is hoisted out of it.
-  std::sort(parts.begin(), parts.end());
-  U32 sum = u32(0);
-  for (const auto& [depth, part] : parts) sum = sum + U32{this, part};
-  state_->computed[varying] = sum.id;
-  return sum + offset;
-}
-
-Bool Shader::non_negative(const Expr& e) {
-  const Expr simple = simplify_condition(e);
-  if (simple.is_constant()) return boolean(simple.value() >= 0);
-  const auto bound = static_cast<int32_t>(std::clamp<int64_t>(simple.offset(), -INT32_MAX, INT32_MAX));
-  // A lower and an upper bound on one position then share its value.
-  if (simple.terms()[0].coefficient < 0) return bitcast<int32_t>(value(simple.offset() - simple)) <= bound;
-  return bitcast<int32_t>(value(simple - simple.offset())) >= -bound;
-}
+IndexArithmetic& Shader::indices() { return state_->indices; }
+U32 Shader::value(const Expr& e) { return state_->indices.value(e); }
+Bool Shader::non_negative(const Expr& e) { return state_->indices.non_negative(e); }
 
 void Shader::when(Bool condition, const Block& body, const Block& otherwise) {
   Emitter& emitter = *emitter_;
@@ -296,24 +219,11 @@ void Shader::barrier() {
                     {scope, scope, emitter.word(synchronizes(emitter, spv::MemorySemanticsWorkgroupMemoryMask))});
 }
 
-void Shader::subgroup_barrier() {
-  Emitter& emitter = *emitter_;
-  ensure(emitter.in_uniform_flow(), "all threads of a subgroup reach each barrier");
-  const Id scope = emitter.word(spv::ScopeSubgroup);
-  emitter.statement(spv::OpControlBarrier,
-                    {scope, scope, emitter.word(synchronizes(emitter, spv::MemorySemanticsWorkgroupMemoryMask))});
-}
-
 void Shader::fence() {
   Emitter& emitter = *emitter_;
   const Id scope = emitter.word(emitter.settings().memory_model ? spv::ScopeQueueFamily : spv::ScopeDevice);
   emitter.statement(spv::OpMemoryBarrier,
                     {scope, emitter.word(synchronizes(emitter, spv::MemorySemanticsUniformMemoryMask))});
-}
-
-Bool Shader::assume_uniform(Bool value) {
-  emitter_->definition(value.id).uniform = true;
-  return value;
 }
 
 U32 Shader::shuffle_xor(U32 value, uint32_t mask) {
@@ -327,8 +237,8 @@ uint32_t Shader::shared_bytes() const { return emitter_->shared_bytes; }
 
 Words Shader::finish() {
   Emitter& emitter = *emitter_;
-  if (!state_->parameters.empty()) {
-    const Id length = emitter.word(static_cast<uint32_t>(state_->parameters.size()));
+  if (!state_->push_constants.empty()) {
+    const Id length = emitter.word(static_cast<uint32_t>(state_->push_constants.size()));
     const Id array = emitter.new_id();
     emitter.declare(spv::OpTypeArray, {array, emitter.words_type(1), length});
     emitter.decorate(array, spv::DecorationArrayStride, {4});

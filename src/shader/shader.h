@@ -13,12 +13,14 @@
 #include <vector>
 
 #include "base/expr.h"
+#include "shader/push_constant.h"
 #include "shader/value.h"
 
 namespace pumice::shader {
 
 using Words = std::vector<uint32_t>;
 class Emitter;
+class IndexArithmetic;
 
 /// A variable private to a thread. A value made inside a block must leave it through one.
 template <class T>
@@ -39,6 +41,8 @@ struct Settings {
   bool preserves_nan = false;
   /// Use the Vulkan memory model and SPIR-V 1.5, as cooperative matrices need. Otherwise SPIR-V 1.3.
   bool memory_model = false;
+  /// The sizes in hand, which decide between 32- and 64-bit index arithmetic where the symbols' ranges do not.
+  std::vector<int64_t> symbols;
 };
 
 /// Whether the driver may unroll a loop.
@@ -63,14 +67,13 @@ class Shader {
   U32 group_count(int axis);
   U32 subgroup();
   U32 thread_in_subgroup();
-  /// A word of the push constants. Symbol i of an `Expr` is parameter i; other users take negative keys.
-  U32 parameter(int key);
-  /// The keys in the order of their words.
-  const std::vector<int>& parameters() const;
+  U32 push_constant(const PushConstant& key);
+  /// In the order of their words.
+  const std::vector<PushConstant>& push_constants() const;
 
   /// Lets `value`, which must lie in [0, extent), take part in index arithmetic.
   Expr index(U32 value, const Expr& extent);
-  /// Computes an expression of symbols and such indices in 32 bits.
+  /// The low 32 bits of an expression of symbols and such indices.
   U32 value(const Expr& e);
   /// As `index`, for a value that is `meaning` clamped to the extent. Index arithmetic takes it as given, but bounds
   /// can see through it.
@@ -78,6 +81,7 @@ class Shader {
   Expr named(const Expr& meaning, const Expr& extent) { return named(value(meaning), meaning, extent); }
   /// By the id of their local variable.
   const std::map<int, Expr>& meanings() const;
+  IndexArithmetic& indices();
   Bool non_negative(const Expr& e);
   Bool less(const Expr& a, const Expr& b) { return non_negative(b - a - 1); }
 
@@ -94,12 +98,8 @@ class Shader {
 
   /// Waits for the workgroup, and makes its writes to shared memory visible to it.
   void barrier();
-  /// The same within a subgroup.
-  void subgroup_barrier();
   /// Orders this thread's accesses to coherent buffers, as other threads of the device see them.
   void fence();
-  /// Vouches that all threads of the workgroup hold the same `value`.
-  Bool assume_uniform(Bool value);
   /// The `value` of the thread whose position in the subgroup differs by the bits of `mask`.
   U32 shuffle_xor(U32 value, uint32_t mask);
 
@@ -111,7 +111,6 @@ class Shader {
  private:
   struct State;
   U32 builtin(uint32_t which, int component);
-  U32 atom_value(const Atom& atom);
 
   std::unique_ptr<Emitter> emitter_;
   std::unique_ptr<State> state_;

@@ -208,7 +208,6 @@ Bool operator!(Bool a) {
 
 F32 to_float(U32 value) { return unary<float>(spv::OpConvertUToF, value); }
 F32 to_float(I32 value) { return unary<float>(spv::OpConvertSToF, value); }
-U32 to_unsigned(F32 value) { return unary<uint32_t>(spv::OpConvertFToU, value); }
 I32 to_signed(F32 value) { return unary<int32_t>(spv::OpConvertFToS, value); }
 
 U32 multiply_high(U32 a, Operand<uint32_t> b) {

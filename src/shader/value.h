@@ -77,7 +77,6 @@ Bool operator!(Bool a);
 F32 to_float(U32 value);
 F32 to_float(I32 value);
 /// These truncate, and are undefined out of range.
-U32 to_unsigned(F32 value);
 I32 to_signed(F32 value);
 
 /// The high word of the 64-bit product.

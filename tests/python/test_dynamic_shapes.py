@@ -83,16 +83,6 @@ def test_guards_refuse_sizes_that_take_another_path():
             model(*args, **kwargs)
 
 
-def test_sizes_that_python_rounds_differently_are_refused():
-    def function(x):
-        return F.interpolate(x, scale_factor=0.29)
-
-    assert int(100 * 0.29) == 28
-    assert_matches(function, randn(1, 1, 50), others=[(randn(1, 1, 101),)], dynamic=[{2: Dim.AUTO}])
-    with pytest.raises(pumice.InvalidArgumentError, match="rounding"):
-        models(function, randn(1, 1, 50), dynamic=[{2: Dim.AUTO}])[0](randn(1, 1, 100))
-
-
 def test_integer_inputs_and_outputs():
     def function(x, start):
         return x[start : start + 2] * start, start + x.shape[0], None, 5

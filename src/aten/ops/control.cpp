@@ -127,8 +127,8 @@ Item assertion(Call& call) {
   const Scalar holds = call.scalar("self");
   if (!holds.exact) {
     call.context.check(holds.to_value(call.graph, DType::boolean), message);
-  } else if (!is_made_up(call.graph, holds.exact->numerator)) {
-    call.context.require(holds.exact->numerator, message);
+  } else if (!is_made_up(call.graph, holds.exact->truth())) {
+    call.context.require(holds.exact->truth(), message);
   }
   return {};
 }

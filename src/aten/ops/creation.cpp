@@ -47,11 +47,18 @@ Expr range_length(Call& call, const Scalar& start, const Scalar& end, const Scal
     if (!(length >= 0 && length <= std::numeric_limits<int32_t>::max())) refuse("a range of {} numbers", length);
     if (!is_whole || dtype != DType::i64) return static_cast<int64_t>(length);
   }
-  const auto ratio = [&](const Scalar& x) { return x.exact ? *x.exact : formats::Ratio{call.context.size_of(x)}; };
-  std::optional<formats::Ratio> length = formats::calculate("sub", std::vector{ratio(end), ratio(start)});
-  if (length) length = formats::calculate("truediv", std::vector{*length, ratio(step)});
+  const auto number = [&](const Scalar& x) {
+    const formats::Number given = call.context.number_of(x);
+    return dtype == DType::i64 ? formats::calculate("trunc", {given}).value() : given;
+  };
+  const formats::Number stride = number(step);
+  std::optional<formats::Number> length = formats::calculate("sub", {number(end), number(start)});
+  if (length && length->is_integer() && stride.is_integer())
+    return max(ceil_div(length->integer(), stride.integer()), 0);
+  if (length) length = formats::calculate("truediv", {*length, stride});
+  if (length) length = formats::calculate("ceil", {*length});
   if (!length) refuse("a range whose length cannot be worked out");
-  return max(ceil_div(length->numerator, length->denominator), 0);
+  return max(length->integer(), 0);
 }
 
 /// A small tensor whose elements are worked out at load in double precision, as PyTorch works them out.
@@ -80,12 +87,11 @@ Item arange(Call& call) {
   const DType dtype = requested_dtype(call, is_whole && !is_float(end.dtype) ? DType::i64 : DType::f32);
   const Expr length = range_length(call, start, end, step, dtype);
   if (is_whole && start.exact && step.exact) {
-    const Expr element = start.exact->numerator + axes_of({length})[0] * step.exact->numerator;
-    const auto fits = [](const Expr& e) {
-      return !e.is_constant() || std::abs(static_cast<double>(e.value())) < 0x1p30;
-    };
-    if (fits(start.exact->numerator) && fits(step.exact->numerator * length))
-      return index_value(call.graph, element, dtype, {length});
+    // Expressions keep the top bits of an int64 for their bounds.
+    const auto is_huge = [](const Scalar& x) { return x.literal && std::abs(to_double(*x.literal)) >= 0x1p60; };
+    if (!is_huge(start) && !is_huge(step) && !is_huge(end))
+      return index_value(call.graph, start.exact->integer() + axes_of({length})[0] * step.exact->integer(), dtype,
+                         {length});
   }
   if (!is_whole && is_float(dtype) && start.literal && step.literal && is_small(length)) {
     return tabulated(call, length.value(), dtype,

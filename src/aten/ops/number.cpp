@@ -1,9 +1,9 @@
 // Python's arithmetic on numbers. Sizes stay exact expressions; anything else is computed as a 0-d tensor.
 #include <algorithm>
 #include <array>
+#include <numbers>
 
 #include "aten/lowering.h"
-#include "aten/rounding.h"
 
 namespace pumice::aten {
 namespace {
@@ -22,7 +22,8 @@ constexpr auto operators = std::to_array<Operator>({
     {"ge", Function::less_equal}, {"and_", Function::bit_and}, {"or_", Function::bit_or}, {"xor", Function::bit_xor},
     {"not_", Function::bit_not}, {"lshift", Function::shift_left}, {"rshift", Function::shift_right},
     {"floor", Function::floor}, {"ceil", Function::ceil}, {"trunc", Function::trunc}, {"round", Function::round},
-    {"sqrt", Function::sqrt}, {"where", Function::select}, {"float", Function::cast}, {"pos", Function::cast}});
+    {"sqrt", Function::sqrt}, {"log2", Function::log}, {"where", Function::select}, {"float", Function::cast},
+    {"pos", Function::cast}});
 // clang-format on
 
 /// "operator.add" as "add", and "torch.sym_max" as "max".
@@ -39,7 +40,7 @@ bool is_comparison(Function function) { return function >= Function::equal && fu
 
 /// The dtype in which the operands meet.
 DType working_dtype(const Operator& op, const std::vector<Scalar>& operands) {
-  if (op.name == "truediv" || op.name == "float" || op.name == "sqrt") return DType::f32;
+  if (op.name == "truediv" || op.name == "float" || op.name == "sqrt" || op.name == "log2") return DType::f32;
   if (op.name == "not_") return DType::boolean;
   DType dtype = DType::boolean;
   for (const Scalar& operand : operands) dtype = promote(dtype, operand.dtype);
@@ -53,25 +54,25 @@ Value computed(Graph& graph, const Operator& op, const std::vector<Scalar>& oper
     values.push_back(operand.to_value(graph, op.name == "where" && values.empty() ? DType::boolean : dtype));
   if (op.function == Function::cast || (is_rounding(op.function) && !is_float(dtype))) return values.at(0);
   if (op.name == "gt" || op.name == "ge") std::ranges::reverse(values);
-  return pumice::apply(op.function, values);
+  const Value result = pumice::apply(op.function, values);
+  return op.name == "log2" ? result * std::numbers::log2e : result;
 }
 
-std::optional<formats::Ratio> exact_result(Call& call, const Operator& op, const std::vector<Scalar>& operands) {
-  std::vector<formats::Ratio> ratios;
+std::optional<formats::Number> exact_result(Call& call, const Operator& op, const std::vector<Scalar>& operands) {
+  std::vector<formats::Number> numbers;
   for (const Scalar& operand : operands) {
     const bool is_bitwise = op.function == Function::bit_and || op.function == Function::bit_or;
     if (!operand.exact || (is_bitwise && operand.dtype != DType::boolean)) return std::nullopt;
+    numbers.push_back(*operand.exact);
     // Comparisons with the greatest int64 are common, and mean the same with any bound that no size reaches.
-    const Expr& numerator = operand.exact->numerator;
-    const bool is_bound = is_comparison(op.function) && numerator.is_constant();
-    ratios.push_back({is_bound ? std::clamp(numerator.value(), -Range::unbounded / 2, Range::unbounded / 2) : numerator,
-                      operand.exact->denominator});
+    if (is_comparison(op.function) && operand.literal && !is_float(operand.dtype)) {
+      numbers.back() = formats::Number::of_integer(
+          std::clamp(operand.exact->integer().value(), -Range::unbounded / 2, Range::unbounded / 2));
+    }
   }
-  std::optional<formats::Ratio> result = formats::calculate(op.name, ratios);
-  // Only a float that becomes an integer again can be off by one.
-  if (result && is_rounding(op.function) && operands[0].scaling)
-    require_exact_product(call.context, operands[0].scaling->size, operands[0].scaling->factor);
-  return result;
+  if (op.function == Function::div || op.function == Function::floor_div || op.function == Function::remainder)
+    call.context.require(numbers[1].truth(), "a size must not be divided by zero");
+  return formats::calculate(op.name, numbers);
 }
 
 Item calculate(Call& call) {
@@ -79,18 +80,18 @@ Item calculate(Call& call) {
   std::vector<Scalar> operands;
   for (const Call::Argument& argument : call.arguments()) operands.push_back(argument.item.scalar());
   if (std::ssize(operands) != operand_count(op.function)) refuse("{} operands", operands.size());
+  // Unlike `**`, it gives a float for integers too.
+  if (call.op() == "math.pow" && operands[0].exact)
+    operands[0] = Scalar::of_number(formats::calculate("float", {*operands[0].exact}).value());
   const DType working = working_dtype(op, operands);
   DType dtype = is_rounding(op.function) ? DType::i64 : working;
   if (is_comparison(op.function)) dtype = DType::boolean;
-  const std::optional<formats::Ratio> exact = exact_result(call, op, operands);
-  if (!exact) return Scalar::of_element(cast(computed(call.graph, op, operands, working), dtype));
-  Scalar result = Scalar::of_ratio(exact->is_integer() ? dtype : DType::f32, *exact);
-  for (size_t i = 0; i < 2 && op.name == "mul" && is_float(dtype); ++i) {
-    const Scalar& size = operands[i];
-    const Scalar& factor = operands[1 - i];
-    if (factor.literal && size.exact->is_integer())
-      result.scaling = {size.exact->numerator, to_double(*factor.literal)};
-  }
+  if (const std::optional<formats::Number> exact = exact_result(call, op, operands))
+    return Scalar::of_number(*exact, dtype);
+  Scalar result = Scalar::of_element(cast(computed(call.graph, op, operands, working), dtype));
+  if (is_float(working) ||
+      std::ranges::any_of(operands, [](const Scalar& operand) { return operand.derivation != nullptr; }))
+    result.derivation = std::make_shared<Scalar::Derivation>(Scalar::Derivation{op.name, operands});
   return result;
 }
 
@@ -118,7 +119,8 @@ Lowerings number_lowerings() {
       {"operator.neg operator.pos operator.abs operator.lshift operator.rshift", calculate},
       {"operator.eq operator.ne operator.lt operator.le operator.gt operator.ge", calculate},
       {"operator.and_ operator.or_ operator.xor operator.not_ torch.sym_not torch.sym_ite", calculate},
-      {"torch.sym_int torch.sym_float torch.sym_min torch.sym_max torch._sym_sqrt torch.sym_sqrt", calculate},
+      {"torch.sym_int torch.sym_float torch.sym_min torch.sym_max torch._sym_sqrt torch.sym_sqrt torch._sym_log2",
+       calculate},
       {"math.floor math.ceil math.trunc math.pow builtins.round", calculate},
       {"torch.sym_sum", sum_of_list},
       {"operator.getitem", get_item},

@@ -4,7 +4,6 @@
 #include "aten/byte_resize.h"
 #include "aten/interpolation.h"
 #include "aten/lowering.h"
-#include "aten/rounding.h"
 
 namespace pumice::aten {
 namespace {
@@ -13,8 +12,21 @@ namespace {
 struct Dimension {
   int axis;
   Expr from, to;
-  double factor = 0;  ///< What the caller asked for, if not a size.
+  std::optional<formats::Number> factor;  ///< What the caller asked for, if not a size.
+
+  formats::Number inverse_factor() const {
+    return formats::calculate("truediv", {formats::Number::of_float(1), factor.value()}).value();
+  }
 };
+
+/// `int(size * factor)`.
+Expr scaled_size(const Expr& size, const std::optional<formats::Number>& factor) {
+  const double fixed = factor ? factor->constant().value_or(1) : 0;
+  if (!(fixed > 0 && fixed < 0x1p24)) refuse("the scale factor {}", fixed);
+  const formats::Number product =
+      formats::calculate("mul", {formats::Number::of_integer(size), factor.value()}).value();
+  return formats::calculate("trunc", {product}).value().integer();
+}
 
 std::vector<Dimension> read_dimensions(Call& call) {
   const Value x = call.input();
@@ -26,10 +38,10 @@ std::vector<Dimension> read_dimensions(Call& call) {
     const std::string name = spatial == 1 ? "scales" : std::string("scales_") + "dhw"[3 - spatial + d];
     std::optional<Scalar> factor = call.has(name) ? std::optional(call.scalar(name)) : std::nullopt;
     if (call.has("scale_factors")) factor = call.item("scale_factors").list().at(d).scalar();
-    if (factor && !factor->literal) refuse("a scale factor that changes from run to run; give the size instead");
-    if (factor) dimension.factor = to_double(*factor->literal);
-    dimension.to = call.has("output_size") ? call.sizes("output_size", spatial)[d]
-                                           : scaled_size(call.context, dimension.from, dimension.factor);
+    if (factor && (!factor->literal || to_double(*factor->literal) > 0))
+      dimension.factor = call.context.number_of(*factor);
+    dimension.to =
+        call.has("output_size") ? call.sizes("output_size", spatial)[d] : scaled_size(dimension.from, dimension.factor);
     dimensions.push_back(dimension);
   }
   return dimensions;
@@ -37,7 +49,8 @@ std::vector<Dimension> read_dimensions(Call& call) {
 
 /// How far the input moves for each step of the output.
 Value step_of(Graph& graph, const Dimension& dimension, bool aligns_corners) {
-  if (!aligns_corners && dimension.factor > 0) return fill(graph, 1 / dimension.factor, DType::f32);
+  if (!aligns_corners && dimension.factor)
+    return Scalar::of_number(dimension.inverse_factor()).to_value(graph, DType::f32);
   const Expr span = aligns_corners ? (dimension.from - 1) * is_less(1, dimension.to) : dimension.from;
   return index_value(graph, span, DType::f32) /
          index_value(graph, aligns_corners ? max(dimension.to - 1, 1) : dimension.to, DType::f32);
@@ -60,7 +73,7 @@ Value read_at(const Value& x, const std::vector<Dimension>& dimensions, const st
 /// Whether float32 arithmetic picks element `i / factor` for every output `i`, so that a view serves.
 bool repeats_evenly(const Dimension& dimension, int64_t factor, float offset) {
   if (dimension.to != dimension.from * factor ||
-      (dimension.factor > 0 && dimension.factor != static_cast<double>(factor)))
+      (dimension.factor && dimension.factor->constant() != static_cast<double>(factor)))
     return false;
   if ((factor & (factor - 1)) == 0) return true;
   if (!dimension.to.is_constant() || dimension.to.value() > (1 << 20)) return false;
@@ -107,9 +120,10 @@ Value resized_bytes(Call& call) {
   const std::vector<Dimension> dimensions = read_dimensions(call);
   for (auto dimension = dimensions.rbegin(); dimension != dimensions.rend(); ++dimension) {
     if (dimension->from == dimension->to) continue;
-    if (!is_static({dimension->from, dimension->to}))
+    const std::optional<double> factor = dimension->factor ? dimension->factor->constant() : 0;
+    if (!is_static({dimension->from, dimension->to}) || !factor)
       refuse("a uint8 image of dynamic size; convert it to float first");
-    x = resize_bytes(x, dimension->axis, dimension->to.value(), dimension->factor, filter);
+    x = resize_bytes(x, dimension->axis, dimension->to.value(), *factor, filter);
   }
   return x;
 }
@@ -151,8 +165,8 @@ Value filtered(Call& call, const Value& x, const Dimension& dimension, bool is_c
   const Value step = step_of(call.graph, dimension, aligns_corners);
   const Value width = at_least(step, 1);
   Expr widest = ceil_div(dimension.from, aligns_corners ? max(dimension.to - 1, 1) : dimension.to);
-  if (!aligns_corners && dimension.factor > 0)
-    widest = static_cast<int64_t>(std::min(std::ceil(1 / dimension.factor), 0x1p30));
+  if (!aligns_corners && dimension.factor)
+    widest = min(formats::calculate("ceil", {dimension.inverse_factor()}).value().integer(), 1 << 30);
   const Value center = (iota(call.graph, dimension.to, DType::f32, 0, 2) + 0.5) * step;
   const Value first = at_least(unary(Function::trunc, center - width * radius + 0.5), 0);
   const Value position = first + iota(call.graph, min(2 * radius * widest + 1, dimension.from), DType::f32, 1, 2);

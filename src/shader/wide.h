@@ -3,24 +3,24 @@
 
 #include "shader/shader.h"
 
-namespace pumice::kernels {
+namespace pumice::shader {
 
 struct Wide {
-  shader::U32 low, high;
+  U32 low, high;
 };
 
 /// Extends the sign. Several operations know such a number again, and take a shorter way.
-Wide widen(shader::U32 word);
+Wide widen(U32 word);
 
 Wide operator+(Wide a, Wide b);
 Wide operator-(Wide a, Wide b);
 Wide operator-(Wide a);
 Wide operator*(Wide a, Wide b);
-shader::Bool operator==(Wide a, Wide b);
-shader::Bool operator<(Wide a, Wide b);
-shader::Bool is_negative(Wide a);
-shader::Bool is_zero(Wide a);
-Wide select(shader::Bool condition, Wide where_true, Wide where_false);
+Bool operator==(Wide a, Wide b);
+Bool operator<(Wide a, Wide b);
+Bool is_negative(Wide a);
+Bool is_zero(Wide a);
+Wide select(Bool condition, Wide where_true, Wide where_false);
 Wide absolute(Wide a);
 
 /// A count outside [0, 64) shifts everything out. To the right, the sign is kept.
@@ -37,8 +37,8 @@ Division flooring_division(Wide a, Wide b);
 Wide power(Wide base, Wide exponent);
 
 /// Rounds once, to the nearest.
-shader::F32 to_float(Wide a);
+F32 to_float(Wide a);
 /// Truncates. NaN and values out of range give the least integer.
-Wide to_wide(shader::F32 x);
+Wide to_wide(F32 x);
 
-}  // namespace pumice::kernels
+}  // namespace pumice::shader

@@ -1,15 +1,9 @@
-#include "kernels/wide.h"
+#include "shader/wide.h"
 
 #include "shader/emitter.h"
 
-namespace pumice::kernels {
+namespace pumice::shader {
 namespace {
-
-using shader::bitcast;
-using shader::Bool;
-using shader::F32;
-using shader::Shader;
-using shader::U32;
 
 class WideVariable {
  public:
@@ -21,7 +15,7 @@ class WideVariable {
   }
 
  private:
-  shader::Variable<uint32_t> low_, high_;
+  Variable<uint32_t> low_, high_;
 };
 
 U32 count_of(Bool truth) { return select(truth, truth.shader->u32(1), 0U); }
@@ -178,4 +172,4 @@ Wide to_wide(F32 x) {
                 {shader.u32(0), shader.u32(0x80000000U)});
 }
 
-}  // namespace pumice::kernels
+}  // namespace pumice::shader
