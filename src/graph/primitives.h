@@ -198,6 +198,8 @@ struct Norm {
 /// After a mask may come a hint, int32 [batch..., runs of `hint_run` queries]: how many keys, from the first, hold all
 /// that the mask leaves to that run.
 struct Attention {
+  /// Positions of the operands.
+  static constexpr size_t queries = 0, keys = 1, values = 2, mask = 3, hint = 4;
   static constexpr int hint_run = 16;
   double scale;
   bool causal = false;

@@ -131,6 +131,11 @@ Expr keys_in_sight(Context& context, const Index& batch, const Expr& first_query
   return problem.node().as<op::Attention>()->causal ? min(keys, first_query + count) : keys;
 }
 
+F32 load_mask(Context& context, const Index& index) {
+  const U32 bits = shader::bitcast<uint32_t>(context.load(op::Attention::mask, index).real());
+  return shader::bitcast<float>(select(bits - std::bit_cast<uint32_t>(hidden_score) < 2U, bits - 1U, bits));
+}
+
 Index AttentionBlock::index(const Expr& row, const Expr& column) const {
   Index result = batch;
   result.insert(result.end(), {context.clamped(first_query + row, query_count()), column});

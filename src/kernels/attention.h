@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <memory>
 #include <string>
 
@@ -37,6 +38,14 @@ std::vector<AttentionTiling> attention_tilings(const Problem& problem);
 
 /// How many keys, from the first, hold all that `count` queries see. `first_query` is a multiple of `count`.
 Expr keys_in_sight(Context& context, const Index& batch, const Expr& first_query, int count);
+
+// Vulkan lets a driver assume that `max` and `exp` meet no infinity, so the lowest two floats stand in for it. A row's
+// greatest score starts at `lowest_score`, which is 2^104 above `hidden_score`, so a hidden key weighs exactly 0.
+constexpr float hidden_score = std::bit_cast<float>(0xff7fffffU);
+constexpr float lowest_score = std::bit_cast<float>(0xff7ffffeU);
+
+/// An element of the mask, with -inf as `hidden_score` and the lowest finite float as `lowest_score`.
+F32 load_mask(Context& context, const Index& index);
 
 /// One workgroup's part of the problem.
 struct AttentionBlock {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <limits>
 
 #include "base/error.h"
 #include "base/integer.h"
@@ -15,7 +14,6 @@
 namespace pumice::kernels {
 namespace {
 
-constexpr float minus_infinity = -std::numeric_limits<float>::infinity();
 constexpr int partial_results = 0;
 constexpr int arrivals = 1;
 
@@ -37,7 +35,6 @@ struct Partial {
   std::vector<F32> sums;  ///< The values' lanes, then the total weight.
 };
 
-F32 finite_or_zero(F32 peak) { return select(peak != minus_infinity, peak, 0.0F); }
 F32 exp(F32 x) { return call(shader::Builtin::exp, x); }
 
 class DecodeWriter {
@@ -97,20 +94,20 @@ class DecodeWriter {
       for (int lane = 1; lane < tiling_.lanes; ++lane) dot = fma(query[lane], lanes[lane], dot);
       scores.push_back(
           select(shader_.less(member_ * tiling_.lanes, context_.problem().operand(0).shape.back()), dot, 0.0F));
-      if (node_.inputs.size() > 3) masks.push_back(context_.load(3, index(query_, row)).real());
+      if (node_.inputs.size() > 3) masks.push_back(load_mask(context_, index(query_, row)));
     }
     scores = team_.reduce(scores, Combine::sum);
     for (size_t i = 0; i < keys.size(); ++i) {
       const F32 score = scores[i] * static_cast<float>(op.scale);
       Bool visible = shader_.less(keys[i], key_count_);
       if (op.causal) visible = visible && shader_.non_negative(query_ - keys[i]);
-      scores[i] = select(visible, masks.empty() ? score : score + masks[i], minus_infinity);
+      scores[i] = select(visible, masks.empty() ? score : score + masks[i], hidden_score);
     }
     return scores;
   }
 
   Partial walk_keys() {
-    const shader::Variable<float> peak(shader_.f32(minus_infinity));
+    const shader::Variable<float> peak(shader_.f32(lowest_score));
     std::vector<shader::Variable<float>> sums;
     for (int lane = 0; lane <= tiling_.lanes; ++lane) sums.emplace_back(shader_.f32(0));
     const std::vector<F32> query = load_lanes(0, query_);
@@ -128,11 +125,10 @@ class DecodeWriter {
       // A NaN may be lost here, but it reaches the result through its own weight.
       F32 highest = peak.get();
       for (const F32 score : scores) highest = max(highest, score);
-      const F32 shift = finite_or_zero(highest);
-      const F32 shrink = exp(peak.get() - shift);
+      const F32 shrink = exp(peak.get() - highest);
       for (size_t lane = 0; lane < sums.size(); ++lane) {
         F32 sum = sums[lane].get() * shrink;
-        for (size_t i = 0; i < keys.size(); ++i) sum = fma(exp(scores[i] - shift), values[i][lane], sum);
+        for (size_t i = 0; i < keys.size(); ++i) sum = fma(exp(scores[i] - highest), values[i][lane], sum);
         sums[lane].set(sum);
       }
       peak.set(highest);
@@ -149,7 +145,7 @@ class DecodeWriter {
                                   return Team::Values{Element::of(max(a[0].real(), b[0].real()))};
                                 })[0]
                          .real();
-    const F32 shrink = exp(partial.peak - finite_or_zero(peak));
+    const F32 shrink = exp(partial.peak - peak);
     for (F32& sum : partial.sums) sum = sum * shrink;
     return {peak, all.reduce(partial.sums, Combine::sum)};
   }
@@ -177,10 +173,10 @@ class DecodeWriter {
       return shader::bitcast<float>(memory.load(partial_position(part, word), 1)[0]);
     };
     std::vector<F32> peaks;
-    Partial whole{shader_.f32(minus_infinity), std::vector(tiling_.lanes + 1, shader_.f32(0))};
+    Partial whole{shader_.f32(lowest_score), std::vector(tiling_.lanes + 1, shader_.f32(0))};
     for (int part = 0; part < tiling_.split; ++part) whole.peak = max(whole.peak, peaks.emplace_back(read(part, 0)));
     for (int part = 0; part < tiling_.split; ++part) {
-      const F32 shrink = exp(peaks[part] - finite_or_zero(whole.peak));
+      const F32 shrink = exp(peaks[part] - whole.peak);
       for (int lane = 0; lane <= tiling_.lanes; ++lane)
         whole.sums[lane] = fma(read(part, lane + 1), shrink, whole.sums[lane]);
     }

@@ -1,13 +1,9 @@
 // The online softmax for any device: scores are handed to threads, and come back as a tile of weights.
-#include <limits>
-
 #include "kernels/attention.h"
 #include "kernels/team.h"
 
 namespace pumice::kernels {
 namespace {
-
-constexpr float minus_infinity = -std::numeric_limits<float>::infinity();
 
 class ThreadSoftmax final : public OnlineSoftmax {
  public:
@@ -21,7 +17,7 @@ class ThreadSoftmax final : public OnlineSoftmax {
     for (const Piece& piece : Product::make(block.context, block.tiling.scores, block.memory)->places(handout_)) {
       if (!rows_.empty() && rows_.back() == piece.row) continue;
       rows_.push_back(piece.row);
-      peaks_.emplace_back(shader_.f32(minus_infinity));
+      peaks_.emplace_back(shader_.f32(lowest_score));
       totals_.emplace_back(shader_.f32(0));
     }
   }
@@ -51,14 +47,12 @@ class ThreadSoftmax final : public OnlineSoftmax {
       const Expr key = first_key + piece.column + lane;
       F32 score = piece.values[lane] * static_cast<float>(block_.op().scale);
       if (context.problem().node().inputs.size() > 3) {
-        score =
-            score +
-            context.load(3, block_.index(piece.row, context.clamped_lane(key - lane, lane, lanes, block_.key_count())))
-                .real();
+        score = score + load_mask(context, block_.index(piece.row, context.clamped_lane(key - lane, lane, lanes,
+                                                                                        block_.key_count())));
       }
       Bool visible = shader_.less(key, block_.key_count());
       if (block_.op().causal) visible = visible && shader_.non_negative(block_.first_query + piece.row - key);
-      piece.values[lane] = select(visible, score, minus_infinity);
+      piece.values[lane] = select(visible, score, hidden_score);
     }
   }
 
@@ -78,12 +72,11 @@ class ThreadSoftmax final : public OnlineSoftmax {
     std::vector<F32> factors;
     for (size_t row = 0; row < rows_.size(); ++row) {
       const F32 peak = peaks[row].real();
-      const F32 shift = select(peak != minus_infinity, peak, 0.0F);
-      factors.push_back(call(shader::Builtin::exp, peaks_[row].get() - shift));
+      factors.push_back(call(shader::Builtin::exp, peaks_[row].get() - peak));
       F32 total = totals_[row].get() * factors.back();
       for (Piece& piece : std::span(scores).subspan(row * in_row, in_row)) {
         for (F32& value : piece.values) {
-          value = call(shader::Builtin::exp, value - shift);
+          value = call(shader::Builtin::exp, value - peak);
           total = total + value;
         }
         shader_.when(piece.real, [&] { weights_.put(piece.row, piece.column, piece.values); });

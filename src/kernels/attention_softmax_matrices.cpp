@@ -1,6 +1,5 @@
 // The online softmax on the second matrix extension: each subgroup has whole rows, and scores never leave registers.
 // It serves attention with a positive scale and no mask tensor.
-#include <limits>
 #include <numbers>
 
 #include "kernels/attention.h"
@@ -14,7 +13,9 @@ using shader::Matrix;
 using shader::MatrixElement;
 using shader::MatrixUse;
 
-constexpr float minus_infinity = -std::numeric_limits<float>::infinity();
+/// As `hidden_score` and `lowest_score`, with room to be scaled. Products of halves are far above both.
+constexpr float hidden_product = -0x1p100F;
+constexpr float lowest_product = -0x1p99F;
 
 F32 greater(F32 a, F32 b) { return max(a, b); }
 
@@ -26,7 +27,7 @@ class MatrixSoftmax final : public OnlineSoftmax {
         shape_(block.tiling.scores),
         result_(dynamic_cast<MatrixProduct&>(result)) {
     for (int i = 0; i < shape_.row_units(); ++i) {
-      peaks_.emplace_back(filled_matrix(shader_, result_.type(MatrixUse::sum), minus_infinity));
+      peaks_.emplace_back(filled_matrix(shader_, result_.type(MatrixUse::sum), lowest_product));
       totals_.emplace_back(filled_matrix(shader_, result_.type(MatrixUse::sum)));
     }
   }
@@ -69,7 +70,7 @@ class MatrixSoftmax final : public OnlineSoftmax {
           const U32 key = e.scalars[0] + e.column;
           const Bool exists = key < e.scalars[1];
           return select(block_.op().causal ? exists && key <= e.scalars[2] + e.row : exists, e.values[0],
-                        minus_infinity);
+                        hidden_product);
         }));
       }
     }
@@ -92,8 +93,7 @@ class MatrixSoftmax final : public OnlineSoftmax {
     peaks_[row_unit].set(peak);
     const auto weight_of = [&](Matrix score) {
       return shader::map_elements({score, peak}, {}, [&](const MatrixElement& e) {
-        return call(shader::Builtin::exp2,
-                    (e.values[0] - select(e.values[1] != minus_infinity, e.values[1], 0.0F)) * rate);
+        return call(shader::Builtin::exp2, (e.values[0] - e.values[1]) * rate);
       });
     };
     const Matrix factor = weight_of(earlier);
