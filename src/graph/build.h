@@ -46,7 +46,7 @@ Value operator-(const Value& a, const Value& b);
 Value operator*(const Value& a, const Value& b);
 Value operator/(const Value& a, const Value& b);
 
-// Views. A view of a view becomes one view.
+// Views. A view of a view becomes one view, unless its map would be too large.
 /// `map` is in terms of `axes_of(shape)`.
 Value view(const Value& x, Shape shape, op::View map);
 Value reshape(const Value& x, Shape shape);

@@ -18,15 +18,24 @@ bool prune_conditions(std::vector<Expr>& conditions) {
   return true;
 }
 
-/// `outer` applied to the result of `inner`, as one map; impossible if they pad with different values.
+/// A reshape uses a position twice, in a quotient and a remainder, so each view of a chain can double the map. These
+/// bound the atoms of one view's map, before and after it is simplified.
+constexpr int64_t most_composed_atoms = 4096;
+constexpr int64_t most_view_atoms = 128;
+
+/// `outer` applied to the result of `inner`, as one map; nothing if they pad with different values or it is too large.
 std::optional<op::View> chain(const op::View& inner, const op::View& outer) {
   if (!inner.conditions.empty() && !outer.conditions.empty() && op::Fill{inner.fill} != op::Fill{outer.fill}) {
     return std::nullopt;
   }
+  if (composition_exceeds(expressions_of(inner), outer.index, most_composed_atoms)) return std::nullopt;
   op::View joined{compose(inner.index, outer.index), compose(inner.conditions, outer.index),
                   outer.conditions.empty() ? inner.fill : outer.fill};
   joined.conditions.insert(joined.conditions.end(), outer.conditions.begin(), outer.conditions.end());
-  if (inner.inverse && outer.inverse) joined.inverse = compose(*outer.inverse, *inner.inverse);
+  if (atom_count(joined.index) > most_view_atoms || atom_count(joined.conditions) > 2 * most_view_atoms)
+    return std::nullopt;
+  if (inner.inverse && outer.inverse && !composition_exceeds(*outer.inverse, *inner.inverse, most_composed_atoms))
+    joined.inverse = compose(*outer.inverse, *inner.inverse);
   return joined;
 }
 

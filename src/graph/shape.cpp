@@ -45,6 +45,17 @@ Index compose(const Index& map, const Index& index) {
   return result;
 }
 
+int64_t atom_count(const Index& expressions) {
+  int64_t count = 0;
+  for (const Expr& e : expressions) count += e.atom_count();
+  return count;
+}
+
+bool composition_exceeds(const Index& map, const Index& index, int64_t most) {
+  const int64_t uses = atom_count(map);
+  return std::ranges::any_of(index, [&](const Expr& e) { return e.atom_count() > 1 && uses * e.atom_count() > most; });
+}
+
 Shape pick(const Shape& items, const std::vector<int>& order) {
   Shape picked;
   picked.reserve(order.size());

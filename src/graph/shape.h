@@ -22,6 +22,10 @@ Expr flatten(const Index& index, const Shape& shape);
 Index unflatten(const Expr& position, const Shape& shape);
 /// `map` with each axis replaced by its position in `index`.
 Index compose(const Index& map, const Index& index);
+/// The atoms of all the expressions together: what it costs to walk them.
+int64_t atom_count(const Index& expressions);
+/// Whether `compose` could make more of them than `most`.
+bool composition_exceeds(const Index& map, const Index& index, int64_t most);
 /// `items[order[0]], items[order[1]], ...`
 Shape pick(const Shape& items, const std::vector<int>& order);
 /// The dimensions below `rank` that are not in `axes`.

@@ -1,17 +1,35 @@
 #include "kernels/context.h"
 
 #include <map>
+#include <numeric>
 #include <utility>
 
 #include "base/error.h"
+#include "base/hash.h"
+#include "base/integer.h"
 #include "shader/index_arithmetic.h"
 
 namespace pumice::kernels {
+namespace {
+
+/// Of the 32 push constants that every device has.
+constexpr size_t most_view_offsets = 6;
+
+Expr without_positions(const Expr& e) {
+  Expr fixed = e.offset();
+  for (const Term& term : e.terms()) {
+    if (const Expr part = Expr::from_terms(0, {term}); !part.has_position()) fixed = fixed + part;
+  }
+  return fixed;
+}
+
+}  // namespace
 
 /// One index, and the nodes that have been evaluated at it.
 struct Context::Frame {
   Index index;
   Bool guard;
+  uint64_t path = 0;  ///< A hash of the views that led here.
   std::map<NodeId, Element> known;
 };
 
@@ -36,6 +54,34 @@ Index Context::unravel(const Expr& position, const Shape& shape) const {
   Index index = unflatten(position, shape);
   for (size_t d = 0; d < shape.size(); ++d) index[d] = shader_.named(index[d], shape[d]);
   return index;
+}
+
+Index Context::ready_for(const op::View& view, Index index, const Shape& shape) const {
+  if (!composition_exceeds(view.index, index, most_index_atoms)) return index;
+  for (size_t d = 0; d < index.size(); ++d) index[d] = shader_.named(index[d], shape[d]);
+  return index;
+}
+
+Expr Context::with_offset_pushed(const Storage& storage, uint64_t path, const Expr& address) {
+  if (path == 0 && storage.offset == 0) return address;
+  // Whole vectors move, so that the address shows the same alignment.
+  const int64_t unit =
+      std::gcd(static_cast<int64_t>(16 / size_of(storage.dtype)), (address - address.offset()).divisor());
+  const auto [entry, is_new] =
+      view_offsets_.try_emplace({storage.allocation, hash_mix(path, storage.offset.hash()), unit});
+  if (is_new) {
+    const Expr fixed = without_positions(address);
+    const Expr vectors = (fixed - floor_modulo(fixed.offset(), unit)) / unit;
+    const auto pushed =
+        std::ranges::count_if(view_offsets_, [](const auto& other) { return other.second.has_value(); });
+    if (fixed != 0 && vectors.range().low >= 0 && std::cmp_less(pushed, most_view_offsets) &&
+        shader_.indices().fits_32_bits(vectors * unit * 2))
+      entry->second = vectors;
+  }
+  if (!entry->second) return address;
+  const Expr& vectors = *entry->second;
+  const U32 pushed = shader_.push_constant(shader::push::ViewOffset{storage.allocation, vectors});
+  return address + (shader_.index(pushed, (int64_t{1} << 30) / unit) - vectors) * unit;
 }
 
 Element Context::load(int operand, const Index& index, std::optional<Bool> guard) {
@@ -77,6 +123,7 @@ std::optional<U32> Context::read_word(NodeId id, std::vector<Index> four, Bool g
   const Node& node = problem_.graph[id];
   const auto* view = node.as<op::View>();
   if (view == nullptr) return read_word(node.inputs[0], std::move(four), guard);
+  for (Index& index : four) index = ready_for(*view, index, node.shape);
   Bool inside = shader_.boolean(true);
   for (const Expr& condition : view->conditions) {
     const Bool holds = shader_.non_negative(condition.at(four[0]));
@@ -105,8 +152,8 @@ void Context::store(const std::vector<Index>& indices, const std::vector<Element
     Frame frame{compose(group.root_index, indices[i]), shader_.boolean(true)};
     anchor_value_ = values[i];
     results.push_back(group.root == group.anchor ? values[i] : evaluate(group.root, frame));
-    addresses.push_back(group.destination.address(frame.index));
-    accesses_.push_back({&group.destination, addresses.back()});
+    accesses_.push_back({&group.destination, group.destination.address(frame.index)});
+    addresses.push_back(with_offset_pushed(group.destination, 0, accesses_.back().address));
   }
   anchor_value_.reset();
   slot({group.destination.allocation, Usage::write}).store_elements(addresses, results, group.destination.dtype);
@@ -142,8 +189,8 @@ Element Context::read_memory(NodeId id, const Frame& frame) {
   const Storage& home = problem_.layout.homes[id].value();
   nodes_read_.insert(id);
   const Slot memory = slot({home.allocation, Usage::read});
-  const Expr address = home.address(frame.index);
-  accesses_.push_back({&home, address});
+  accesses_.push_back({&home, home.address(frame.index)});
+  const Expr address = with_offset_pushed(home, frame.path, accesses_.back().address);
   if (reads_alone_) {
     memory.touch(address, home.dtype, frame.guard);
     return {};
@@ -155,7 +202,7 @@ Element Context::read_memory(NodeId id, const Frame& frame) {
 
 Element Context::evaluate(NodeId id, Frame& frame) {
   const Node& node = problem_.graph[id];
-  if (node.is<op::View>()) return evaluate_view(node, frame);
+  if (node.is<op::View>()) return evaluate_view(id, frame);
   if (node.is<op::Concat>()) return evaluate_concat(node, frame);
   if (node.is<op::Gather>()) return evaluate_gather(node, frame);
   if (node.is<op::Materialize, op::Packed>()) return read(node.inputs[0], frame);
@@ -174,12 +221,14 @@ Element Context::evaluate(NodeId id, Frame& frame) {
   return reads_alone_ ? Element{} : apply(node.as<op::Elementwise>()->function, node.dtype, operands);
 }
 
-Element Context::evaluate_view(const Node& node, const Frame& frame) {
+Element Context::evaluate_view(NodeId id, const Frame& frame) {
+  const Node& node = problem_.graph[id];
   const op::View& view = *node.as<op::View>();
+  const Index index = ready_for(view, frame.index, node.shape);
   Bool inside = shader_.boolean(true);
-  for (const Expr& condition : view.conditions) inside = inside && shader_.non_negative(condition.at(frame.index));
+  for (const Expr& condition : view.conditions) inside = inside && shader_.non_negative(condition.at(index));
   if (inside.id == shader_.boolean(false).id) return literal(shader_, view.fill, node.dtype);
-  Frame source{compose(view.index, frame.index), frame.guard && inside};
+  Frame source{compose(view.index, index), frame.guard && inside, hash_mix(frame.path, id + 1)};
   const Element value = read(node.inputs[0], source);
   if (reads_alone_ || view.conditions.empty()) return value;
   return choose(inside, value, literal(shader_, view.fill, node.dtype));
@@ -192,7 +241,7 @@ Element Context::evaluate_concat(const Node& node, const Frame& frame) {
   for (const NodeId part : node.inputs) {
     const Expr& size = problem_.graph[part].shape[axis];
     const Bool inside = shader_.non_negative(position) && shader_.less(position, size);
-    Frame source{frame.index, frame.guard && inside};
+    Frame source{frame.index, frame.guard && inside, frame.path};
     source.index[axis] = std::exchange(position, position - size);
     if (inside.id == shader_.boolean(false).id) continue;
     const Element value = read(part, source);
@@ -204,7 +253,7 @@ Element Context::evaluate_concat(const Node& node, const Frame& frame) {
 Element Context::evaluate_gather(const Node& node, Frame& frame) {
   const Shape& shape = problem_.graph[node.inputs[0]].shape;
   Frame source{{}, frame.guard};
-  Frame here{frame.index, frame.guard};
+  Frame here{frame.index, frame.guard, frame.path};
   const bool was_reads_alone = std::exchange(reads_alone_, false);
   size_t next = 1;
   for (const std::optional<Expr>& fixed : node.as<op::Gather>()->index) {

@@ -4,7 +4,9 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <set>
+#include <tuple>
 #include <vector>
 
 #include "kernels/problem.h"
@@ -70,11 +72,17 @@ class Context {
  private:
   struct Frame;
   Slot slot(const Use& use) { return {shader_, problem_.capabilities, bind_(use), use.usage}; }
+  /// `index` into a view of this shape. If the view would multiply it to a large expression, its positions are computed
+  /// first and taken as given, so that a chain of views costs its length.
+  Index ready_for(const op::View& view, Index index, const Shape& shape) const;
+  /// The same address, with the offset of a slice or of a part of a concat in a push constant. Kernels that differ only
+  /// in that then share a pipeline. The first access along each `path` sets the offset, and the others count from it.
+  Expr with_offset_pushed(const Storage& storage, uint64_t path, const Expr& address);
   Element read(NodeId id, Frame& frame);
   Element read_memory(NodeId id, const Frame& frame);
   std::optional<U32> read_word(NodeId id, std::vector<Index> four, Bool guard);
   Element evaluate(NodeId id, Frame& frame);
-  Element evaluate_view(const Node& node, const Frame& frame);
+  Element evaluate_view(NodeId id, const Frame& frame);
   Element evaluate_concat(const Node& node, const Frame& frame);
   Element evaluate_gather(const Node& node, Frame& frame);
 
@@ -86,6 +94,8 @@ class Context {
   bool reads_alone_ = false;
   std::set<NodeId> nodes_read_;
   std::vector<Access> accesses_;
+  /// By allocation, path and the elements in a unit; nothing where the offset stays in the code.
+  std::map<std::tuple<int, uint64_t, int64_t>, std::optional<Expr>> view_offsets_;
 };
 
 }  // namespace pumice::kernels

@@ -20,7 +20,9 @@ std::optional<PlainHalves> Problem::plain_halves(int position) const {
     const auto* view = graph[id].as<op::View>();
     const bool widens = graph[id].is(Function::cast) && graph[id].dtype == DType::f32;
     if (!widens && (view == nullptr || !view->conditions.empty())) return std::nullopt;
-    if (view != nullptr) index = compose(view->index, index);
+    if (view == nullptr) continue;
+    if (composition_exceeds(view->index, index, most_index_atoms)) return std::nullopt;
+    index = compose(view->index, index);
   }
   const Storage& home = layout.homes[id].value();
   const Expr address = home.address(index);

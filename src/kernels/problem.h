@@ -10,6 +10,9 @@
 
 namespace pumice::kernels {
 
+/// How large a kernel lets an index grow as it passes through views.
+constexpr int64_t most_index_atoms = 1024;
+
 /// A tensor in memory: element `index` is at `offset + index . strides` of its allocation.
 struct Storage {
   int allocation = -1;
@@ -59,6 +62,7 @@ struct Problem {
   const Capabilities& capabilities;
   /// The sizes now. They may steer the choice of a variant, but a shader must hold for all sizes.
   const SymbolValues& symbols;
+  /// Whether float32 operands may be rounded to halves.
   bool half_precision;
 
   const Node& node() const { return graph[group.anchor]; }

@@ -16,8 +16,10 @@ int count_loads(const Problem& problem, NodeId id, const Index& first, const Ind
   const Node& node = problem.graph[id];
   if (--visits < 0) return 0;
   if (node.is<op::Gather, op::Concat>()) return static_cast<int>(node.inputs.size());
-  if (const auto* view = node.as<op::View>())
+  if (const auto* view = node.as<op::View>()) {
+    if (composition_exceeds(view->index, first, most_index_atoms)) return lanes;
     return count_loads(problem, node.inputs[0], compose(view->index, first), compose(view->index, last), lanes, visits);
+  }
   int loads = 0;
   for (const NodeId input : node.inputs) loads += count_loads(problem, input, first, last, lanes, visits);
   return loads;
