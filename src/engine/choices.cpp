@@ -1,6 +1,8 @@
 #include "engine/choices.h"
 
 #include <algorithm>
+#include <bit>
+#include <charconv>
 #include <sstream>
 
 #include "base/system.h"
@@ -17,29 +19,60 @@ bool read_line(std::istream& text, std::string& line) {
   return true;
 }
 
+// A problem reads as "matmul [5, 24] [24, 72] fp32 #1a2b3c4d": the family, the sizes, the precision and the structure.
+
+std::string without_sizes(const std::string& problem) {
+  const size_t first = problem.find('[');
+  const size_t last = problem.rfind(']');
+  return first < last && last != std::string::npos ? problem.substr(0, first) + problem.substr(last + 1) : problem;
+}
+
+/// With each size rounded up to a power of two.
+std::string size_class(const std::string& problem) {
+  std::string text = without_sizes(problem);
+  const size_t end = problem.rfind(']');
+  for (size_t at = problem.find('['); at < end && end != std::string::npos; ++at) {
+    uint64_t size = 0;
+    const auto [next, error] = std::from_chars(problem.data() + at, problem.data() + end, size);
+    if (error != std::errc()) continue;
+    text += fmt::format(" {}", std::bit_width(std::max<uint64_t>(size, 1) - 1));
+    at = next - problem.data();
+  }
+  return text;
+}
+
 }  // namespace
 
-SavedChoices::SavedChoices(std::string path, Log log) : path_(std::move(path)), log_(std::move(log)) { read(); }
+SavedChoices::SavedChoices(std::string path, Log log) : path_(std::move(path)), log_(std::move(log)) {
+  read();
+  index();
+}
 
 size_t SavedChoices::choose(const std::string& problem, const std::vector<std::string>& variants) const {
   const std::lock_guard lock(mutex_);
-  const auto works = [&](const std::string& variant) { return !avoided_.contains({problem, variant}); };
-  if (const auto tuned = used_.find(problem); tuned != used_.end() && works(tuned->second)) {
-    const auto found = std::find(variants.begin(), variants.end(), tuned->second);
-    if (found != variants.end()) return found - variants.begin();
+  const std::string kernel = without_sizes(problem);
+  const auto works = [&](const std::string& variant) { return !avoided_at_any_size_.contains({kernel, variant}); };
+  std::vector<std::string> tuned;
+  if (const auto exact = used_.find(problem); exact != used_.end()) tuned.push_back(exact->second);
+  if (const auto alike = used_in_class_.find(size_class(problem)); alike != used_in_class_.end())
+    tuned.insert(tuned.end(), alike->second.begin(), alike->second.end());
+  for (const std::string& variant : tuned) {
+    const auto found = std::find(variants.begin(), variants.end(), variant);
+    if (found != variants.end() && works(variant)) return found - variants.begin();
   }
   return std::find_if(variants.begin(), variants.end(), works) - variants.begin();
 }
 
 bool SavedChoices::is_avoided(const std::string& problem, const std::string& variant) const {
   const std::lock_guard lock(mutex_);
-  return avoided_.contains({problem, variant});
+  return avoided_at_any_size_.contains({without_sizes(problem), variant});
 }
 
 void SavedChoices::use(const Choices& winners) {
   const std::lock_guard lock(mutex_);
   read();  // Another process may have added to the file.
   for (const auto& [problem, variant] : winners) used_[problem] = variant;
+  index();
   write();
 }
 
@@ -47,7 +80,14 @@ void SavedChoices::avoid(const std::string& problem, const std::string& variant,
   const std::lock_guard lock(mutex_);
   read();
   avoided_[{problem, variant}] |= lasting;
+  index();
   if (lasting) write();
+}
+
+void SavedChoices::index() {
+  used_in_class_.clear();
+  for (const auto& [problem, variant] : used_) used_in_class_[size_class(problem)].push_back(variant);
+  for (const auto& [entry, lasting] : avoided_) avoided_at_any_size_.emplace(without_sizes(entry.first), entry.second);
 }
 
 void SavedChoices::read() {

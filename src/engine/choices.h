@@ -3,6 +3,7 @@
 
 #include <map>
 #include <mutex>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,7 @@ namespace pumice::engine {
 using Choices = std::map<std::string, std::string>;
 
 /// Kept in a text file: a version line, then "use" or "avoid", a problem and a variant on each line, with tabs between.
+/// A variant to use serves all sizes up to the same powers of two, and one to avoid is avoided at every size.
 /// Thread-safe. A file that cannot be read or written only costs the tuning.
 class SavedChoices {
  public:
@@ -28,7 +30,9 @@ class SavedChoices {
   void avoid(const std::string& problem, const std::string& variant, bool lasting = true);
 
  private:
+  using Entry = std::pair<std::string, std::string>;
   void read();
+  void index();
   void write() const;
 
   std::string path_;
@@ -36,7 +40,10 @@ class SavedChoices {
   mutable std::mutex mutex_;
   Choices used_;
   /// Whether each is kept in the file.
-  std::map<std::pair<std::string, std::string>, bool> avoided_;
+  std::map<Entry, bool> avoided_;
+  /// The same two, by size class and without sizes.
+  std::map<std::string, std::vector<std::string>> used_in_class_;
+  std::set<Entry> avoided_at_any_size_;
 };
 
 }  // namespace pumice::engine
