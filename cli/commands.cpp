@@ -143,7 +143,8 @@ Json to_json(const CheckReport& report) {
             {"findings", Json::array()},
             {"fault", nullptr},
             {"avoided", to_json(report.avoided, false)},
-            {"quantization_errors", report.quantization_errors}};
+            {"quantization_errors", report.quantization_errors},
+            {"keep_fp32", report.keep_fp32}};
   for (const Finding& finding : report.findings)
     json["findings"].push_back({{"claim", finding.claim}, {"failure", finding.failure}});
   if (const auto& fault = report.fault) {
@@ -165,6 +166,13 @@ void print_check(const CheckReport& report, bool fixes) {
     fmt::print("note   rounding the weights moves output {} by {:.2g} of its norm\n", i, report.quantization_errors[i]);
   }
   if (report.passed()) return;
+  if (!report.keep_fp32.empty()) {
+    if (report.fault) fmt::print("{}", describe(*report.fault));
+    fmt::print("Add");
+    for (const std::string& module : report.keep_fp32) fmt::print(" --keep-fp32 {}", module);
+    fmt::print(", or use --precision fp32.\n");
+    return;
+  }
   if (!report.fault) {
     fmt::print(
         "Each kernel is right and stable by itself. Either the model amplifies rounding (near ties do), or the fault "

@@ -27,7 +27,7 @@ CLI::App& add_model_command(CLI::App& app, const char* name, const char* descrip
        "See `pumice devices`; the default is the most capable GPU");
   text("--precision", arguments.precision, "fp32|fp16", "fp16 stores halves and sums in fp32; the default is fp32");
   command
-      .add_option("--keep-fp32", arguments.keep_fp32, "At fp16, a module whose values overflow it, as mlp or block.2")
+      .add_option("--keep-fp32", arguments.keep_fp32, "A module to exempt from fp16 and --weights, as mlp or block.2")
       ->type_name("MODULE")
       ->allow_extra_args(false);
   text("--weights", arguments.weights, "int8|int4",

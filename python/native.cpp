@@ -169,7 +169,7 @@ nb::object check(Model& model, const std::optional<std::vector<Input>>& inputs, 
     fault = record("Fault", name_of(found->kind), found->position, to_python(found->dispatch), found->difference);
   }
   return record("CheckReport", report.passed(), to_python(report.findings), fault, to_python(report.avoided),
-                report.quantization_errors);
+                report.quantization_errors, report.keep_fp32);
 }
 
 void tune(Model& model, const std::optional<std::vector<Input>>& inputs) {

@@ -32,7 +32,7 @@ enum class Weights : uint8_t {
 
 struct ModelOptions {
   Precision precision = Precision::fp32;
-  /// At fp16, modules whose values overflow it. Each is a part of a module path, as "mlp" or "encoder.block.2".
+  /// Modules that neither fp16 nor `weights` applies to. Each is a part of a module path, as "mlp" or "block.2".
   std::vector<std::string> keep_fp32;
   Weights weights = Weights::original;
   /// Which of the file's methods to load; empty means the first.

@@ -72,6 +72,9 @@ struct CheckReport {
   std::vector<DispatchInfo> avoided;
   /// With `ModelOptions::weights`: how far that moves each output on the reference, relative to its L2 norm.
   std::vector<double> quantization_errors;
+  /// If fp16 is the cause of the failure: the modules to add to `ModelOptions::keep_fp32`, with which the outputs
+  /// match.
+  std::vector<std::string> keep_fp32;
 
   bool passed() const {
     return std::all_of(findings.begin(), findings.end(), [](const Finding& item) { return item.failure.empty(); });

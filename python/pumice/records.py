@@ -1,6 +1,6 @@
 """What devices and models tell about themselves. The extension module fills these in, by position."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -100,6 +100,8 @@ class CheckReport:
     """The faulty variants that `fix` ruled out on the way to these findings."""
     quantization_errors: list[float]
     """With `weights=`: how far that moves each output on the reference, relative to its L2 norm."""
+    keep_fp32: list[str] = field(default_factory=list)
+    """If fp16 is the cause of the failure: the modules to add to the option, with which the outputs match."""
 
     def __bool__(self) -> bool:
         return self.passed

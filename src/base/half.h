@@ -2,9 +2,18 @@
 #pragma once
 
 #include <bit>
+#include <cmath>
 #include <cstdint>
 
 namespace pumice {
+
+constexpr double largest_half = 65504;
+constexpr double smallest_normal_half = 0x1p-14;
+
+/// Whether a half turns this finite number into an infinity.
+inline bool overflows_half(double value) { return std::isfinite(value) && std::abs(value) > largest_half; }
+/// Whether a half loses digits of this number, or all of it, because it is too small.
+inline bool underflows_half(double value) { return value != 0 && std::abs(value) < smallest_normal_half; }
 
 constexpr float f16_to_float(uint16_t half) {
   const uint32_t sign = (half & 0x8000U) << 16U;

@@ -35,13 +35,13 @@ Builder::Builder(const Graph& graph, Context& context, const Settings& settings)
       settings_(settings),
       capabilities_(settings.capabilities.value_or(context.capabilities())),
       program_(graph, capabilities_,
-               {.half_precision = settings.model.precision == Precision::fp16,
+               {.precision = settings.precision(),
                 .reuse_memory = settings.reuse_memory,
-                .keep_fp32 = settings.model.keep_fp32,
                 .shared_states = settings.shared_states,
-                .borrow = [this](const Graph& optimised, const std::vector<NodeId>& weights) {
-                  return borrow(optimised, weights);
-                }}) {}
+                .borrow = [this](const Graph& optimised,
+                                 const std::vector<NodeId>& weights) { return borrow(optimised, weights); },
+                .checkpoint = [patience = vulkan::Patience{
+                                   .cancelled = settings.model.cancelled}] { patience.throw_if_cancelled(); }}) {}
 
 bool Builder::shares_weights() const {
   // Weights in different buffers cannot share a storage buffer, as they must where those are few.

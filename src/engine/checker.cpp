@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "engine/compare.h"
+#include "engine/keep_search.h"
 #include "reference/reference.h"
 
 namespace pumice::engine {
@@ -31,9 +32,7 @@ class Checker {
       const std::unique_ptr<Executor> executor = make_executor(graph_, context_, settings_);
       report.findings.push_back(attempt("matches the reference", [&] {
         first = outputs_of(*executor);
-        return compare(first, expected_, [&](const Tensor& actual, const Tensor& expected) {
-          return find_difference(actual, expected, tolerance_for(expected.dtype(), settings_.model.precision));
-        });
+        return compare_with_reference(first);
       }));
       if (!first.empty()) report.findings.push_back(replay(*executor, first));
     }
@@ -46,6 +45,9 @@ class Checker {
     if (!first.empty())
       report.findings.push_back(repeat_with("gives the same bits with memory reuse off", strict, first));
     if (!report.passed()) report.fault = make_executor(graph_, context_, strict)->locate(inputs_, symbols_, repeats_);
+    const bool kernels_are_sound = !report.fault || report.fault->kind == FaultKind::overflow;
+    if (settings_.model.precision == Precision::fp16 && !report.findings[0].failure.empty() && kernels_are_sound)
+      name_modules_to_keep(report);
     return report;
   }
 
@@ -77,6 +79,26 @@ class Checker {
       }
     }
     return "";
+  }
+
+  std::string compare_with_reference(const Outputs& outputs) const {
+    return compare(outputs, expected_, [&](const Tensor& actual, const Tensor& expected) {
+      return find_difference(actual, expected, tolerance_for(expected.dtype(), settings_.model.precision));
+    });
+  }
+
+  void name_modules_to_keep(CheckReport& report) const {
+    report.keep_fp32 = find_modules_to_keep(graph_, [&](const std::vector<std::string>& modules) {
+      Settings trial = settings_;
+      trial.model.memory_limit = 0;
+      trial.model.keep_fp32.insert(trial.model.keep_fp32.end(), modules.begin(), modules.end());
+      const auto run = [&] { return compare_with_reference(outputs_of(*make_executor(graph_, context_, trial))); };
+      return attempt("", run).failure.empty();
+    });
+    for (size_t i = 0; i < report.keep_fp32.size(); ++i) {
+      report.findings[0].failure += fmt::format(
+          "{} '{}'", i == 0 ? "; fp16 is the cause, and it matches with keep_fp32 for" : ",", report.keep_fp32[i]);
+    }
   }
 
   Finding replay(Executor& executor, const Outputs& first) const {

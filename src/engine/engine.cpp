@@ -8,7 +8,6 @@
 #include "engine/inputs.h"
 #include "engine/shared_state.h"
 #include "passes/passes.h"
-#include "plan/precision.h"
 #include "reference/reference.h"
 
 namespace pumice::engine {
@@ -16,7 +15,7 @@ namespace {
 
 void require_module(const Graph& graph, const std::string& module) {
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (!module.empty() && plan::is_within(graph[id].origin, module)) return;
+    if (!module.empty() && passes::is_within(graph[id].origin, module)) return;
   }
   fail(ErrorKind::invalid_argument, "the model has no module '{}' to keep in fp32; a profile lists the modules",
        module);
@@ -37,8 +36,9 @@ Engine::Engine(Graph graph, std::shared_ptr<Context> context, Settings settings)
   }
   const Stopwatch optimising;
   if (settings_.model.weights != Weights::original) {
-    unquantized_ =
-        std::exchange(graph_, passes::quantize_weights(graph_, settings_.model.weights == Weights::int4 ? 4 : 8));
+    unquantized_ = std::exchange(
+        graph_,
+        passes::quantize_weights(graph_, settings_.model.weights == Weights::int4 ? 4 : 8, settings_.precision()));
   }
   executor_ = make_executor(graph_, *context_, settings_);
   context_->log()(LogLevel::debug, "optimised {} nodes in {:.1f} ms", graph_.size(), optimising.milliseconds());

@@ -18,6 +18,8 @@ class SharedState;
 
 /// What users can ask for, and what only tests and checks do.
 struct Settings {
+  passes::PrecisionOptions precision() const { return {model.precision == Precision::fp16, model.keep_fp32}; }
+
   ModelOptions model;
   /// Plans for these in place of the device's own, which must be no less.
   std::optional<Capabilities> capabilities;

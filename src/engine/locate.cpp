@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "base/half.h"
 #include "engine/compare.h"
 #include "engine/executor.h"
 #include "engine/plan_report.h"
@@ -13,8 +14,6 @@
 
 namespace pumice::engine {
 namespace {
-
-constexpr float largest_half = 65504;
 
 /// The elements at `place`, dense and in the node's own dtype.
 Tensor read(const Subject& subject, const plan::Place& place, const std::vector<Tensor>& buffers) {
@@ -74,8 +73,7 @@ class Isolated {
 
 bool exceeds_half(const Tensor& tensor) {
   if (tensor.dtype() != DType::f32) return false;
-  return std::ranges::any_of(tensor.elements<float>(),
-                             [](float x) { return std::isfinite(x) && std::abs(x) > largest_half; });
+  return std::ranges::any_of(tensor.elements<float>(), overflows_half);
 }
 
 Fault describe(const Subject& subject, const plan::Step& step, const Isolated& isolated, const Tensor& actual) {

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "graph/build.h"
+#include "passes/precision.h"
 
 namespace pumice::engine {
 namespace {
@@ -31,7 +32,10 @@ std::vector<int> stages_of(const Graph& graph) {
 class Splitter {
  public:
   explicit Splitter(const Graph& graph)
-      : graph_(graph), stages_(stages_of(graph)), known_at_load_(graph.known_at_load()) {
+      : graph_(graph),
+        stages_(stages_of(graph)),
+        known_at_load_(graph.known_at_load()),
+        needs_(passes::find_needs(graph, {})) {
     for (const NodeId root : graph.roots()) want(root);
   }
 
@@ -90,12 +94,16 @@ class Splitter {
       }
     }
     segment.outputs.assign(wanted_[stage].begin(), wanted_[stage].end());
-    for (const NodeId id : segment.outputs) add_output({&part, copies[id]});
+    for (const NodeId id : segment.outputs) {
+      add_output({&part, copies[id]});
+      part.outputs.back().keeps_digits = needs_[id].digits;
+    }
   }
 
   const Graph& graph_;
   std::vector<int> stages_;
   std::vector<bool> known_at_load_;
+  std::vector<passes::Needs> needs_;
   std::vector<std::set<NodeId>> wanted_;
 };
 

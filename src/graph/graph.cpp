@@ -27,6 +27,22 @@ bool has_symbol(const std::vector<Expr>& expressions) {
 
 }  // namespace
 
+bool Node::is_any_of(std::initializer_list<Function> functions) const {
+  return std::ranges::any_of(functions, [&](Function function) { return is(function); });
+}
+
+bool is_anchor(const Node& node) {
+  return node.is<op::Scatter, op::Reduce, op::ArgReduce, op::Scan, op::ArgSort, op::Matmul, op::Conv, op::Softmax,
+                 op::Norm, op::Attention, op::Suppress>();
+}
+
+bool is_in_place(const Node& node) { return node.is<op::Scatter>() && node.as<op::Scatter>()->in_place; }
+
+std::optional<NodeId> update_in_place(const Graph& graph, const StateSlot& state) {
+  const NodeId id = graph[state.updated].is<op::View>() ? graph[state.updated].inputs[0] : state.updated;
+  return is_in_place(graph[id]) ? std::optional(id) : std::nullopt;
+}
+
 NodeId Graph::add(Op op, std::vector<NodeId> operands, DType dtype, Shape shape) {
   Node node{std::move(op), std::move(operands), dtype, std::move(shape), current_origin};
   const uint64_t hash = hash_of(node);

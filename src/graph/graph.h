@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <initializer_list>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -29,7 +30,13 @@ struct Node {
     return (std::holds_alternative<T>(op) || ...);
   }
   bool is(Function function) const { return is<op::Elementwise>() && as<op::Elementwise>()->function == function; }
+  bool is_any_of(std::initializer_list<Function> functions) const;
 };
+
+/// Whether the primitive needs a kernel of its own, as opposed to being computable one element at a time.
+bool is_anchor(const Node& node);
+/// Whether it writes into the memory of the state that it updates.
+bool is_in_place(const Node& node);
 
 /// A size that is not known at load. Symbol i of an `Expr` is `Graph::symbols[i]`.
 struct Symbol {
@@ -48,6 +55,8 @@ struct Port {
   bool is_scalar = false;  ///< A Python number rather than a tensor; its node is 0-d.
   /// For an integer scalar input: what its value must equal, which may determine a symbol.
   std::optional<Expr> value;
+  /// For an output that another graph goes on from: it becomes an angle, a coordinate or an index there.
+  bool keeps_digits = false;
 };
 
 /// A mutable buffer, which lives on from run to run.
@@ -102,6 +111,8 @@ class Graph {
   std::unordered_multimap<uint64_t, NodeId> by_hash_;
 };
 
+/// The scatter that writes straight into the state's memory, if there is one.
+std::optional<NodeId> update_in_place(const Graph& graph, const StateSlot& state);
 /// Throws unless `node` keeps its primitive's contract. Sizes are refused only where they are known to differ.
 void verify(const Graph& graph, const Node& node);
 /// One line for each node.

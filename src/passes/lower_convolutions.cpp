@@ -49,11 +49,11 @@ class Convolution {
                              : reshape(weight, Shape{op_.groups, outputs_, inputs_} + kernel_);
   }
 
-  Value lower(bool raw_input, bool known_weight, bool half_precision) {
+  Value lower(bool raw_input, bool known_weight) {
     const bool few_channels = proves_less_equal(x_.size(1), 7);
     if (raw_input && !few_channels && element_count(kernel_) != 1) x_ = materialize(x_, order({0}, 2, spatial_, {1}));
     // Tiles of a matmul would be mostly empty.
-    if (op_.groups > 1 && proves_less_equal(outputs_, 3)) return as_reduction(known_weight, half_precision);
+    if (op_.groups > 1 && proves_less_equal(outputs_, 3)) return as_reduction(known_weight);
     if (taps_do_not_overlap()) return as_matmul_and_shuffle();
     return as_matmul(raw_input && few_channels);
   }
@@ -77,7 +77,7 @@ class Convolution {
     return map;
   }
 
-  Value as_reduction(bool known_weight, bool half_precision) const {
+  Value as_reduction(bool known_weight) const {
     const Shape space = shape_ + Shape{inputs_} + kernel_;
     const Index axes = axes_of(space);
     const Expr& channel = axes[shape_.size()];
@@ -86,7 +86,7 @@ class Convolution {
         view(x_, space, tap(axes[0], axes[1] / outputs_ * inputs_ + channel, part(axes, 2, spatial_), taps));
     Value weight =
         reshape(permute(weight_, order({}, 2, spatial_ + 1, {0, 1})), Shape{inputs_} + kernel_ + Shape{shape_[1]});
-    if (known_weight || is_packed_weight(weight)) weight = packed_weight(weight, half_precision);
+    if (known_weight || is_packed_weight(weight)) weight = packed_weight(weight);
     weight = view(weight, space, {Index{channel} + taps + Index{axes[1]}});
     const DType sum = is_float(x.dtype()) ? DType::f32 : x.dtype();
     const std::vector<int> walked = order({}, static_cast<int>(shape_.size()), spatial_ + 1);
@@ -144,14 +144,13 @@ class Convolution {
 
 }  // namespace
 
-Graph lower_convolutions(const Graph& graph, bool half_precision) {
+Graph lower_convolutions(const Graph& graph) {
   const std::vector<bool> known = graph.known_at_load();
   const std::vector<bool> raw = find_raw_inputs(graph, known);
   return rewrite(graph, [&](Graph& /*result*/, NodeId id, const std::vector<Value>& operands) -> std::optional<Value> {
     const Node& node = graph[id];
     if (!node.is<op::Conv>() || known[id]) return std::nullopt;
-    return Convolution(node, operands[0], operands[1])
-        .lower(raw[node.inputs[0]], known[node.inputs[1]], half_precision);
+    return Convolution(node, operands[0], operands[1]).lower(raw[node.inputs[0]], known[node.inputs[1]]);
   });
 }
 

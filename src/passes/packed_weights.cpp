@@ -82,7 +82,7 @@ class Repacker {
     if (node.is(Function::cast) && x.operand(0).node().is<op::Packed>()) return unpacked(x.operand(0), x.dtype());
     if (const auto* map = node.as<op::View>()) {
       // Padding must stay outside, or its zeros would be scaled and shifted.
-      if (!map->conditions.empty()) return seen_(view(packed_weight(x.operand(0), false), x.shape(), *map));
+      if (!map->conditions.empty()) return seen_(view(packed_weight(x.operand(0)), x.shape(), *map));
       return Repacker([&](const Value& source) { return seen_(view(source, x.shape(), *map)); }).repack(x.operand(0));
     }
     std::vector<Value> operands;
@@ -96,10 +96,9 @@ class Repacker {
 
 }  // namespace
 
-Value packed_weight(const Value& x, bool half_precision) {
+Value packed_weight(const Value& x) {
   if (is_packed_weight(x)) return Repacker([](const Value& source) { return source; }).repack(x);
-  const DType stored = half_precision && x.dtype() == DType::f32 ? DType::f16 : x.dtype();
-  return cast(materialize(cast(x, stored)), x.dtype());
+  return materialize(x);
 }
 
 }  // namespace pumice::passes

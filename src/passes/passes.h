@@ -2,12 +2,15 @@
 #pragma once
 
 #include "graph/rewrite.h"
+#include "passes/precision.h"
 #include "target/capabilities.h"
 
 namespace pumice::passes {
 
-/// Leaves a graph with no convolution in it, which is ready to be fused into kernels.
-Graph optimize(const Graph& graph, const Capabilities& capabilities, bool half_precision);
+/// Leaves a graph with no convolution in it, which is ready to be fused into kernels. `checkpoint` is called
+/// before each pass.
+Graph optimize(const Graph& graph, const Capabilities& capabilities, const PrecisionOptions& precision,
+               const std::function<void()>& checkpoint);
 
 /// Turns single known numbers into fills, drops work that changes nothing, and moves work ahead of broadcasts.
 Graph simplify(const Graph& graph);
@@ -23,11 +26,11 @@ Graph factor_quantized(Graph graph);
 Graph fold_channel_scales(const Graph& graph);
 /// Rewrites a convolution as a product of a sliding-window view: a matmul, or a reduction if it is depthwise. The view
 /// is never stored.
-Graph lower_convolutions(const Graph& graph, bool half_precision);
+Graph lower_convolutions(const Graph& graph);
 /// Cuts a table or a matmul's weight that exceeds a binding into pieces, each with a kernel of its own.
-Graph split_large_weights(const Graph& graph, const Capabilities& capabilities, bool half_precision);
-/// Gives known operands the order and precision in which kernels read them.
-Graph prepare_matmuls(const Graph& graph, bool half_precision);
+Graph split_large_weights(const Graph& graph, const Capabilities& capabilities, const PrecisionOptions& precision);
+/// Gives known operands the order in which kernels read them.
+Graph prepare_matmuls(const Graph& graph);
 /// Reduces in two levels where a few long rows would leave the device idle.
 Graph split_long_rows(const Graph& graph, const Capabilities& capabilities);
 /// Sends each new state through memory of its own, so that no state is overwritten while it is still read. A cache
@@ -35,11 +38,10 @@ Graph split_long_rows(const Graph& graph, const Capabilities& capabilities);
 Graph isolate_states(const Graph& graph, const Capabilities& capabilities);
 
 /// Rounds the large weights of products and lookups to 8 `bits` with a scale for each output, or to 4 with one for
-/// every 32 elements. This changes results, so it is not part of `optimize`.
-Graph quantize_weights(const Graph& graph, int bits);
+/// every 32 elements. This changes results, so it is not part of `optimize`. Modules kept in fp32 are exempt.
+Graph quantize_weights(const Graph& graph, int bits, const PrecisionOptions& precision);
 
-/// The known `x`, stored in row-major order, and as halves if `half_precision` applies to it. Of a quantized weight, it
-/// is the integers that are stored so.
-Value packed_weight(const Value& x, bool half_precision);
+/// The known `x`, stored in row-major order. Of a quantized weight, it is the integers that are stored so.
+Value packed_weight(const Value& x);
 
 }  // namespace pumice::passes

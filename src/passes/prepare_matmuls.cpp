@@ -7,7 +7,7 @@
 namespace pumice::passes {
 namespace {
 
-/// Tables smaller than this stay in float32, where halves would save little.
+/// Smaller tables are not packed, and so stay in float32, where halves would save little.
 constexpr int64_t large_table = int64_t{1} << 18;
 
 bool is_smaller_unpacked(const Value& x) {
@@ -17,14 +17,13 @@ bool is_smaller_unpacked(const Value& x) {
 }
 
 /// `x` [..., rows, depth] with zeros up to `depth`, and packed if it is known.
-Value prepared(Value x, const Expr& depth, bool known, bool half_precision) {
+Value prepared(Value x, const Expr& depth, bool known) {
   known = known && !is_smaller_unpacked(x);
-  if (known && is_packed_weight(x) && depth != x.size(-1))
-    return prepared(packed_weight(x, false), depth, false, false);
+  if (known && is_packed_weight(x) && depth != x.size(-1)) return prepared(packed_weight(x), depth, false);
   Shape after(x.rank());
   after.back() = depth - x.size(-1);
   x = pad(x, Shape(x.rank()), after, int64_t{0});
-  return known ? packed_weight(x, half_precision) : x;
+  return known ? packed_weight(x) : x;
 }
 
 /// Whether a view, followed to its source, is known. A broadcast to a dynamic size is itself not.
@@ -38,7 +37,7 @@ bool is_fixed(const Value& x) {
          std::none_of(used.begin(), used.end(), [](const Expr& e) { return e.has(AtomKind::symbol); });
 }
 
-Value lower_matmul(const Node& node, Value a, Value b, bool known_a, bool known_b, bool half_precision) {
+Value lower_matmul(const Node& node, Value a, Value b, bool known_a, bool known_b) {
   b = without_broadcast(b, b.rank() - 2);
   if (element_count(b.shape()) == b.size(-2) * b.size(-1)) {
     // One matrix serves the whole batch, so the batch is just more rows.
@@ -52,27 +51,27 @@ Value lower_matmul(const Node& node, Value a, Value b, bool known_a, bool known_
   known_b = (known_b && is_fixed(b)) || is_packed_weight(b);
   // Rows of a weight that start on 16 bytes load as whole vectors.
   const Expr depth = (known_a || known_b) && a.size(-1).is_constant() ? round_up(a.size(-1).value(), 8) : a.size(-1);
-  a = prepared(a, depth, known_a, half_precision);
-  b = prepared(b, depth, known_b, half_precision);
+  a = prepared(a, depth, known_a);
+  b = prepared(b, depth, known_b);
   const Value product = matmul(a, transpose(b, b.rank() - 2, b.rank() - 1));
   return product.rank() == node.rank() ? expand(product, node.shape) : reshape(product, node.shape);
 }
 
 }  // namespace
 
-Graph prepare_matmuls(const Graph& graph, bool half_precision) {
+Graph prepare_matmuls(const Graph& graph) {
   const std::vector<bool> known = graph.known_at_load();
   return rewrite(graph, [&](Graph& result, NodeId id, std::vector<Value> operands) -> std::optional<Value> {
     const Node& node = graph[id];
     if (known[id]) return std::nullopt;
     if (node.is<op::Matmul>()) {
       return lower_matmul(node, operands[0], operands[1], has_known_source(graph, known, node.inputs[0]),
-                          has_known_source(graph, known, node.inputs[1]), half_precision);
+                          has_known_source(graph, known, node.inputs[1]));
     }
     if (!node.is<op::Gather>() || is_smaller_unpacked(operands[0])) return std::nullopt;
     const bool is_large = known[node.inputs[0]] && element_count(operands[0].shape()).value() >= large_table;
-    if ((half_precision && is_large) || is_packed_weight(operands[0])) {
-      operands[0] = packed_weight(operands[0], half_precision);
+    if (is_large || is_packed_weight(operands[0])) {
+      operands[0] = packed_weight(operands[0]);
       return add_node(result, node.op, operands, node.dtype, node.shape);
     }
     return std::nullopt;

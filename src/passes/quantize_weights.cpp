@@ -45,11 +45,12 @@ Value quantized_along(const Value& weight, int depth, int outputs, int bits) {
 
 }  // namespace
 
-Graph quantize_weights(const Graph& graph, int bits) {
+Graph quantize_weights(const Graph& graph, int bits, const PrecisionOptions& precision) {
   const std::vector<bool> known = graph.known_at_load();
   return rewrite(graph, [&](Graph& result, NodeId id, std::vector<Value> operands) -> std::optional<Value> {
     const Node& node = graph[id];
     if (known[id] || !is_float(node.dtype) || !node.is<op::Matmul, op::Conv, op::Gather>()) return std::nullopt;
+    if (precision.keeps(node)) return std::nullopt;
     const int position = node.is<op::Gather>() ? 0 : 1;
     Value& weight = operands[position];
     // Seeing through a transpose lets an embedding and the output layer tied to it share their integers.

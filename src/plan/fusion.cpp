@@ -11,6 +11,8 @@ namespace {
 /// What one kernel may take in. Larger expressions are cut, to bound shader size and push constants.
 constexpr size_t most_fused_nodes = 128;
 constexpr size_t most_fused_tensors = 12;
+constexpr int64_t most_fused_atoms = 4096;
+constexpr int64_t most_chained_atoms = 1024;
 
 bool is_one_to_one(const Node& node) { return node.is<op::View>() && node.as<op::View>()->inverse; }
 
@@ -56,6 +58,7 @@ class Fuser {
   /// The nodes that inlining one would bring along.
   struct Cone {
     std::set<NodeId> nodes, tensors;
+    int64_t atoms = 0;  ///< Of the views along its costliest path.
   };
   /// The kernels and index maps under which a node is read, and how many of those read each element repeatedly.
   struct Reads {
@@ -139,9 +142,13 @@ class Fuser {
       const bool through_view = users_[last].size() == 1 && is_one_to_one(graph_[users_[last][0]]);
       const std::vector<NodeId> run = through_view ? users_[last] : closed_elementwise_run(last);
       if (run.empty()) break;
+      if (through_view) {
+        const Index& inverse = graph_[run[0]].as<op::View>()->inverse.value();
+        if (composition_exceeds(inverse, index, most_fused_atoms)) break;
+        index = compose(inverse, index);
+      }
       members.insert(members.end(), run.begin(), run.end());
       last = run.back();
-      if (through_view) index = compose(graph_[last].as<op::View>()->inverse.value(), index);
       // A view at the end is left to the readers, for whom it is free.
       if (through_view && !wanted_[last]) continue;
       group.root = last;
@@ -164,9 +171,14 @@ class Fuser {
         for (const NodeId input : node.inputs) {
           cone.nodes.insert(cones_[input].nodes.begin(), cones_[input].nodes.end());
           cone.tensors.insert(cones_[input].tensors.begin(), cones_[input].tensors.end());
+          cone.atoms = std::max(cone.atoms, cones_[input].atoms);
         }
+        if (const auto* view = node.as<op::View>()) cone.atoms += atom_count(view->index);
         const bool large = cone.nodes.size() > most_fused_nodes || cone.tensors.size() > most_fused_tensors;
         if (large && !known_[id] && !node.is<op::View>()) keep_[id] = Keep::stored;
+        // A long chain of views is cut where that stores no broadcast.
+        if (cone.atoms > most_chained_atoms && node.is<op::View>() && count(id) <= 2 * count(node.inputs[0]))
+          keep_[id] = known_[id] ? Keep::weight : Keep::stored;
       }
       if (!is_free(id)) cone = {{}, {id}};
     }
@@ -231,13 +243,6 @@ class Fuser {
 };
 
 }  // namespace
-
-bool is_anchor(const Node& node) {
-  return node.is<op::Scatter, op::Reduce, op::ArgReduce, op::Scan, op::ArgSort, op::Matmul, op::Conv, op::Softmax,
-                 op::Norm, op::Attention, op::Suppress>();
-}
-
-bool is_in_place(const Node& node) { return node.is<op::Scatter>() && node.as<op::Scatter>()->in_place; }
 
 Fusion fuse(const Graph& graph) { return Fuser(graph).run(); }
 

@@ -21,10 +21,6 @@ struct Fusion {
   std::vector<kernels::Group> groups;
 };
 
-/// Whether the primitive needs a kernel of its own, as opposed to being computable one element at a time.
-bool is_anchor(const Node& node);
-/// Whether it writes into the memory of the state that it updates.
-bool is_in_place(const Node& node);
 Fusion fuse(const Graph& graph);
 
 }  // namespace pumice::plan

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "plan/precision.h"
-
 namespace pumice::plan {
 namespace {
 
@@ -116,46 +114,6 @@ Arrangement arrange(const Graph& graph, const Fusion& fusion) {
     result.steps.push_back(source.steps);
   }
   return result;
-}
-
-std::vector<DType> storage_dtypes(const Graph& graph, bool half_precision, const std::vector<std::string>& keep_fp32) {
-  const SymbolValues hints = graph.hints();
-  const std::vector<bool> known = graph.known_at_load();
-  struct Facts {
-    bool is_activation = false;
-    bool may_be_huge = false;
-    int64_t elements = 0;  ///< Of the largest tensor behind it.
-  };
-  std::vector<Facts> facts(graph.size());
-  std::vector<DType> dtypes;
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    const Node& node = graph[id];
-    Facts& own = facts[id];
-    for (const NodeId input : node.inputs) {
-      own.is_activation = own.is_activation || facts[input].is_activation;
-      own.may_be_huge = own.may_be_huge || facts[input].may_be_huge;
-      own.elements = std::max(own.elements, facts[input].elements);
-    }
-    const int64_t count = element_count(node.shape).evaluate(hints);
-    const auto* reduce = node.as<op::Reduce>();
-    if (node.is<op::Scan>() || (reduce != nullptr && reduce->combine <= Combine::product && own.elements > 8 * count) ||
-        !is_float(node.dtype)) {
-      own.is_activation = false;
-    }
-    if (!known[id] && (node.is<op::Matmul, op::Attention, op::Norm>() ||
-                       (node.is<op::Materialize>() && !node.as<op::Materialize>()->order.empty()))) {
-      own.is_activation = true;
-    }
-    if (is_anchor(node) || !is_float(node.dtype)) own.may_be_huge = false;
-    if (const auto* fill = node.as<op::Fill>(); fill != nullptr && std::isfinite(to_double(fill->value))) {
-      own.may_be_huge = std::abs(to_double(fill->value)) > largest_half;
-    }
-    if (is_anchor(node) || node.inputs.empty()) own.elements = node.is<op::Fill>() ? 0 : count;
-    if (is_within(node, keep_fp32)) own.may_be_huge = true;
-    const bool halved = half_precision && node.dtype == DType::f32 && own.is_activation && !own.may_be_huge;
-    dtypes.push_back(halved ? DType::f16 : node.dtype);
-  }
-  return dtypes;
 }
 
 }  // namespace pumice::plan

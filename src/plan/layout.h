@@ -1,11 +1,9 @@
-// Chooses the order of each stored tensor's dimensions, and its precision.
+// Chooses the order of each stored tensor's dimensions.
 #pragma once
 
 #include "plan/fusion.h"
 
 namespace pumice::plan {
-
-constexpr double largest_half = 65504;
 
 struct Arrangement {
   /// For each node that has memory, its dimensions from the slowest to the fastest.
@@ -23,9 +21,5 @@ kernels::Steps steps_through(const kernels::Steps& source, const Index& index, c
 /// The strides of a dense tensor.
 Index dense_strides(const Shape& shape, const std::vector<int>& order);
 kernels::Steps steps_of(const Index& strides, const Shape& shape, const SymbolValues& hints);
-
-/// For each node, the dtype in which it is stored. Under `half_precision` that is float16 for the activations that
-/// come from contractions. Masks, positions and the results of long sums, which may not fit, stay in float32.
-std::vector<DType> storage_dtypes(const Graph& graph, bool half_precision, const std::vector<std::string>& keep_fp32);
 
 }  // namespace pumice::plan

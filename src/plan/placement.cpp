@@ -1,7 +1,6 @@
 #include "plan/placement.h"
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 
 #include "plan/layout.h"
@@ -12,29 +11,23 @@ namespace {
 using kernels::Group;
 using kernels::Storage;
 
-bool fits_halves(Tensor tensor) {
-  return tensor.dtype() == DType::f32 && std::ranges::none_of(tensor.elements<float>(), [](float value) {
-           return std::isfinite(value) && std::abs(value) > largest_half;
-         });
-}
-
 class Placer {
  public:
-  Placer(const Graph& graph, const Fusion& fusion, bool half_precision, const std::vector<std::string>& keep_fp32)
+  Placer(const Graph& graph, const Fusion& fusion, std::vector<DType> dtypes)
       : graph_(graph),
         fusion_(fusion),
         hints_(graph.hints()),
         arrangement_(arrange(graph, fusion)),
-        dtypes_(storage_dtypes(graph, half_precision, keep_fp32)),
+        dtypes_(std::move(dtypes)),
         groups_(fusion.groups),
         writers_(graph.size()),
         parts_(graph.size()) {
     result_.layout = {std::vector<std::optional<Storage>>(graph.size()), arrangement_.steps};
   }
 
-  Placement run(size_t shared_states) {
+  Placement run() {
     for (const Port& input : graph_.inputs) result_.inputs.push_back(settle(input.node, Arena::inputs));
-    for (const StateSlot& state : graph_.states) place_state(state, result_.states.size() < shared_states);
+    for (const StateSlot& state : graph_.states) place_state(state);
     place_outputs();
     // Later concats go first, so that earlier ones can lie inside them.
     for (NodeId id = graph_.size() - 1; id >= 0; --id) {
@@ -50,7 +43,8 @@ class Placer {
     }
     const size_t first_commit = groups_.size();
     for (const StateSlot& state : graph_.states) {
-      if (state.updated != state.node && !update_in_place(state)) add_copy(state.updated, home(state.node).value());
+      if (state.updated != state.node && !update_in_place(graph_, state))
+        add_copy(state.updated, home(state.node).value());
     }
     order_tasks(first_commit);
     return std::move(result_);
@@ -65,11 +59,6 @@ class Placer {
 
   std::optional<Storage>& home(NodeId id) { return result_.layout.homes[id]; }
 
-  std::optional<NodeId> update_in_place(const StateSlot& state) const {
-    const NodeId id = graph_[state.updated].is<op::View>() ? graph_[state.updated].inputs[0] : state.updated;
-    return is_in_place(graph_[id]) ? std::optional(id) : std::nullopt;
-  }
-
   Storage allocate(NodeId id, Arena arena) {
     const Node& node = graph_[id];
     const bool scratch = arena == Arena::scratch;
@@ -81,11 +70,8 @@ class Placer {
 
   int settle(NodeId id, Arena arena) { return home(id).emplace(allocate(id, arena)).allocation; }
 
-  /// A cache of activations is stored as they are.
-  void place_state(const StateSlot& state, bool is_shared) {
-    const std::optional<NodeId> update = update_in_place(state);
-    const bool halved = !is_shared && update && dtypes_[*update] == DType::f16 && fits_halves(state.initial);
-    dtypes_[state.node] = halved ? DType::f16 : graph_[state.node].dtype;
+  void place_state(const StateSlot& state) {
+    const std::optional<NodeId> update = update_in_place(graph_, state);
     result_.states.push_back(settle(state.node, Arena::state));
     if (!update) return;
     const Node& node = graph_[*update];
@@ -213,9 +199,8 @@ class Placer {
 
 }  // namespace
 
-Placement place(const Graph& graph, const Fusion& fusion, bool half_precision,
-                const std::vector<std::string>& keep_fp32, size_t shared_states) {
-  return Placer(graph, fusion, half_precision, keep_fp32).run(shared_states);
+Placement place(const Graph& graph, const Fusion& fusion, std::vector<DType> dtypes) {
+  return Placer(graph, fusion, std::move(dtypes)).run();
 }
 
 }  // namespace pumice::plan

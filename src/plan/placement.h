@@ -36,8 +36,8 @@ struct Placement {
   std::vector<int> inputs, states, outputs;
 };
 
-Placement place(const Graph& graph, const Fusion& fusion, bool half_precision,
-                const std::vector<std::string>& keep_fp32, size_t shared_states = 0);
+/// `dtypes` says how each activation and state is stored.
+Placement place(const Graph& graph, const Fusion& fusion, std::vector<DType> dtypes);
 
 /// Fills in a task's reads, structure and origin.
 void survey(const Graph& graph, const kernels::Layout& layout, Task& task);

@@ -8,7 +8,6 @@
 #include "plan/launch.h"
 #include "plan/memory.h"
 #include "plan/placement.h"
-#include "plan/precision.h"
 #include "reference/reference.h"
 #include "reference/slabs.h"
 
@@ -61,8 +60,9 @@ struct Program::Stages {
   Stages(const Graph& source, const Capabilities& device, const Options& wanted)
       : capabilities(device),
         options(wanted),
-        graph(passes::optimize(source, device, wanted.half_precision)),
-        placement(place(graph, fuse(graph), wanted.half_precision, wanted.keep_fp32, wanted.shared_states)),
+        graph(passes::optimize(source, device, wanted.precision, wanted.checkpoint)),
+        precision(passes::assign_precision(graph, wanted.precision, wanted.shared_states)),
+        placement(place(graph, fuse(graph), precision.storage)),
         resident_regions(placement.allocations.size()),
         shaders(placement.tasks.size()) {
     place_weights();
@@ -71,9 +71,7 @@ struct Program::Stages {
 
   kernels::Problem problem(size_t task, const SymbolValues& symbols) const {
     const kernels::Group& group = placement.tasks[task].group;
-    return {graph,   placement.layout,
-            group,   capabilities,
-            symbols, options.half_precision && !is_within(graph[group.anchor], options.keep_fp32)};
+    return {graph, placement.layout, group, capabilities, symbols, precision.rounds_operands[group.anchor]};
   }
 
   /// Weights lie in the order of their first use, so that those of one kernel can share a binding.
@@ -125,6 +123,7 @@ struct Program::Stages {
   std::vector<Job> schedule(const SymbolValues& symbols, const Chooser& choose) const {
     std::vector<std::vector<kernels::Recipe>> offers(placement.tasks.size());
     parallel_for(std::ssize(offers), [&](int64_t index) {
+      options.checkpoint();
       const Shape& result = graph[placement.tasks[index].group.root].shape;
       if (element_count(result).evaluate(symbols) != 0) offers[index] = kernels::recipes_for(problem(index, symbols));
     });
@@ -202,6 +201,7 @@ struct Program::Stages {
   /// The job's dispatches, each with its wave.
   std::vector<std::pair<int, Dispatch>> dispatches(const Job& job, const SymbolValues& symbols,
                                                    const std::vector<Region>& regions) {
+    options.checkpoint();
     const kernels::Problem asked = problem(job.task, symbols);
     const auto region_of = [&](int id) { return id >= 0 ? regions.at(id) : job.temporaries.at(-1 - id); };
     std::vector<std::pair<int, Dispatch>> result;
@@ -236,6 +236,7 @@ struct Program::Stages {
   Capabilities capabilities;
   Options options;
   Graph graph;
+  passes::PrecisionMap precision;
   Placement placement;
   Residents residents;
   std::vector<Region> resident_regions;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "passes/precision.h"
 #include "plan/plan.h"
 #include "plan/step.h"
 #include "target/capabilities.h"
@@ -21,16 +22,15 @@ struct Borrowed {
 };
 
 struct Options {
-  /// Store float32 activations and weights as halves. Sums stay in float32, and inputs and outputs keep their dtypes.
-  bool half_precision = false;
+  passes::PrecisionOptions precision;
   /// Let tensors that are never alive together share memory.
   bool reuse_memory = true;
-  /// Modules that compute in float32 even so. Their results stay in float32 up to the next reduction or product.
-  std::vector<std::string> keep_fp32;
   /// How many of the first states other programs bind too. They keep their dtypes, in buffers of their own.
   size_t shared_states = 0;
   /// Asked once, about the weights of the optimised graph.
   std::function<Borrowed(const Graph&, const std::vector<NodeId>&)> borrow;
+  /// Called between passes and for each kernel, from any thread. It throws to cancel.
+  std::function<void()> checkpoint = [] {};
 };
 
 /// Picks one of a problem's variants, which come best first by the default rules. It is called from one thread.

@@ -143,6 +143,26 @@ TEST_F(FaultTest, AVariantThatDoesNotBuildGivesWayAndIsRemembered) {
   EXPECT_TRUE(avoids_target());
 }
 
+TEST_F(FaultTest, AnAvoidedVariantStaysAwayAtOtherSizes) {
+  context_->saved_choices().avoid(second_.problem, second_.variant);
+  reopen();
+  const auto variant_at = [&](int64_t rows) {
+    const Summary summary = Engine(graph_, context_).summary({std::vector<int64_t>{rows, 24}});
+    return std::ranges::find(summary.dispatches, "second", &DispatchInfo::origin)->variant;
+  };
+  for (int64_t rows = 2; rows < 20; ++rows) EXPECT_NE(variant_at(rows), second_.variant) << rows;
+}
+
+TEST_F(FaultTest, PlanningCanBeCancelled) {
+  std::atomic<bool> is_cancelled = true;
+  settings_.model.cancelled = [&] { return is_cancelled.load(); };
+  EXPECT_EQ(error_of([&] { Engine(graph_, context_, settings_); }), ErrorKind::cancelled);
+  is_cancelled = false;
+  Engine engine(graph_, context_, settings_);
+  is_cancelled = true;
+  EXPECT_EQ(error_of([&] { engine.summary(); }), ErrorKind::cancelled);
+}
+
 TEST_F(FaultTest, ADriverThatBuildsNothingIsAnError) {
   api().vkCreateShaderModule = [](VkDevice, const VkShaderModuleCreateInfo*, const VkAllocationCallbacks*,
                                   VkShaderModule*) { return VK_ERROR_UNKNOWN; };
