@@ -74,13 +74,15 @@ TEST(Matrix2, ModulesAreValidForAnH100) {
   });
 }
 
-/// On a device without the tier, the same cases go to the best one that it has.
 TEST(Matrix2, CasesMatchTheReference) {
-  const bool has_tier = capabilities_for(Profile::native).value().matrix2;
-  for_each_case([&](const Case& test, const Setting& setting) {
-    if (has_tier || setting.variant_seed <= 4) {
-      EXPECT_EQ(faults_of(test, setting), "");
-    }
+  if (!capabilities_for(Profile::native).value().matrix2) GTEST_SKIP() << "needs a GPU with VK_NV_cooperative_matrix2";
+  for_each_case([](const Case& test, const Setting& setting) { EXPECT_EQ(faults_of(test, setting), ""); });
+}
+
+TEST(Matrix2, CasesMatchTheReferenceWithoutTheTier) {
+  for_each_case([](const Case& test, const Setting& setting) {
+    if (setting.variant_seed > 4) return;
+    EXPECT_EQ(faults_of(test, {.profile = Profile::android, .variant_seed = setting.variant_seed}), "");
   });
 }
 

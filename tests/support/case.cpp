@@ -51,9 +51,10 @@ Expr Case::size(int64_t value) {
 
 Tensor Case::elements(DType dtype, const Shape& shape) {
   std::vector<double> values(value_of(element_count(shape)));
-  const int64_t most = is_float(dtype) ? 128 : dtype == DType::boolean ? 1 : 9;
+  const int64_t steps = dtype == DType::f32 ? steps_in_one : is_float(dtype) ? 64 : 1;
+  const int64_t most = is_float(dtype) ? 2 * steps : dtype == DType::boolean ? 1 : 9;
   const int64_t least = dtype == DType::boolean ? 0 : -most;
-  for (double& value : values) value = static_cast<double>(random.between(least, most)) / (is_float(dtype) ? 64 : 1);
+  for (double& value : values) value = static_cast<double>(random.between(least, most)) / static_cast<double>(steps);
   return tensor_from(values, dtype).reshaped(evaluate(shape, symbols));
 }
 

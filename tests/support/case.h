@@ -30,7 +30,8 @@ struct Case {
   Expr size(int64_t value);
   int64_t value_of(const Expr& size) const { return size.evaluate(symbols); }
 
-  /// Floats are multiples of 1/64 in [-2, 2], which every float type holds exactly. Integers lie in [-9, 9].
+  /// Floats are multiples of 1/64 in [-2, 2], which every float type holds exactly; see `draw_finely`. Integers lie in
+  /// [-9, 9].
   Tensor elements(DType dtype, const Shape& shape);
   Value input(const Tensor& tensor, Shape shape);
   Value input(const Tensor& tensor) { return input(tensor, to_shape(tensor.shape())); }
@@ -44,8 +45,14 @@ struct Case {
   /// Mostly a constant, where the shape allows.
   Value weight(DType dtype, const Shape& shape);
 
+  /// From now on, if the case runs at fp32, float32 elements have more digits than a half holds. That exposes a kernel
+  /// that rounds its operands.
+  void draw_finely() { steps_in_one = is_fp32 ? 1 << 14 : 64; }
+
   Random random;
   bool is_dynamic = false;
+  bool is_fp32 = false;
+  int64_t steps_in_one = 64;
   Graph graph;
   std::vector<Tensor> inputs;
   SymbolValues symbols;

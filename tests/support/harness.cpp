@@ -53,7 +53,10 @@ Tolerance tolerance_for(const Case& test, const Setting& setting, const Tensor& 
     if (test.graph[id].dtype == DType::f16) rounding = std::max(rounding, 0x1p-11);
     if (test.graph[id].dtype == DType::bf16) rounding = 0x1p-8;
   }
-  return {0, 4 * rounding * std::max(1.0, largest_magnitude(expected))};
+  // A few elements may all be small because their terms cancel, so they do not tell the scale of the rounding.
+  const double least_scale = expected.element_count() < 16 ? 1 : 0;
+  const double subnormal_step = rounding >= 0x1p-11 ? 0x1p-24 : 0;
+  return {0, 4 * rounding * std::max(least_scale, largest_magnitude(expected)) + subnormal_step};
 }
 
 /// A second run shows whether the first left the right state.
@@ -71,16 +74,6 @@ std::vector<Tensor> expected_outputs(const Case& test) {
   for (int step = 1; step < steps_of(test); ++step)
     states = reference::evaluate(test.graph, updated, {test.inputs, states, test.symbols});
   return reference::evaluate(test.graph, outputs, {test.inputs, states, test.symbols});
-}
-
-std::string compare(const Case& test, const Setting& setting, const std::vector<Tensor>& actual) {
-  const std::vector<Tensor> expected = expected_outputs(test);
-  std::string faults;
-  for (size_t i = 0; i < expected.size(); ++i) {
-    const std::string fault = difference(actual.at(i), expected[i], tolerance_for(test, setting, expected[i]));
-    if (!fault.empty()) faults += fmt::format("output {} {}: {}\n", i, test.graph.outputs[i].name, fault);
-  }
-  return faults;
 }
 
 std::string describe(const plan::Plan& plan) {
@@ -110,15 +103,15 @@ std::string check(const Case& test, const Setting& setting) {
   if (setting.profile == Profile::cramped) cramp(capabilities, test);
   if (setting.max_binding_bytes != 0) capabilities.max_binding_bytes = setting.max_binding_bytes;
   if (setting.compute_units != 0) capabilities.compute_units = setting.compute_units;
-  plan::Program program(test.graph, capabilities, {.half_precision = setting.half_precision});
+  plan::Program program(test.graph, capabilities, {.precision = {setting.half_precision}});
   plan_other_sizes(program, test, setting);
   const plan::Plan plan = program.plan(test.symbols, chooser_for(setting));
   std::string faults;
   for (const std::string& fault : find_hazards(plan)) faults += fault + "\n";
   for (const std::string& fault : find_exceeded_limits(plan, capabilities)) faults += fault + "\n";
   if (faults.empty())
-    faults =
-        compare(test, setting, rig_for(setting.profile).run(program.residents(), plan, test.inputs, steps_of(test)));
+    faults = differences(test, setting,
+                         rig_for(setting.profile).run(program.residents(), plan, test.inputs, steps_of(test)));
   return faults.empty() ? "" : faults + describe(plan);
 }
 
@@ -154,6 +147,16 @@ plan::Chooser chooser_for(const Setting& setting) {
 std::string missing_tools() { return rig_for(Profile::native).missing_tools(); }
 bool is_ci() { return environment("CI") == "true"; }
 
+std::string differences(const Case& test, const Setting& setting, const std::vector<Tensor>& actual) {
+  const std::vector<Tensor> expected = expected_outputs(test);
+  std::string faults;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const std::string fault = difference(actual.at(i), expected[i], tolerance_for(test, setting, expected[i]));
+    if (!fault.empty()) faults += fmt::format("output {} {}: {}\n", i, test.graph.outputs[i].name, fault);
+  }
+  return faults;
+}
+
 std::string faults_of(const Case& test, const Setting& setting) {
   try {
     return check(test, setting);
@@ -173,6 +176,7 @@ std::string sweep(const std::function<void(Case&)>& make, Profile profile, int c
     // Cooperative matrices multiply halves alone.
     const bool half_precision = profile == Profile::matrix || test.random.one_in(2);
     Setting setting{profile, half_precision, test.random.one_in(3) ? 0 : test.random.bits()};
+    test.is_fp32 = !half_precision;
     make(test);
     // The size of the chip decides tiles and split sums, and a software driver does not state one.
     if (profile != Profile::cramped) setting.compute_units = test.random.pick({0U, 1U, 132U, 132U});

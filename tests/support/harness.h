@@ -49,6 +49,9 @@ std::optional<Capabilities> capabilities_for(Profile profile);
 std::string missing_tools();
 bool is_ci();
 
+/// How `actual` differs from the reference's outputs by more than rounding explains, if it does.
+std::string differences(const Case& test, const Setting& setting, const std::vector<Tensor>& actual);
+
 /// Compiles the case and checks its plan and modules, runs it twice on poisoned memory, and compares the outputs with
 /// each other and the reference. Returns what went wrong, or nothing.
 std::string faults_of(const Case& test, const Setting& setting = {});

@@ -1,6 +1,7 @@
 #include "support/makers.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 
 #include "graph/quantized.h"
@@ -91,6 +92,7 @@ Geometry random_geometry(Case& test, bool transposed) {
 
 void add_conv(Case& test, int64_t groups, int64_t group_inputs, int64_t group_outputs, bool transposed) {
   const auto [input, window] = random_geometry(test, transposed);
+  test.draw_finely();
   const DType dtype = float_dtype(test);
   const Value x =
       test.operand(dtype, extended({test.size(test.random.pick({1, 1, 2, 3})), groups * group_inputs}, input));
@@ -165,6 +167,7 @@ Value random_view(Case& test, const Value& x) {
 }
 
 void make_matmul(Case& test) {
+  test.draw_finely();
   const DType dtype = test.random.one_in(8) ? test.random.pick({DType::i8, DType::i32, DType::i64}) : float_dtype(test);
   const Shape batch = test.awkward_shape(test.random.pick({0, 0, 1, 2}), 6);
   const int64_t depth = test.awkward(test.random.one_in(4) ? 4100 : 260);
@@ -204,6 +207,7 @@ Value shown_keys(Case& test, const Shape& shape) {
 }
 
 void make_attention(Case& test) {
+  test.draw_finely();
   const DType dtype = float_dtype(test);
   const Shape batch = test.awkward_shape(test.random.below(3), 6);
   const Shape key_batch = thinned(test, batch);
@@ -219,7 +223,8 @@ void make_attention(Case& test) {
     const Shape shape = thinned(test, extended(batch, {queries, keys}));
     const Value shown = shown_keys(test, shape);
     const Value bias = test.input(dtype, shape);
-    mask = select(shown, bias, fill_like(bias, -HUGE_VAL));
+    const bool is_finite = dtype == DType::f32 && test.random.one_in(3);
+    mask = select(shown, bias, fill_like(bias, is_finite ? -FLT_MAX : -HUGE_VAL));
   }
   const Value y = attention(q, k, v, mask, {1 / std::sqrt(head), test.random.one_in(3)});
   add_output(y.rank() > 2 && test.random.one_in(2) ? transpose(y, y.rank() - 3, y.rank() - 2) : y);
@@ -249,6 +254,7 @@ void make_quantized(Case& test) {
 }
 
 void make_decoding(Case& test) {
+  test.draw_finely();
   const DType dtype = float_dtype(test);
   const int64_t heads = test.random.pick({1, 2, 3});
   const int64_t slots = test.awkward(2100);

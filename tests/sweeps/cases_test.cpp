@@ -1,10 +1,12 @@
 // Chosen cases that random shapes do not reach: long rows, special values, empty tensors and past faults.
 #include <gtest/gtest.h>
 
+#include <cfloat>
 #include <cmath>
 
 #include "plan/hazards.h"
 #include "plan/program.h"
+#include "reference/reference.h"
 #include "support/harness.h"
 
 namespace pumice::test {
@@ -97,6 +99,44 @@ TEST(EmptyTensors, OfSymbolicSize) {
   test.symbols = {0};
   add_work_on_nothing(test, test.graph.add_symbol({"s0", {0, 100}, 20}));
   expect_right(test);
+}
+
+TEST(Tolerance, IsRelativeToSmallOutputs) {
+  Case test(1);
+  add_output(softmax(test.input(DType::bf16, {1, 5000}), 1));
+  const Tensor right = reference::evaluate(test.graph, test.graph.roots(), {test.inputs})[0];
+  const Tensor zeros = tensor_from(std::vector<double>(5000), DType::bf16).reshaped({1, 5000});
+  EXPECT_EQ(differences(test, {}, {right}), "");
+  EXPECT_NE(differences(test, {}, {zeros}), "");
+}
+
+TEST(Tolerance, NoticesOperandsRoundedToHalves) {
+  Case test(1);
+  test.is_fp32 = true;
+  test.draw_finely();
+  const Value a = test.input(DType::f32, {20, 300});
+  const Value b = test.input(DType::f32, {300, 20});
+  add_output(matmul(a, b));
+  Graph rounding = test.graph;
+  const NodeId product = matmul(cast(cast({&rounding, a.id}, DType::f16), DType::f32), {&rounding, b.id}).id;
+  EXPECT_NE(differences(test, {}, reference::evaluate(rounding, {&product, 1}, {test.inputs})), "");
+}
+
+TEST(Attention, WeighsTheLowestFloatAndNotMinusInfinity) {
+  // Queries see only finite masks, only hidden keys, both, and a visible key after many hidden blocks.
+  constexpr int64_t keys = 300;
+  std::vector<double> mask(4 * keys, -HUGE_VAL);
+  std::fill_n(mask.begin(), keys, -FLT_MAX);
+  std::fill_n(mask.begin() + 2 * keys + 100, 7, -FLT_MAX);
+  mask.back() = 0;
+  Case test(1);
+  const Value all = test.input(tensor_from(mask, DType::f32), {4, keys});
+  const Value q = test.input(DType::f32, {4, 16});
+  const Value k = test.input(DType::f32, {keys, 16});
+  add_output(attention(q, k, k, all, {0.25}), "tiled");
+  add_output(attention(unsqueeze(q, 1), k, k, unsqueeze(all, 1), {0.25}), "decoding");
+  expect_right(test);
+  EXPECT_EQ(faults_of(test, {.preferred = "decode team 2 of 128 split 2", .compute_units = 132}), "");
 }
 
 TEST(FourBindings, ServeWeightsOfAnySize) {
