@@ -49,10 +49,17 @@ struct Block {
   std::vector<Argument> results;
 };
 
-/// Where a tensor's elements lay in PyTorch's memory. It decides whether `reshape` and its kin alias their input.
+/// Where a tensor's elements lay in PyTorch's memory.
 struct Strides {
   Shape steps;
   Expr offset;
+};
+
+/// A tensor's layout in PyTorch at typical sizes, which is known even where those depend on data. It decides whether
+/// `reshape`, `contiguous` and their kin alias their input.
+struct TypicalLayout {
+  std::vector<int64_t> sizes, strides;
+  std::string device;
 };
 
 /// What the file says about a value. Lowerings infer their own results, which are then held against this.
@@ -62,6 +69,7 @@ struct Declaration {
   std::string unusable_dtype;  ///< The name of a type that Pumice lacks.
   std::optional<Shape> shape;  ///< Missing for numbers, and where a size depends on data.
   std::optional<Strides> strides;
+  std::optional<TypicalLayout> typical;
   std::optional<Expr> number;  ///< For an integer that follows from the inputs' sizes.
   Range range;                 ///< For an integer that depends on data.
 };

@@ -201,6 +201,40 @@ std::optional<Shape> GraphReader::read_sizes(const Json& sizes) {
   return shape;
 }
 
+std::optional<int64_t> GraphReader::typical_size(const Json& size) {
+  constexpr int64_t from_data = 64;
+  std::optional<Expr> typical = size.contains("as_int") ? read_size(size) : std::nullopt;
+  if (size.contains("as_expr")) {
+    const std::string& text = text_of(size.at("as_expr").at("expr_str"));
+    const auto [entry, is_new] = typical_.try_emplace(text);
+    if (is_new) {
+      SizeNames values;
+      for (const std::string& name : symbols_in(text)) {
+        const auto known = std::ranges::find(program_.symbols, name, &Symbol::name);
+        const Range range = range_of(name);
+        values.emplace(name,
+                       known != program_.symbols.end() ? known->hint : std::clamp(from_data, range.low, range.high));
+      }
+      entry->second = parse_size(text, values);
+    }
+    typical = entry->second;
+  }
+  return typical && typical->is_constant() ? std::optional(typical->value()) : std::nullopt;
+}
+
+std::optional<TypicalLayout> GraphReader::typical_layout(const Json& meta) {
+  TypicalLayout layout{.device = text_of(meta.at("device").at("type"))};
+  if (meta.at("strides").size() != meta.at("sizes").size()) return std::nullopt;
+  for (size_t d = 0; d < meta.at("sizes").size(); ++d) {
+    const std::optional<int64_t> size = typical_size(meta.at("sizes").at(d));
+    const std::optional<int64_t> stride = typical_size(meta.at("strides").at(d));
+    if (!size || !stride) return std::nullopt;
+    layout.sizes.push_back(*size);
+    layout.strides.push_back(*stride);
+  }
+  return layout;
+}
+
 Declaration GraphReader::read_tensor_meta(const Json& meta) {
   Declaration declaration;
   const Argument dtype = read_dtype(read_integer(meta.at("dtype")));
@@ -211,6 +245,7 @@ Declaration GraphReader::read_tensor_meta(const Json& meta) {
     declaration.unusable_dtype = "a sparse layout";
   }
   declaration.shape = read_sizes(meta.at("sizes"));
+  declaration.typical = typical_layout(meta);
   if (!declaration.shape) return declaration;
   double count = 1;
   for (const Expr& size : *declaration.shape) {

@@ -36,6 +36,8 @@ class GraphReader {
   Range range_of(const std::string& symbol) const;
   std::optional<Expr> read_size(const Json& size);
   std::optional<Shape> read_sizes(const Json& sizes);
+  std::optional<int64_t> typical_size(const Json& size);
+  std::optional<TypicalLayout> typical_layout(const Json& meta);
   Reference define(const std::string& name, const Json& graph, Scope& scope);
   Argument read_definition(const Json& json, const Json& graph, Scope& scope);
   Argument read_argument(const Json& json, const Scope& scope, int depth);
@@ -44,7 +46,7 @@ class GraphReader {
   const Json& ranges_;
   Program& program_;
   SizeNames symbols_;
-  std::unordered_map<std::string, std::optional<Expr>> parsed_;
+  std::unordered_map<std::string, std::optional<Expr>> parsed_, typical_;
 };
 
 /// Sorts the main graph's parameters and results into the program's inputs, outputs and updates, and reads its guards.

@@ -28,6 +28,14 @@ VIEWS = {
     "clone": lambda x: x.clone(),
     "detach": lambda x: x.detach(),
     "dropout": lambda x: torch.dropout(x, 0.5, False),
+    "ravel that aliases": lambda x: x[1].ravel(),
+    "ravel that copies": lambda x: x[:, 0, 0].ravel(),
+    "flatten of evenly spaced elements": lambda x: x[..., ::2].flatten(),
+    "einsum that permutes": lambda x: torch.einsum("i...k->k...i", x),
+    "einsum of a diagonal": lambda x: torch.einsum("iij->ji", x[:, 1:]),
+    "einsum that sums": lambda x: torch.einsum("ijk->ik", x[:, :1]),
+    "cartesian_prod of one": lambda x: torch.cartesian_prod(x[0, :, 1]),
+    "cartesian_prod of two": lambda x: torch.cartesian_prod(x[0, 0], x[1, 0]),
     "advanced index": lambda x: x[[0, 2]],
 }
 
@@ -44,6 +52,17 @@ def test_writes_pass_between_a_view_and_its_base(name):
         return before, base, view + 0, sibling + 0
 
     assert_matches(function, torch.randn(3, 4, 6), rtol=1e-6, atol=1e-6)
+
+
+def test_reshape_copies_where_a_size_depends_on_data():
+    def function(x):
+        y = x[x[:, 0] > 0]
+        y.t().reshape(-1).add_(1)
+        y.t().contiguous().add_(2)
+        y.reshape(-1).add_(4)
+        return y
+
+    assert_matches(function, torch.tensor([[1.0, 2], [-1, 3], [4, 5], [6, 7]]))
 
 
 @pytest.mark.parametrize("decompose", [False, True])

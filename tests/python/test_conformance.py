@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from conformance import report
+from conformance.aliasing import written_cases
 from conformance.judge import fault
 from conformance.samples import DTYPES, cases, is_core, operators
 from conformance.sweep import Sweep
@@ -44,3 +45,18 @@ def test_the_judge_notices_a_wrong_result(name):
     assert fault(case, [*rest, last]) is None
     for wrong in (last.flatten().roll(1).view_as(last), last.to(torch.int16), last[None]):
         assert fault(case, [*rest, wrong])
+
+
+# The ops that view their input for some arguments or layouts, and copy it for others.
+@pytest.mark.parametrize("name", ["einsum", "ravel", "cartesian_prod", "flatten", "reshape", "contiguous", "to"])
+def test_writes_to_results_reach_the_same_inputs(name, tmp_path):
+    tally = Sweep(devices()[0], tmp_path, most=2, aliasing=True).run(name, "float32")
+    assert not tally.notes
+    assert tally.counts["passed"] >= 6
+
+
+def test_the_judge_notices_a_copy_in_place_of_a_view():
+    case = next(case for case in written_cases("t", "float32", None, 0) if case.tensors()[0].numel() > 1)
+    written_input, result = case.expected()
+    assert fault(case, [written_input, result]) is None
+    assert fault(case, [case.tensors()[0], result])

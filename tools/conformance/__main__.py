@@ -2,6 +2,7 @@
 
     python tools/conformance --device reference                  # every Core ATen sample
     python tools/conformance --ops 'nn.functional.*' --samples 5 --dtypes float32 --verbose
+    python tools/conformance --ops '*' --samples 3 --dtypes float32 --aliasing
 
 Each sample is exported with plain `torch.export.export` and held against eager PyTorch. The exit status is 1 if any
 sample is wrong, or if fewer than 95% of the Core ATen samples pass.
@@ -14,6 +15,7 @@ import tempfile
 from concurrent.futures import Future, ProcessPoolExecutor
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
@@ -38,6 +40,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--other-samples", type=int, metavar="N", help="the same for the ops outside Core ATen (default: --samples)")
     add("--seed", type=int, default=0, help="chooses those samples")
     add("--decompose", action="store_true", help="call run_decompositions() on each export")
+    add("--aliasing", action="store_true", help="write to each result and compare the inputs, in three layouts")
     add("--exports", type=Path, metavar="DIR", help="keep the exports here, which makes later runs much faster")
     add("--write", type=Path, metavar="FILE", help="put the tables into this page, as docs/operators.md")
     add("--jobs", type=int, default=1, help="processes that sweep at once")
@@ -71,7 +74,8 @@ def sweep_all(arguments: argparse.Namespace, exports: Path) -> report.Results:
         pending: dict[tuple[str, str], Future[Tally]] = {}
         for name in names:
             most = arguments.samples if is_core(name) else arguments.other_samples or arguments.samples
-            settings = (arguments.device, arguments.emulate, exports, most, arguments.seed, arguments.decompose)
+            settings: tuple[Any, ...] = (arguments.device, arguments.emulate, exports, most, arguments.seed)
+            settings += (arguments.decompose, arguments.aliasing)
             pending |= {(name, dtype): pool.submit(run_op, name, dtype, *settings) for dtype in arguments.dtypes}
         for name in names:
             for dtype in arguments.dtypes:

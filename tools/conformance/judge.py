@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from conformance.aliasing import WrittenCase
 from conformance.samples import Case, tolerance
 
 # Their elements are undefined.
@@ -18,7 +19,7 @@ def difference(case: Case, actual: Any, expected: Any) -> str | None:
         actual, expected = torch.tensor(actual), torch.tensor(expected)
     # On a machine with CUDA, some samples move their result there.
     expected = expected.cpu()
-    if case.op.name.startswith(UNINITIALISED):
+    if case.op.name.startswith(UNINITIALISED) and not isinstance(case, WrittenCase):
         actual, expected = torch.zeros_like(actual), torch.zeros_like(expected)
     # float64 is computed in float32.
     rtol, atol = tolerance(case.op, torch.float32 if expected.dtype == torch.float64 else expected.dtype)
@@ -42,7 +43,7 @@ def without_ties(case: Case, results: list[Any]) -> list[Any]:
     first, args, kwargs = case.arguments
     name = case.op.name
     is_open = (name in WITH_POSITIONS and len(results) == 2) or name == "argsort"
-    if not is_open or kwargs.get("stable") or first.dim() == 0 or first.numel() == 0:
+    if not is_open or isinstance(case, WrittenCase) or kwargs.get("stable") or first.dim() == 0 or first.numel() == 0:
         return results
     dim, positions = dimension_of(case), results[-1]
     if positions.dtype != torch.int64 or positions.dim() > first.dim():

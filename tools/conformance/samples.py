@@ -1,9 +1,10 @@
 """The OpInfo database as cases: which ops count as Core ATen, their samples, and their tolerances."""
 
 import copy
+import itertools
 import random
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -118,7 +119,18 @@ def has_our_dtypes(values: list[Any]) -> bool:
     return all(x.dtype in ours and x.layout == torch.strided for x in tensors) and complex not in map(type, values)
 
 
-def cases(name: str, dtype_name: str, most: int | None, seed: int) -> list[Case]:
+def runs_in_pytorch(case: Case) -> bool:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return has_our_dtypes(case.expected() + tree_leaves(case.arguments))
+    except (RuntimeError, TypeError, ValueError, IndexError):
+        return False
+
+
+def cases(
+    name: str, dtype_name: str, most: int | None, seed: int, is_wanted: Callable[[Case], bool] = lambda _: True
+) -> list[Case]:
     """The samples that eager PyTorch runs, or `most` of them chosen by `seed`."""
     op, dtype = operators()[name], DTYPES[dtype_name]
     if dtype not in op.supported_dtypes("cpu"):
@@ -126,15 +138,5 @@ def cases(name: str, dtype_name: str, most: int | None, seed: int) -> list[Case]
     torch.manual_seed(0)
     found = [Case(op, i, (x.input, x.args, x.kwargs)) for i, x in enumerate(op.sample_inputs("cpu", dtype))]
     random.Random(f"{seed} {name} {dtype_name}").shuffle(found)
-    chosen: list[Case] = []
-    for case in found:
-        if len(chosen) == most:
-            break
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                if has_our_dtypes(case.expected() + tree_leaves(case.arguments)):
-                    chosen.append(case)
-        except (RuntimeError, TypeError, ValueError, IndexError):
-            continue
+    chosen = itertools.islice((case for case in found if is_wanted(case) and runs_in_pytorch(case)), most)
     return sorted(chosen, key=lambda case: case.number)

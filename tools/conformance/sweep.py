@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 import pumice
+from conformance.aliasing import written_cases
 from conformance.judge import fault
 from conformance.samples import Case, cases
 
@@ -58,6 +59,8 @@ class Sweep:
     most: int | None = None
     seed: int = 0
     decompose: bool = False
+    aliasing: bool = False
+    """Whether to write to the results and compare the inputs."""
 
     def run(self, name: str, dtype: str) -> Tally:
         tally = Tally()
@@ -65,7 +68,7 @@ class Sweep:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                found = cases(name, dtype, self.most, self.seed)
+                found = (written_cases if self.aliasing else cases)(name, dtype, self.most, self.seed)
                 for start in range(0, len(found), BATCH):
                     self.run_batch(f"{name} {dtype}", found[start : start + BATCH], tally)
         finally:
@@ -73,7 +76,7 @@ class Sweep:
         return tally
 
     def export(self, title: str, batch: list[Case]) -> Path | None:
-        key = f"{torch.__version__} {title} {self.decompose} {[case.number for case in batch]}"
+        key = f"{torch.__version__} {title} {self.decompose} {[case.describe() for case in batch]}"
         path = self.exports / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.pt2"
         rejected = path.with_suffix(".rejected")
         if not path.exists() and not rejected.exists():
@@ -128,5 +131,6 @@ def run_op(
     most: int | None,
     seed: int,
     decompose: bool,
+    aliasing: bool,
 ) -> Tally:
-    return Sweep(open_device(device, emulate), exports, most, seed, decompose).run(name, dtype)
+    return Sweep(open_device(device, emulate), exports, most, seed, decompose, aliasing).run(name, dtype)

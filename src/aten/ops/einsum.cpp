@@ -102,7 +102,7 @@ Item einsum(Call& call) {
   for (const Value& operand : operands) dtype = promote(dtype, operand.dtype());
 
   std::vector<Factor> factors;
-  Labels all;
+  Labels all;  // With their repeats.
   for (const Value& operand : operands) {
     const std::string_view term = rest.substr(0, rest.find(','));
     rest.remove_prefix(std::min(term.size() + 1, rest.size()));
@@ -115,6 +115,14 @@ Item einsum(Call& call) {
   const int ellipsis_rank = all.empty() ? 0 : std::max(-std::ranges::min(all), 0);
   const Labels result =
       arrow == std::string::npos ? implied_result(all) : parse_labels(equation.substr(arrow + 2), ellipsis_rank);
+
+  // One operand with nothing to sum is viewed, not copied.
+  if (factors.size() == 1 && factors[0].labels.size() == result.size()) {
+    return std::make_shared<Alias>(call.item("tensors").list()[0].handle(), [all, result](const Value& x) {
+      const Factor factor = without_repeats({x, all});
+      return permute(factor.value, factor.axes_of(result));
+    });
+  }
 
   Factor product = factors[0];
   for (size_t i = 1; i < factors.size(); ++i) {

@@ -221,7 +221,7 @@ Item block_diagonal(Call& call) {
 
 Item cartesian_product(Call& call) {
   std::vector<Value> columns = call.tensors("tensors");
-  if (columns.size() == 1) return columns[0];
+  if (columns.size() == 1) return call.item("tensors").list()[0];
   Shape shape;
   for (const Value& column : columns) shape.push_back(column.size(0));
   const int rank = static_cast<int>(shape.size());

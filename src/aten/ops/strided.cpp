@@ -12,13 +12,14 @@ const formats::Strides& strides_of(const Alias& tensor) {
   return *tensor.declared->strides;
 }
 
-/// PyTorch returns its input unless the dtype or the layout has to change.
+/// PyTorch returns its input unless the dtype, the device or the layout has to change.
 bool returns_its_input(Call& call) {
   const formats::Declaration* input = call.same().handle()->declared;
   const formats::Declaration* result = call.declared_result();
   if (input == nullptr || result == nullptr) return true;
   if (input->dtype != result->dtype) return false;
-  return !input->strides || !result->strides || input->strides->steps == result->strides->steps;
+  if (!input->typical || !result->typical) return true;
+  return input->typical->device == result->typical->device && input->typical->strides == result->typical->strides;
 }
 
 Item converted(Call& call) {

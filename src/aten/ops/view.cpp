@@ -18,23 +18,24 @@ Item copied(Call& call) {
   return parts;
 }
 
-/// Whether PyTorch can give the tensor this shape by changing its strides alone. Otherwise `reshape` copies.
-bool is_viewable(const formats::Declaration* input, const Shape& shape, const SymbolValues& hints,
-                 const Context& context) {
-  if (input == nullptr || !input->shape || !input->strides || context.depends_on_data(element_count(shape)))
-    return true;
-  const std::vector<int64_t> sizes = evaluate(*input->shape, hints);
-  const std::vector<int64_t> strides = evaluate(input->strides->steps, hints);
-  std::vector<int64_t> tails{1};
-  for (auto size = shape.rbegin(); size != shape.rend(); ++size) tails.push_back(tails.back() * size->evaluate(hints));
+const formats::TypicalLayout* layout_of(const formats::Declaration* declared) {
+  return declared != nullptr && declared->typical ? &*declared->typical : nullptr;
+}
+
+/// Whether PyTorch can give a tensor these sizes by changing its strides alone. Otherwise `reshape` copies.
+bool is_viewable(const formats::TypicalLayout& input, const std::vector<int64_t>& sizes) {
+  // Unsigned, since a damaged file's numbers may overflow.
+  std::vector<uint64_t> tails{1};
+  for (auto size = sizes.rbegin(); size != sizes.rend(); ++size) tails.push_back(tails.back() * *size);
   if (tails.back() == 0) return true;
   // Wherever the old dimensions do not follow each other in memory, the new ones must also have a boundary.
-  int64_t count = 1;
-  std::optional<int64_t> next_stride;
-  for (size_t d = sizes.size(); d-- > 0; count *= sizes[d]) {
-    if (sizes[d] == 1) continue;
-    if (next_stride && strides[d] != *next_stride && std::ranges::find(tails, count) == tails.end()) return false;
-    next_stride = strides[d] * sizes[d];
+  uint64_t count = 1;
+  std::optional<uint64_t> next_stride;
+  for (size_t d = input.sizes.size(); d-- > 0; count *= input.sizes[d]) {
+    if (input.sizes[d] == 1) continue;
+    const auto stride = static_cast<uint64_t>(input.strides[d]);
+    if (next_stride && stride != *next_stride && std::ranges::find(tails, count) == tails.end()) return false;
+    next_stride = stride * input.sizes[d];
   }
   return true;
 }
@@ -44,7 +45,9 @@ Item viewed_as(Call& call, const Shape& shape) {
 }
 
 Item reshaped_as(Call& call, const Shape& shape) {
-  const bool aliases = is_viewable(call.same().handle()->declared, shape, call.graph.hints(), call.context);
+  const formats::TypicalLayout* input = layout_of(call.same().handle()->declared);
+  const formats::TypicalLayout* result = layout_of(call.declared_result());
+  const bool aliases = input == nullptr || result == nullptr || is_viewable(*input, result->sizes);
   return aliases ? viewed_as(call, shape) : reshape(call.input(), shape);
 }
 
@@ -112,6 +115,17 @@ Item flattened(Call& call) {
   const int last = call.takes("end_dim") ? call.axis("end_dim", rank) + 1 : rank;
   return reshaped_as(call, joined(joined(part_of(shape, 0, first), {element_count(part_of(shape, first, last))}),
                                   part_of(shape, last, rank)));
+}
+
+/// This is `contiguous().view(-1)`, so it also copies evenly spaced elements, which `flatten` would view.
+Item raveled(Call& call) {
+  const Item result = flattened(call);
+  const formats::TypicalLayout* input = layout_of(call.same().handle()->declared);
+  if (input == nullptr) return result;
+  for (size_t d = input->sizes.size(); d-- > 0;) {
+    if (input->sizes[d] != 1) return input->strides[d] == 1 ? result : result.tensor();
+  }
+  return result;
 }
 
 Item unflattened(Call& call) {
@@ -329,7 +343,8 @@ Lowerings view_lowerings() {
       {"alias detach lift_fresh positive real conj _conj resolve_conj resolve_neg conj_physical", identical},
       {"view view_as _unsafe_view", view_of},
       {"reshape reshape_as", [](Call& call) { return reshaped_as(call, requested_shape(call)); }},
-      {"flatten ravel", flattened},
+      {"flatten", flattened},
+      {"ravel", raveled},
       {"unflatten", unflattened},
       {"squeeze", squeezed},
       {"unsqueeze", unsqueezed},
