@@ -113,7 +113,8 @@ class Runner {
     const unstable::MethodSlots plain{"forward", std::vector<unstable::Slot>(model_.inputs().size()),
                                       std::vector<unstable::Slot>(model_.outputs().size())};
     slots_ = unstable::read_slots(flags.at("model_path"), flags.at("method_name")).value_or(plain);
-    fmt::print(stderr, "Using method {}\n", slots_.name);
+    const std::string quoted = fmt::format("{:?}", slots_.name);  // Escapes what the file may have put there.
+    fmt::print(stderr, "Using method {}\n", quoted.substr(1, quoted.size() - 2));
   }
 
   void read_inputs() {

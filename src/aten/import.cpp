@@ -1,8 +1,10 @@
 #include "aten/import.h"
 
 #include "aten/executorch/lower_method.h"
+#include "aten/interpreter.h"
 #include "aten/lower_program.h"
 #include "base/error.h"
+#include "base/printable.h"
 #include "formats/executorch/pte.h"
 #include "formats/pt2.h"
 
@@ -25,6 +27,8 @@ Imported import_file(const std::shared_ptr<const MappedFile>& file, const std::s
     if (formats::executorch::is_pte(file->bytes())) return import_pte(file, method, data_files);
     if (!data_files.empty()) fail(ErrorKind::invalid_argument, "only a .pte file has data files");
     return {lower_program(formats::read_pt2(file, method))};
+  } catch (const OpsRefused& error) {
+    throw OpsRefused(fmt::format("cannot load '{}': {}", printable(file->path()), error.what()));
   } catch (const Error& error) {
     fail(error.kind(), "cannot load '{}': {}", file->path(), error.what());
   }

@@ -1,13 +1,18 @@
 #include "aten/interpreter.h"
 
 #include <algorithm>
+#include <array>
 #include <stdexcept>
 
 #include "aten/executorch/lowerings.h"
 #include "aten/signature.h"
+#include "aten/size_names.h"
+#include "base/printable.h"
 
 namespace pumice::aten {
 namespace {
+
+constexpr const char* no_such_op = "no such op in Pumice";
 
 /// A call reads the result of one that was refused, so it cannot be tried.
 struct MissingOperand : std::exception {};
@@ -28,8 +33,22 @@ std::string why_missing(const std::string& name) {
   for (const char* word : {"rand", "normal", "uniform", "bernoulli", "multinomial", "exponential", "poisson"}) {
     if (name.starts_with(word) && !name.ends_with("loss")) return "a random op; pass the random numbers in as an input";
   }
-  return name.find("fft") != std::string::npos || name.ends_with("stft") ? "it needs complex numbers"
-                                                                         : "no such op in Pumice";
+  return name.find("fft") != std::string::npos || name.ends_with("stft") ? "it needs complex numbers" : no_such_op;
+}
+
+/// Whether `run_decompositions()` turns this op, which has no lowering, into ops that have one.
+bool is_decomposable(const std::string& op) {
+  static constexpr auto names = std::to_array<std::string_view>({
+#include "aten/decomposable.inc"
+  });
+  return std::ranges::find(names, functional_name(without_overload(op))) != names.end();
+}
+
+/// PyTorch 2.9 and 2.11 declare an LSTM's final state with one dimension too many, and infer later shapes from that.
+bool has_misdeclared_state(const std::string& name, const std::vector<const formats::Declaration*>& results) {
+  return name == "lstm" && std::ranges::any_of(results, [](const formats::Declaration* result) {
+           return result != nullptr && result->typical && result->typical->sizes.size() == 4;
+         });
 }
 
 bool is_same_literal(const formats::Argument& a, const formats::Argument& b) {
@@ -183,13 +202,16 @@ void Interpreter::lower(const formats::Call& source) {
   const auto lowering = lowerings_.find(name);
   if (lowering == lowerings_.end()) refuse("{}", why_missing(name));
 
-  context_.graph.current_origin = source.module.empty() ? written_name : source.module;
+  context_.graph.current_origin = printable(source.module.empty() ? written_name : source.module);
   std::vector<const formats::Declaration*> declared;
   for (const formats::Argument& result : source.results) {
     const auto* reference = result.as<formats::Reference>();
     declared.push_back(reference != nullptr ? &program_.values.at(reference->id) : nullptr);
   }
   Call call(context_, name, bind(source), declared);
+  const bool may_be_misdeclared =
+      has_misdeclared_state(name, declared) ||
+      std::ranges::any_of(call.arguments(), [&](const Call::Argument& given) { return is_misdeclared(given.item); });
   const bool is_autocast = context_.in_autocast && !is_in_place;
   Item result = is_autocast ? lower_under_autocast(lowering->second, call) : lowering->second(call);
   require_all_read(call);
@@ -197,16 +219,30 @@ void Interpreter::lower(const formats::Call& source) {
 
   if (source.results.empty()) return;
   const bool is_tuple = source.results.size() > 1 || (declared[0] != nullptr && result.as<Item::List>() != nullptr);
-  define_results(is_tuple ? formats::Argument{source.results} : source.results[0], result);
+  define_results(is_tuple ? formats::Argument{source.results} : source.results[0], result, may_be_misdeclared);
 }
 
-void Interpreter::define_results(const formats::Argument& results, const Item& item) {
+bool Interpreter::is_misdeclared(const Item& item) const {
+  if (const auto* list = item.as<Item::List>())
+    return std::ranges::any_of(*list, [&](const Item& element) { return is_misdeclared(element); });
+  return item.as<Item::Handle>() != nullptr && is_corrected_.contains(item.handle()->declared);
+}
+
+void Interpreter::define_results(const formats::Argument& results, const Item& item, bool may_be_misdeclared) {
   if (const auto* reference = results.as<formats::Reference>()) {
-    define(*reference, conformed(item, program_.values.at(reference->id)));
+    const formats::Declaration* declared = &program_.values.at(reference->id);
+    if (item.as<Item::Handle>() != nullptr && (may_be_misdeclared || is_misdeclared(item)) &&
+        declared->shape != item.tensor().shape()) {
+      declared =
+          &corrected_.emplace_back(formats::Declaration{declared->name, declared->dtype, declared->unusable_dtype});
+      is_corrected_.insert(declared);
+      if (item.handle()->declared == nullptr) item.handle()->declared = declared;
+    }
+    define(*reference, conformed(item, *declared));
   } else if (const auto* list = results.as<std::vector<formats::Argument>>()) {
     if (list->size() != item.list().size())
       refuse("{} results where the file has {}", item.list().size(), list->size());
-    for (size_t i = 0; i < list->size(); ++i) define_results((*list)[i], item.list()[i]);
+    for (size_t i = 0; i < list->size(); ++i) define_results((*list)[i], item.list()[i], may_be_misdeclared);
   }
 }
 
@@ -224,8 +260,9 @@ Item Interpreter::conformed(const Item& item, const formats::Declaration& declar
   }
   if (!declared.shape || *declared.shape == value.shape()) return item;
   const Shape& shape = *declared.shape;
-  const std::string mismatch = fmt::format("a result of the shape {} must have the exported shape {}",
-                                           to_string(value.shape()), to_string(shape));
+  const std::string mismatch =
+      with_size_names(context_.graph, fmt::format("a result of the shape {} must have the exported shape {}",
+                                                  to_string(value.shape()), to_string(shape)));
   if (std::ssize(shape) != value.rank()) refuse("{}", mismatch);
   // The exporter's simplifier knows more than the ranges say. Its forms are taken where that costs nothing.
   const bool is_view = value.node().is<op::View>();
@@ -262,7 +299,9 @@ void Interpreter::run(const std::vector<formats::Call>& calls) {
       if (refusals_.empty()) cause = "an operand that nothing defines";
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::out_of_memory) throw;
-      cause = error.what();
+      // The graph's builders throw this kind, and know sizes by their ids alone.
+      const bool has_ids = error.kind() == ErrorKind::invalid_argument;
+      cause = has_ids ? with_size_names(context_.graph, error.what()) : error.what();
     } catch (const std::bad_optional_access&) {
       cause = "arguments that do not fit the op";
     } catch (const std::logic_error&) {
@@ -271,7 +310,8 @@ void Interpreter::run(const std::vector<formats::Call>& calls) {
     causes_[&call] = cause.empty() ? "it reads a value that Pumice cannot hold" : cause;
     if (!cause.empty()) {
       Refusal& refusal = refusals_[call.op + ": " + cause];
-      if (refusal.count++ == 0) refusal.first_module = call.module;
+      if (refusal.count == 0) refusal = {0, call.op, call.module};
+      ++refusal.count;
     }
     stand_in_for({call.results});
   }
@@ -294,16 +334,24 @@ std::string Interpreter::refusal_of(const formats::Call& call) const {
 
 void Interpreter::report_refusals() const {
   if (refusals_.empty()) return;
-  std::string lines;
+  std::string lines, decomposable;
+  bool needs_rewriting = false;
   for (const auto& [text, refusal] : refusals_) {
-    lines += "\n  " + text;
+    lines += "\n  " + printable(text);
     if (refusal.count > 1) lines += fmt::format(" ({} calls)", refusal.count);
-    if (!refusal.first_module.empty()) lines += fmt::format(" [in {}]", refusal.first_module);
+    if (!refusal.first_module.empty()) lines += fmt::format(" [in {}]", printable(refusal.first_module));
+    if (text.ends_with(no_such_op) && is_decomposable(refusal.op)) {
+      decomposable += (decomposable.empty() ? "" : ", ") + printable(refusal.op);
+    } else {
+      needs_rewriting = true;
+    }
   }
-  fail(ErrorKind::unsupported,
-       "the model uses ops that Pumice cannot run:{}\nRewrite those parts of the model, or export with "
-       "`.run_decompositions()`, which breaks many ops into simpler ones",
-       lines);
+  const std::string remedy =
+      decomposable.empty()
+          ? "Rewrite those parts of the model"
+          : fmt::format("Export with `.run_decompositions()`, which breaks {} into ops that Pumice runs{}",
+                        decomposable, needs_rewriting ? ", and rewrite the other parts" : "");
+  throw OpsRefused(fmt::format("the model uses ops that Pumice cannot run:{}\n{}", lines, remedy));
 }
 
 }  // namespace pumice::aten

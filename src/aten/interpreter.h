@@ -2,7 +2,9 @@
 // result against what the file declares.
 #pragma once
 
+#include <deque>
 #include <map>
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -10,6 +12,12 @@
 #include "aten/lowering.h"
 
 namespace pumice::aten {
+
+/// Lists the ops that cannot be lowered, one to a line. The lines are printable.
+class OpsRefused : public Error {
+ public:
+  explicit OpsRefused(const std::string& message) : Error(ErrorKind::unsupported, message) {}
+};
 
 class Interpreter {
  public:
@@ -24,20 +32,21 @@ class Interpreter {
   void run(const std::vector<formats::Call>& calls);
   /// Why a call that was run could not be lowered; empty if it could.
   std::string refusal_of(const formats::Call& call) const;
-  /// Throws `ErrorKind::unsupported` if any call was refused.
+  /// Throws `OpsRefused` if any call was refused.
   void report_refusals() const;
 
  private:
   struct Refusal {
     int count = 0;
-    std::string first_module;
+    std::string op, first_module;
   };
   using Lower = Item (*)(Call&);
 
   void lower(const formats::Call& source);
   Item lower_under_autocast(Lower lowering, Call& call);
   std::vector<Call::Argument> bind(const formats::Call& source);
-  void define_results(const formats::Argument& results, const Item& item);
+  bool is_misdeclared(const Item& item) const;
+  void define_results(const formats::Argument& results, const Item& item, bool may_be_misdeclared);
   Item conformed(const Item& item, const formats::Declaration& declared);
   void stand_in_for(const formats::Argument& results);
   Item::List run_block(const formats::Block& block, const Item::List& arguments);
@@ -47,6 +56,9 @@ class Interpreter {
   std::unordered_map<std::string_view, Lower> lowerings_;
   /// Empty where the call that defines the value was refused.
   std::vector<std::optional<Item>> values_;
+  /// What is left of the declarations whose shapes the exporter got wrong.
+  std::deque<formats::Declaration> corrected_;
+  std::set<const formats::Declaration*> is_corrected_;
   std::map<std::string, Refusal> refusals_;
   std::map<const formats::Call*, std::string> causes_;
 };

@@ -5,6 +5,7 @@
 
 #include "aten/interpreter.h"
 #include "aten/weights.h"
+#include "base/printable.h"
 #include "graph/rewrite.h"
 
 namespace pumice::aten {
@@ -56,7 +57,7 @@ class ProgramLowering {
 
  private:
   void define_input(const formats::Input& input) {
-    graph_.current_origin = input.name;
+    graph_.current_origin = printable(input.name);
     const auto* reference = input.value.as<formats::Reference>();
     if (reference == nullptr) return define_fixed_number(input.name, interpreter_.evaluate(input.value).scalar());
     const Declaration& declared = program_.values.at(reference->id);
@@ -97,7 +98,7 @@ class ProgramLowering {
   void define_weight(size_t position, bool is_state) {
     const formats::Weight& weight = program_.weights[position];
     const Declaration& declared = program_.values.at(weight.value.id);
-    graph_.current_origin = weight.name;
+    graph_.current_origin = printable(weight.name);
     for (const size_t other : weight.storage ? by_storage_[weight.storage->data()] : std::vector<size_t>()) {
       if (is_same_tensor(declared, *weights_.at(other)->declared))
         return interpreter_.define(weight.value, weights_.at(other));
@@ -155,6 +156,15 @@ class ProgramLowering {
   std::map<const std::byte*, std::vector<size_t>> by_storage_;
 };
 
+/// These texts come from the file, and end up in reports and messages.
+void escape_texts(Graph& graph) {
+  for (Port& port : graph.inputs) port.name = printable(port.name);
+  for (Port& port : graph.outputs) port.name = printable(port.name);
+  for (Symbol& symbol : graph.symbols) symbol.name = printable(symbol.name);
+  for (Guard& guard : graph.guards) guard.text = printable(guard.text);
+  for (Check& check : graph.checks) check.message = printable(check.message);
+}
+
 }  // namespace
 
 Graph lower_program(const Program& program) {
@@ -166,6 +176,7 @@ Graph lower_program(const Program& program) {
     ProgramLowering(program, graph).run(changed);
   }
   graph.current_origin.clear();
+  escape_texts(graph);
   return without_dead_nodes(graph);
 }
 

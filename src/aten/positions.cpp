@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "aten/size_names.h"
 #include "aten/tensor_math.h"
 
 namespace pumice::aten {
@@ -58,9 +59,9 @@ Alias::Step select_step(Call& call) {
   const int axis = call.axis("dim", call.input().rank());
   const Expr size = call.input().size(axis);
   const Expr position = from_start(call.size("index"), size);
-  call.context.require(
-      is_less(-1, position) * is_less(position, size),
-      fmt::format("select: the index {} must lie within the size {}", call.size("index").str(), size.str()));
+  call.context.require(is_less(-1, position) * is_less(position, size),
+                       with_size_names(call.graph, fmt::format("select: the index {} must lie within the size {}",
+                                                               call.size("index").str(), size.str())));
   const Expr inside =
       call.context.depends_on_data(position) || call.context.is_taken ? max(min(position, size - 1), 0) : position;
   return [=](const Value& x) { return element_at(x, axis, inside); };

@@ -13,8 +13,8 @@ namespace {
 
 void verify(const plan::Plan& plan, const Capabilities& capabilities) {
   std::string faults;
-  for (const std::string& fault : plan::find_hazards(plan)) faults += "\n  " + fault;
-  for (const std::string& fault : plan::find_exceeded_limits(plan, capabilities)) faults += "\n  " + fault;
+  for (const std::string& fault : plan::find_hazards(plan)) faults += " " + fault + ";";
+  for (const std::string& fault : plan::find_exceeded_limits(plan, capabilities)) faults += " " + fault + ";";
   if (!faults.empty()) fail(ErrorKind::internal, "internal error: the plan is unsound:{}", faults);
 }
 

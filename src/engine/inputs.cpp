@@ -1,32 +1,14 @@
 #include "engine/inputs.h"
 
 #include <algorithm>
-#include <cctype>
 
+#include "aten/size_names.h"
 #include "base/error.h"
 #include "base/hash.h"
 #include "reference/reference.h"
 
 namespace pumice::engine {
 namespace {
-
-/// `text`, a printed expression, with the symbols' own names in place of their ids.
-std::string with_names(const Graph& graph, const std::string& text) {
-  const auto is_word = [](char letter) { return std::isalnum(static_cast<unsigned char>(letter)) != 0; };
-  std::string result;
-  for (auto at = text.begin(); at != text.end();) {
-    const auto end = is_word(*at) ? std::find_if_not(at, text.end(), is_word) : at + 1;
-    std::string word(at, end);
-    for (size_t id = 0; id < graph.symbols.size(); ++id) {
-      if (word != Expr::symbol(static_cast<int>(id), {}).str()) continue;
-      word = graph.symbols[id].name;
-      break;
-    }
-    result += word;
-    at = end;
-  }
-  return result;
-}
 
 std::string label(const Graph& graph, size_t position) {
   return fmt::format("input {} ('{}')", position, graph.inputs[position].name);
@@ -91,7 +73,7 @@ class Solver {
                                 : ", which here is " + to_string(to_shape(evaluate(shape, symbols_)));
     }
     fail(ErrorKind::invalid_argument, "{} has the shape {}, but the model takes {}{}", label(graph_, position),
-         to_string(to_shape(sizes)), with_names(graph_, to_string(shape)), detail);
+         to_string(to_shape(sizes)), aten::with_size_names(graph_, to_string(shape)), detail);
   }
 
   const Graph& graph_;
@@ -201,7 +183,7 @@ std::vector<Tensor> sample_inputs(const Graph& graph, const InputShapes& shapes)
 
 TensorSpec describe_port(const Graph& graph, const Port& port) {
   const Shape& shape = graph[port.node].shape;
-  TensorSpec spec{port.name, port.dtype, {}, with_names(graph, to_string(shape)), port.is_scalar};
+  TensorSpec spec{port.name, port.dtype, {}, aten::with_size_names(graph, to_string(shape)), port.is_scalar};
   for (const Expr& size : shape) spec.shape.push_back(size.is_constant() ? size.value() : -1);
   return spec;
 }

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 #include <set>
 
 #include "base/error.h"
+#include "formats/foreign.h"
 #include "formats/pt2_json.h"
 #include "formats/twins.h"
 #include "formats/zip.h"
@@ -15,7 +17,6 @@ namespace {
 using pt2::Json;
 
 constexpr int schema_major = 8;
-constexpr std::string_view how_to_export = "`torch.export.save(torch.export.export(model, inputs), \"model.pt2\")`";
 
 [[noreturn]] void refuse_old_archive() {
   fail(ErrorKind::unsupported,
@@ -32,11 +33,7 @@ class Archive {
       if (name.ends_with("/archive_format") && std::ranges::count(name, '/') == 1)
         top_ = name.substr(0, name.find('/') + 1);
     }
-    if (!top_.empty() && text("archive_format") == "pt2") return;
-    const bool is_pickle =
-        std::ranges::any_of(entries_, [](const auto& entry) { return entry.first.ends_with("/data.pkl"); });
-    fail(ErrorKind::invalid_file, "it is {}, not an exported program; make one with {}",
-         is_pickle ? "a checkpoint from torch.save or a TorchScript module" : "a zip archive", how_to_export);
+    if (top_.empty() || text("archive_format") != "pt2") refuse_foreign_archive(entries_);
   }
 
   bool has(const std::string& name) const { return entries_.contains(top_ + name); }
@@ -126,6 +123,25 @@ Tensor as_vector(std::span<const std::byte> bytes, DType dtype, const std::share
   return aligned;
 }
 
+/// Whether a call, an output or an update reads `value`.
+bool is_read(const Program& program, Reference value) {
+  const std::function<bool(const Argument&)> reads = [&](const Argument& argument) {
+    if (const auto* list = argument.as<std::vector<Argument>>()) return std::ranges::any_of(*list, reads);
+    return argument.as<Reference>() != nullptr && argument.as<Reference>()->id == value.id;
+  };
+  return std::ranges::any_of(program.calls,
+                             [&](const Call& call) { return std::ranges::any_of(call.arguments, reads); }) ||
+         std::ranges::any_of(program.outputs, reads) || std::ranges::any_of(program.updates, reads, &Update::value);
+}
+
+/// An archive does not record the names of its `Dim`s, so `pumice.compile` adds them.
+void name_sizes(const Archive& archive, Program& program) {
+  const std::string entry = "extra/pumice_size_names.json";
+  if (!archive.has(entry)) return;
+  const Json names = Json::parse(archive.text(entry));
+  for (Symbol& symbol : program.symbols) symbol.name = names.value(symbol.name, symbol.name);
+}
+
 void read_weights(const Archive& archive, const std::string& model, const std::shared_ptr<const MappedFile>& file,
                   pt2::GraphReader& reader, Program& program) {
   const Json weights = Json::parse(archive.text("data/weights/" + model + "_weights_config.json"));
@@ -153,12 +169,19 @@ void read_weights(const Archive& archive, const std::string& model, const std::s
            weight.name);
     }
     value.strides = stored.strides;
+    value.typical = stored.typical;
     const std::string path =
         (is_weight ? "data/weights/" : "data/constants/") + entry.at("path_name").get<std::string>();
     const std::span<const std::byte> bytes = archive.bytes(path);
     const double needed =
         reach_of(*stored.shape, *stored.strides, weight.name) * static_cast<double>(size_of(*stored.dtype));
-    if (bytes.empty() || needed == 0) continue;
+    if (needed == 0 || (bytes.empty() && !is_read(program, weight.value))) continue;
+    if (bytes.empty()) {
+      fail(ErrorKind::invalid_file,
+           "the weight '{}' has no data, since it was a meta or fake tensor; load the model's real weights, as with "
+           "`load_state_dict(weights, assign=True)`, and export it again",
+           weight.name);
+    }
     if (needed > static_cast<double>(bytes.size())) {
       fail(ErrorKind::invalid_file, "the weight '{}' needs {} bytes, but '{}' has {}", weight.name, needed, path,
            bytes.size());
@@ -173,10 +196,7 @@ void read_weights(const Archive& archive, const std::string& model, const std::s
 }  // namespace
 
 Program read_pt2(const std::shared_ptr<const MappedFile>& file, const std::string& method) {
-  if (!is_zip(file->bytes())) {
-    fail(ErrorKind::invalid_file, "it is {}; make one with {}",
-         file->bytes().empty() ? "empty, not a .pt2 archive" : "not a .pt2 archive or a .pte file", how_to_export);
-  }
+  if (!is_zip(file->bytes())) refuse_foreign_file(file->bytes());
   const Archive archive(file->bytes());
   const std::string name = choose_model(archive, method);
   if (archive.has("data/weights/" + name + ".pt")) refuse_old_archive();
@@ -197,6 +217,7 @@ Program read_pt2(const std::shared_ptr<const MappedFile>& file, const std::strin
     pt2::read_signature(model, main, program);
     program.calls = std::move(main.calls);
     read_weights(archive, name, file, reader, program);
+    name_sizes(archive, program);
     return program;
   } catch (const Json::exception& error) {
     fail(ErrorKind::invalid_file, "its description of the model is damaged ({}); export it again",

@@ -117,7 +117,8 @@ Item unrolled(Call& call, Item::List carried, const Item::List& sequences, const
 bool is_made_up(const Graph& graph, const Expr& holds) {
   for (int id = 0; id < std::ssize(graph.symbols); ++id) {
     const Symbol& symbol = graph.symbols[id];
-    if (symbol.name.starts_with("kept") && holds == 1 - is_less(Expr::symbol(id, symbol.range), 2)) return true;
+    if (symbol.source && symbol.name.starts_with("kept") && holds == 1 - is_less(Expr::symbol(id, symbol.range), 2))
+      return true;
   }
   return false;
 }

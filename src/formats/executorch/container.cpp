@@ -1,5 +1,7 @@
 #include "formats/executorch/container.h"
 
+#include "formats/foreign.h"
+
 namespace pumice::formats::executorch {
 namespace {
 
@@ -27,9 +29,10 @@ Container::Container(std::shared_ptr<const MappedFile> file,
 
 void Container::add_data_file(const std::shared_ptr<const MappedFile>& file) {
   const std::span<const std::byte> bytes = file->bytes();
-  if (!has_tag(bytes, identifier_at, "FT01") || !has_tag(bytes, header_at, "FH01"))
-    fail(ErrorKind::invalid_file, "'{}' is not a .ptd file of ExecuTorch 1.0 or later", file->path());
   try {
+    require_downloaded(bytes);
+    if (!has_tag(bytes, identifier_at, "FT01") || !has_tag(bytes, header_at, "FH01"))
+      fail(ErrorKind::invalid_file, "it is not a .ptd file of ExecuTorch 1.0 or later");
     const Verified<pte::DataFile> root(bytes);
     const std::span<const std::byte> segments = rest_of(bytes, number_at<uint64_t>(bytes, data_segments_at));
     for (int64_t i = 0; i < count_of(root->named_data()); ++i) {
