@@ -2,15 +2,19 @@
 
 import copy
 import dataclasses
+import json
+import re
 import tempfile
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pumice import _native
 from pumice._device import Device
 from pumice._model import Model, Options, check_options, open_native
-from pumice.errors import InvalidArgumentError, UnsupportedError
+from pumice.errors import Error, InvalidArgumentError, UnsupportedError
 
 if TYPE_CHECKING:
     import torch
@@ -37,6 +41,92 @@ class ExportedModel(Model):
         return self._output_spec.unflatten(super()._unflatten(values))
 
 
+@contextmanager
+def refusing(failure: str) -> Iterator[None]:
+    """Turns what PyTorch raises into an `UnsupportedError`."""
+    try:
+        yield
+    except Error:
+        raise
+    except Exception as error:
+        # The serializer wraps the cause in a dump of the whole node.
+        cause = error.__cause__ if type(error).__name__ == "SerializeError" and error.__cause__ else error
+        raise UnsupportedError(f"{failure}: {cause}") from error
+
+
+def require_data(weights: Mapping[str, Any]) -> None:
+    import torch
+    from torch._subclasses.fake_tensor import is_fake
+
+    for name, weight in weights.items():
+        if isinstance(weight, torch.Tensor) and (
+            torch.nn.parameter.is_lazy(weight) or weight.is_meta or is_fake(weight)
+        ):
+            raise UnsupportedError(
+                f"the weight {name!r} has no data, since it is a meta, fake or uninitialized tensor; load the model's "
+                "real weights first, as with `load_state_dict(weights, assign=True)`"
+            )
+
+
+def export(
+    module: "torch.nn.Module", args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any
+) -> "torch.export.ExportedProgram":
+    import torch
+    from torch.utils._pytree import tree_map_only
+
+    try:
+        if isinstance(dynamic_shapes, torch.export.ShapesCollection):  # It knows tensors by their identity.
+            dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
+        # The export takes one tensor object for one value, even if it is two inputs, or an input and a weight.
+        args, kwargs = tree_map_only(torch.Tensor, lambda x: x.detach().requires_grad_(x.requires_grad), (args, kwargs))
+        return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+    except Exception:
+        # Weights without data fail in ways that do not name them.
+        for path, part in module.named_modules():
+            tensors = {**part._parameters, **part._buffers, **vars(part)}
+            require_data({f"{path}.{name}".lstrip("."): tensor for name, tensor in tensors.items()})
+        raise
+
+
+def warn_of_merged_inputs(program: "torch.export.ExportedProgram") -> None:
+    import torch
+    from torch.utils._pytree import tree_leaves
+
+    examples = [id(x) for x in tree_leaves(program.example_inputs) if isinstance(x, torch.Tensor)]
+    if len(set(examples)) < len(examples):
+        warnings.warn(
+            "the program was exported with one tensor as two inputs, so it reads only one of them; export it with a "
+            "tensor for each, or give pumice.compile the module",
+            stacklevel=3,
+        )
+
+
+def read_weights(program: "torch.export.ExportedProgram") -> dict[str, Any]:
+    """The parameters, buffers and constants that the graph reads, by name."""
+    weights = {**program.state_dict, **program.constants}
+    pairs = zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True)
+    return {spec.target: weights[spec.target] for node, spec in pairs if node.users and spec.target in weights}
+
+
+def size_names(program: "torch.export.ExportedProgram") -> dict[str, str]:
+    """The name of the `Dim` behind each symbol, as in {"s77": "batch"}. A program that was loaded has lost them."""
+    from torch._guards import detect_fake_mode
+
+    values = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
+    mode = next((mode for value in values if (mode := detect_fake_mode([value]))), None)
+    if mode is None or mode.shape_env is None:
+        return {}
+    names = {}
+    for symbol, sources in mode.shape_env.var_to_sources.items():
+        for source in sources:
+            text = source.name() if callable(source.name) else source.name  # A method in older releases of torch.
+            # The root of a derived size, as in `2 * Dim("half")`, is a source of its own.
+            name = mode.shape_env.source_name_to_debug_name.get(text, text)
+            if name.isidentifier():
+                names[str(symbol)] = name
+    return names
+
+
 def save_flattened(program: "torch.export.ExportedProgram", path: Path) -> Any:
     """Saves it with a flat tuple of outputs. Returns the inputs' structure if that had to be flattened too."""
     import torch
@@ -54,7 +144,7 @@ def save_flattened(program: "torch.export.ExportedProgram", path: Path) -> Any:
     flat = copy.copy(program)
     flat._module_call_graph = [dataclasses.replace(root, signature=signature), *rest]
     flat._example_inputs = None
-    torch.export.save(flat, path)
+    torch.export.save(flat, path, extra_files={"pumice_size_names.json": json.dumps(size_names(program))})
     return input_spec
 
 
@@ -75,33 +165,44 @@ def compile(
         example_kwargs: Keyword arguments.
         options: See `Options`.
     """
-    import torch
-    from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+    with refusing("compile needs PyTorch"):
+        import torch
+        from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
     check_options(options)
+    if not isinstance(example_kwargs, Mapping | None):
+        raise InvalidArgumentError(f"example_kwargs is a dict, not a {type(example_kwargs).__name__}")
     args = tuple(example_inputs) if isinstance(example_inputs, tuple | list) else (example_inputs,)
     args, kwargs = () if example_inputs is None else args, dict(example_kwargs or {})
     if isinstance(module, torch.export.ExportedProgram):
         if dynamic_shapes is not None:
             raise InvalidArgumentError("the program is already exported; give dynamic_shapes to torch.export.export")
         program = module
+        warn_of_merged_inputs(program)
     elif not isinstance(module, torch.nn.Module):
         raise InvalidArgumentError(f"compile takes a module or an exported program, not a {type(module).__name__}")
     elif example_inputs is None and example_kwargs is None:
         raise InvalidArgumentError("compiling a module needs example_inputs")
     else:
+        with refusing("torch.export cannot export the module"):
+            program = export(module, args, kwargs, dynamic_shapes)
+    with ExitStack() as stack:
+        with refusing("torch.export cannot save the program"):
+            require_data(read_weights(program))
+            if any(is_traceable_wrapper_subclass(weight) for weight in program.state_dict.values()):
+                # This turns torchao's quantized weights into the plain tensors that a file can hold.
+                program = program.run_decompositions({})
+            # The model keeps the file mapped, which outlives its name.
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="pumice-", ignore_cleanup_errors=True))
+            path = Path(folder) / "model.pt2"
+            input_spec = save_flattened(program, path)
         try:
-            program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
-        except Exception as error:
-            raise UnsupportedError(f"torch.export cannot export the module: {error}") from error
-    if any(is_traceable_wrapper_subclass(weight) for weight in program.state_dict.values()):
-        # This turns torchao's quantized weights into the plain tensors that a file can hold.
-        program = program.run_decompositions({})
-    # The model keeps the file mapped, which outlives its name.
-    with tempfile.TemporaryDirectory(prefix="pumice-", ignore_cleanup_errors=True) as folder:
-        path = Path(folder) / "model.pt2"
-        input_spec = save_flattened(program, path)
-        model = ExportedModel(*open_native(path, options), input_spec, program.call_spec.out_spec)
+            model = ExportedModel(*open_native(path, options), input_spec, program.call_spec.out_spec)
+        except Error as error:
+            error.args = (re.sub(r"^cannot load '.*?model\.pt2'", "cannot compile the model", str(error)),)
+            raise
+        except (TypeError, ValueError, AttributeError) as error:
+            raise InvalidArgumentError(f"an option has the wrong type: {error}") from error
     if options.get("tune"):
         model.tune(*args, **kwargs)
     return model
