@@ -1,9 +1,9 @@
-"""The fused CPU ops that `torch.nn`'s transformer layers call under `torch.compile`, in terms of ordinary ones."""
+"""Ops that appear only under `torch.compile`, such as the fused transformer layers, in terms of ordinary ones."""
 
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 from torch.nn import functional
 
 KEY_PADDING_MASK = 1
@@ -60,3 +60,10 @@ DECOMPOSITIONS = {
     torch.ops.aten._native_multi_head_attention.default: multi_head_attention,
     torch.ops.aten._transformer_encoder_layer_fwd.default: encoder_layer,
 }
+
+
+def replace_late_casts(graph: fx.Graph) -> None:
+    """PyTorch adds these casts for a float argument that varies, after it has applied the decompositions."""
+    for node in graph.find_nodes(op="call_function", target=torch.ops.prims.convert_element_type.default):
+        value, dtype = node.args
+        node.target, node.args, node.kwargs = torch.ops.aten._to_copy.default, (value,), {"dtype": dtype}

@@ -1,59 +1,86 @@
 """The backend behind `torch.compile(module, backend="pumice", options={...})`, for inference.
 
 An op is supported exactly when it lowers, so each graph is first tried whole. If Pumice refuses it, the graph is cut
-around the ops that the refusal names, and PyTorch runs those.
+around the ops that it also refuses alone, and PyTorch runs those.
 """
 
-import operator
 import re
 import warnings
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, fx
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.exc import TorchDynamoException
 from torch._functorch.aot_autograd import make_boxed_func
-from torch.fx.passes.split_module import split_module
 
-from pumice._decompositions import DECOMPOSITIONS
+from pumice import _partition, _probe
+from pumice._decompositions import DECOMPOSITIONS, replace_late_casts
+from pumice._device import Device
 from pumice._export import compile
-from pumice._model import Model, Options, check_options
-from pumice.errors import InvalidArgumentError, UnsupportedError
+from pumice._model import Model, Options, check_options, device_for
+from pumice.errors import (
+    CancelledError,
+    DeviceLostError,
+    DeviceTimeoutError,
+    Error,
+    InvalidArgumentError,
+    OutOfMemoryError,
+)
 
 
 class FallbackWarning(UserWarning):
     """Part of a model runs in PyTorch. Turn it into an error with `warnings.simplefilter` to forbid that."""
 
 
-class WithWeights(torch.nn.Module):
-    """A graph with some of its arguments fixed, so that the export holds them as weights."""
+def warn_of_fallback(nodes: Iterable[fx.Node], cause: object) -> None:
+    ops = sorted({str(node.target) for node in nodes if _partition.is_op(node)})
+    # A refusal ends with a remedy that is meant for those who export.
+    text = re.sub(r"\n(Export with|Rewrite) .*$", "", str(cause))
+    warnings.warn(f"pumice leaves {', '.join(ops) or 'a graph'} to PyTorch: {text}", FallbackWarning, stacklevel=1)
 
-    def __init__(self, graph: fx.GraphModule, args: Sequence[Any], fixed: Sequence[int]) -> None:
+
+def memory_order(example: Any) -> list[int] | None:
+    """The dimensions of a traced tensor from the slowest in memory to the fastest, unless that is their own order."""
+    if not isinstance(example, Tensor):
+        return None
+    strides = _probe.typical_sizes(example.stride())
+    order = sorted(range(len(strides)), key=lambda axis: -strides[axis])
+    return None if order == sorted(order) else order
+
+
+class WithWeights(torch.nn.Module):
+    """A graph with some of its arguments fixed, so that the export holds them as weights, and each output permuted
+    into its memory order."""
+
+    def __init__(
+        self, graph: fx.GraphModule, args: Sequence[Any], fixed: Sequence[int], orders: Sequence[list[int] | None]
+    ) -> None:
         super().__init__()
-        self.graph, self.count, self.fixed = graph, len(args), set(fixed)
+        self.graph, self.count, self.fixed, self.orders = graph, len(args), set(fixed), orders
         for position in fixed:
             self.register_buffer(f"weight{position}", args[position].detach())
 
     def forward(self, *inputs: Any) -> Any:
         rest = iter(inputs)
-        return self.graph(*(getattr(self, f"weight{i}") if i in self.fixed else next(rest) for i in range(self.count)))
+        args = [getattr(self, f"weight{i}") if i in self.fixed else next(rest) for i in range(self.count)]
+        return [x.permute(order) if order else x for x, order in zip(self.graph(*args), self.orders, strict=True)]
+
+
+def as_traced(value: Any, example: Any, order: list[int] | None) -> Any:
+    """An output on the device and with the strides that PyTorch traced, on which its later views rely."""
+    if not isinstance(example, Tensor):
+        return value
+    value = value.to(example.device)
+    return value.permute([order.index(axis) for axis in range(len(order))]) if order else value
 
 
 def stamp(weight: Tensor) -> tuple[int, int]:
     """Changes when the tensor does."""
     return weight.data_ptr(), 0 if weight.is_inference() else weight._version
-
-
-def dynamic_sizes(example: Any) -> Any:
-    """What Dynamo found dynamic, as `torch.export` wants it said."""
-    if isinstance(example, Tensor):
-        return {
-            axis: torch.export.Dim.AUTO for axis, size in enumerate(example.shape) if isinstance(size, torch.SymInt)
-        } or None
-    return torch.export.Dim.AUTO if isinstance(example, torch.SymInt) else None
 
 
 def sizes_of(inputs: Sequence[Any]) -> tuple[Any, ...]:
@@ -69,6 +96,13 @@ class Compiled:
     watchers: list[weakref.ref[Tensor]]
 
 
+@dataclass
+class InputsRefusedError(Exception):
+    """A model that was exported for these very inputs refuses them."""
+
+    error: InvalidArgumentError
+
+
 class Part(torch.nn.Module):
     """Runs a graph of ATen ops. It compiles on the first call, when the real weights are at hand."""
 
@@ -77,16 +111,42 @@ class Part(torch.nn.Module):
         self.graph, self.weight_names, self.options = graph, weight_names, options
         self.arguments = graph.graph.find_nodes(op="placeholder")
         self.fixed = [position for position, node in enumerate(self.arguments) if node.name in weight_names]
+        self.results = [node.meta.get("val") for node in graph.graph.output_node().all_input_nodes]
+        self.orders = list(map(memory_order, self.results))
         self.by_weights: dict[tuple[int, ...], Compiled] = {}
+        self.device: Device | None = None
         self.replacement: Callable[..., Any] | None = None
 
     def forward(self, *args: Any) -> Any:
         if self.replacement is None:
+            # A missing device is no cause to fall back, so it raises here.
+            self.device = self.device or device_for(self.options)
             try:
-                return self.run(args)
-            except UnsupportedError as error:
-                self.replacement = self.cut_around(str(error))
+                outputs = self.run(args)
+                return tuple(map(as_traced, outputs, self.results, self.orders))
+            except InputsRefusedError as refused:
+                return self.run_in_pytorch(args, refused.error)
+            except Error as error:
+                if not self.may_fall_back(error):
+                    raise
+                self.replacement = self.cut_around(error)
+                self.by_weights.clear()
         return self.replacement(*args)
+
+    def may_fall_back(self, error: Error) -> bool:
+        """Not after a bad option, nor where the caller set a limit or the device failed."""
+        if isinstance(error, OutOfMemoryError):
+            return self.options.get("memory_limit") is None
+        return not isinstance(error, InvalidArgumentError | CancelledError | DeviceLostError | DeviceTimeoutError)
+
+    def run_in_pytorch(self, args: Sequence[Any], refusal: Error) -> Any:
+        """For one call whose inputs Pumice refused. If PyTorch does too, they are truly bad."""
+        try:
+            outputs = self.graph(*args)
+        except Exception:
+            raise refusal from None
+        warn_of_fallback(self.graph.graph.nodes, refusal)
+        return outputs
 
     def compiled_for(self, args: Sequence[Any]) -> Compiled:
         weights = [args[position] for position in self.fixed]
@@ -112,60 +172,76 @@ class Part(torch.nn.Module):
         free = sorted(set(range(len(args))).difference(self.fixed))
         inputs = tuple(args[position] for position in free)
         sizes = sizes_of(inputs)
-        if sizes in models:
+        if sizes not in models:
+            for model in models.values():
+                try:
+                    return model(*inputs)
+                except InvalidArgumentError:
+                    continue  # Outside this export's ranges; a truly bad input fails again below.
+            shapes = _probe.dynamic_shapes([self.arguments[position].meta.get("val") for position in free])
+            module = WithWeights(self.graph, args, self.fixed, self.orders)
+            models[sizes] = compile(module, inputs, shapes, **self.options)
+        try:
             return models[sizes](*inputs)
-        for model in models.values():
-            try:
-                return model(*inputs)
-            except InvalidArgumentError:
-                continue  # Outside this export's ranges; a truly bad input fails again below.
-        dynamic = tuple(dynamic_sizes(self.arguments[position].meta.get("val")) for position in free)
-        shapes = (dynamic,) if any(item is not None for item in dynamic) else None
-        # One tensor given twice would be exported as one input.
-        examples = tuple(value.detach().clone() if isinstance(value, Tensor) else value for value in inputs)
-        models[sizes] = compile(WithWeights(self.graph, args, self.fixed), examples, shapes, **self.options)
-        return models[sizes](*inputs)
+        except InvalidArgumentError as error:
+            raise InputsRefusedError(error) from None
 
-    def cut_around(self, refusal: str) -> Callable[..., Any]:
-        named = set(re.findall(r"\w+(?:\.\w+)+", refusal.replace("torch.ops.", "").replace("::", ".")))
-        calls = [node for node in self.graph.graph.nodes if node.op == "call_function"]
-        refused = {node for node in calls if named & {str(node.target), str(node.target).removesuffix(".default")}}
-        ops = sorted({str(node.target) for node in refused or calls})
-        warnings.warn(f"pumice leaves {', '.join(ops)} to PyTorch: {refusal}", FallbackWarning, stacklevel=1)
-        if not refused:
+    def cut_around(self, error: Error) -> Callable[..., Any]:
+        ops = [node for node in self.graph.graph.nodes if _partition.is_op(node)]
+        words = set(re.findall(r"\w+(?:\.\w+)+", str(error).replace("torch.ops.", "").replace("::", ".")))
+        named = [node for node in ops if words & {str(node.target), str(node.target).removesuffix(".default")}]
+        refused = _probe.refused_alone(self.graph, named or ops) or set(named)
+        runs = _partition.runs_between(self.graph.graph, refused)
+        if not refused and len(runs[0]) > 1:
+            # No op fails alone, as where a tensor exceeds the device's limits. Halving finds the ones at fault.
+            runs = [runs[0][: len(runs[0]) // 2], runs[0][len(runs[0]) // 2 :]]
+        elif not refused:
+            warn_of_fallback(ops, error)
             return self.graph
-        # Even pieces are ours, and odd ones PyTorch's.
-        piece = 0
-        pieces: dict[fx.Node, int] = {}
-        for node in self.graph.graph.nodes:
-            if node.target is operator.getitem and node.args[0].op == "call_function":
-                pieces[node] = pieces[node.args[0]]
-                continue
-            if node.op == "call_function" and (node in refused) != (piece % 2 == 1):
-                piece += 1
-            pieces[node] = piece
-        whole = split_module(self.graph, self.graph, pieces.__getitem__, keep_original_order=True)
-        for name, child in list(whole.named_children()):
-            if isinstance(child, fx.GraphModule) and re.fullmatch(r"submod_\d*[02468]", name):
-                setattr(whole, name, Part(child, self.weight_names, self.options))
-        return whole
+        else:
+            warn_of_fallback(refused, error)
+        return _partition.delegate(self.graph, runs, refused, lambda part: Part(part, self.weight_names, self.options))
+
+
+def chosen_options(mode: str | None, options: Any) -> Options:
+    chosen = dict(options or {})
+    if unknown := set(chosen) - set(Options.__annotations__):
+        from torch._inductor import list_options
+
+        if foreign := sorted(name for name in unknown if str(name).replace("-", "_") in list_options()):
+            warnings.warn(f"pumice ignores Inductor's options {', '.join(foreign)}", stacklevel=1)
+            chosen = {name: value for name, value in chosen.items() if name not in foreign}
+    if mode is not None and mode.startswith("max-autotune"):
+        chosen.setdefault("tune", True)
+    result = cast(Options, chosen)
+    check_options(result)
+    return result
 
 
 def compile_graph(
-    graph: fx.GraphModule, example_inputs: Sequence[Any], options: Options | None = None
+    graph: fx.GraphModule, example_inputs: Sequence[Any], options: Options | None = None, mode: str | None = None
 ) -> Callable[..., Any]:
     """The entry point that `torch.compile` finds under the name "pumice"."""
-    chosen: Options = options or {}
-    check_options(chosen)
+    chosen = chosen_options(mode, options)
     if torch.is_grad_enabled() and any(isinstance(value, Tensor) and value.requires_grad for value in example_inputs):
         warnings.warn("pumice computes no gradients; call the model under torch.no_grad()", stacklevel=1)
 
     def compile_aten(aten: fx.GraphModule, _examples: Sequence[Any]) -> Callable[..., Any]:
+        replace_late_casts(aten.graph)
         arguments = aten.graph.find_nodes(op="placeholder")
         metadata = torch._guards.TracingContext.get().fw_metadata
         weights = {arguments[position].name for position in (metadata.static_input_indices if metadata else ())}
-        return make_boxed_func(Part(aten, weights, chosen).forward)
+        # Pumice never writes to a caller's tensor.
+        writers = {node for node in aten.graph.nodes if _partition.writes(node)}
+        runs = _partition.runs_between(aten.graph, writers)
+        return make_boxed_func(_partition.delegate(aten, runs, writers, lambda part: Part(part, weights, chosen)))
 
-    with torch.no_grad():
-        compiled = aot_autograd(fw_compiler=compile_aten, decompositions=DECOMPOSITIONS)(graph, example_inputs)
+    try:
+        with torch.no_grad():
+            compiled = aot_autograd(fw_compiler=compile_aten, decompositions=DECOMPOSITIONS)(graph, example_inputs)
+    except TorchDynamoException:
+        raise  # Dynamo acts on these itself, as by tracing again.
+    except Exception as error:
+        warn_of_fallback([], f"it cannot be traced to ATen ops: {error}")
+        compiled = graph.forward
     return torch.no_grad()(compiled)

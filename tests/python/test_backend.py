@@ -1,6 +1,10 @@
+import re
+
 import pytest
 import torch
+from torch.nn.attention.flex_attention import flex_attention
 from torch.testing import assert_close
+from torch.utils._pytree import tree_leaves
 
 import pumice
 from pumice import backend
@@ -62,6 +66,13 @@ def test_dynamic_sizes_share_one_model(device, compiled):
     assert len(compiled) == 1
 
 
+def test_a_float_that_varies_needs_no_fallback(device, compiled):
+    model, x = fast(lambda x, scale: x * scale + 1, device), torch.randn(3)
+    for scale in (2.5, 3.5, 0.1):
+        assert_close(model(x, scale), x * scale + 1)
+    assert len(compiled) == 2
+
+
 def test_fused_transformer_layers_with_masks(device, compiled):
     x, padding = torch.randn(2, 5, 16), torch.arange(5) >= torch.tensor([[5], [3]])
     layer = torch.nn.TransformerEncoderLayer(16, 2, 32, activation="gelu", batch_first=True, norm_first=True).eval()
@@ -97,3 +108,129 @@ def test_there_are_no_gradients(device, compiled):
         result = fast(module, device)(x)
     assert not result.requires_grad
     assert_close(result, module(x))
+
+
+def assert_acts_as_eager(function, device, *calls, **options):
+    """Compares values and strides, and then what a write to each output does to the inputs and other outputs."""
+    model = fast(function, device, **options)
+    for inputs in calls:
+        seen = []
+        for run in (model, function):
+            given = [x.clone() for x in inputs]
+            outputs = tree_leaves(run(*given))
+            history = [x.clone() for x in outputs]
+            for position, output in enumerate(outputs):
+                output.fill_(position)
+                history += [x.clone() for x in (*given, *outputs)]
+            seen.append(history)
+        assert_close(*seen, atol=1e-4, rtol=1e-4, check_stride=True)
+
+
+def views_of_one_result(x):
+    y = (x * 2).t()
+    return y, y[1:], y, y.t().view(-1), y[:1].expand(3, -1)
+
+
+def changed_input(x):
+    x[:, 1:].mul_(2)
+    return x[1], x.t() + 1
+
+
+ALIASING = {
+    "views of the input": lambda x: (*x.chunk(2, 1), x[:, x.shape[1] // 2 :], x.view(-1, x.shape[0]).t(), x, x + 1),
+    "views of one result": views_of_one_result,
+    "equal results": lambda x: (x + 1, x + 1, x.clone()),
+    "a lone slice": lambda x: ((x + 1)[:, x.shape[1] // 2 :], x.t().sort(0)[1][-1]),
+    "a changed input": changed_input,
+}
+
+
+@pytest.mark.parametrize("name", ALIASING)
+def test_outputs_share_memory_as_in_eager_mode(device, compiled, name):
+    assert_acts_as_eager(ALIASING[name], device, [torch.randn(4, 6)], [torch.randn(5, 7)], [torch.randn(3, 8)])
+    assert len(compiled) == 2
+
+
+def test_a_lone_slice_is_all_that_leaves_the_device(device, compiled):
+    x = torch.randn(4, 6)
+    assert_close(fast(lambda x: x.exp()[:, -1], device)(x), x.exp()[:, -1])
+    assert [spec.shape for spec in compiled[0].outputs] == [(4,)]
+
+
+def test_graphs_that_compute_nothing_need_no_model(device, compiled):
+    def function(x):
+        x.to(torch.float32)
+        torch._dynamo.graph_break()
+        return x.t()[1:]
+
+    assert_acts_as_eager(function, device, [torch.randn(4, 3)])
+    assert not compiled
+
+
+@torch.library.custom_op("pumice_test::twice", mutates_args=())
+def twice(x: torch.Tensor) -> torch.Tensor:
+    return x * 2
+
+
+twice.register_fake(torch.empty_like)
+
+
+def test_strides_survive_a_cut(device, compiled):
+    def function(x):
+        a = x.permute(1, 0, 2) * 2
+        return twice(a.sum()) + a.permute(1, 0, 2).view(-1), twice(a[1]).t() + a[1:].as_strided((1,), (1,), 0)
+
+    with pytest.warns(backend.FallbackWarning, match=r"leaves pumice_test\.twice\.default to"):
+        assert_acts_as_eager(function, device, [torch.randn(2, 3, 4)], [torch.randn(3, 4, 5)])
+
+
+def left_to_pytorch(function, device, *inputs):
+    with pytest.warns(backend.FallbackWarning) as caught:
+        assert_close(fast(function, device)(*inputs), function(*inputs), atol=1e-4, rtol=1e-4)
+    found = (re.match(r"pumice leaves (.*?) to PyTorch", str(warning.message)) for warning in caught)
+    return {op for match in found if match for op in match[1].split(", ")}
+
+
+def test_an_op_that_cannot_be_saved_falls_back_alone(device, compiled):
+    def function(q, k):
+        return flex_attention(q.sin(), k, k, score_mod=lambda s, b, h, i, j: s - 0.1 * (i - j).abs()).cos()
+
+    assert left_to_pytorch(function, device, *torch.randn(2, 1, 2, 16, 16)) == {"flex_attention"}
+    assert len(compiled) == 2
+
+
+def test_only_the_calls_at_fault_fall_back(device, compiled):
+    def function(x):
+        return (torch.fft.rfft(x * 2) * 3).abs() * 4
+
+    ops = left_to_pytorch(function, device, torch.randn(8))
+    assert ops == {"aten._fft_r2c.default", "aten.mul.Tensor", "aten.abs.default"}
+    assert len(compiled) == 2
+
+
+def test_a_failure_that_no_op_shows_alone_is_narrowed_down(device, compiled, monkeypatch):
+    def limited_compile(module, *args, **options):
+        if "aten.cumsum" in module.graph.code:
+            raise pumice.DeviceError("too large")
+        return recording_compile(module, *args, **options)
+
+    recording_compile = backend.compile
+    monkeypatch.setattr(backend, "compile", limited_compile)
+    assert left_to_pytorch(lambda x: x.sin().cumsum(0).cos(), device, torch.randn(8)) == {"aten.cumsum.default"}
+
+
+def test_bad_inputs_still_raise(device, compiled):
+    with pytest.raises(pumice.InvalidArgumentError, match="index"):
+        fast(lambda x, i: x[i], device)(torch.ones(3), torch.tensor([5]))
+
+
+def test_modes_and_inductors_options(device, compiled, monkeypatch):
+    tuned, x = [], torch.randn(4)
+    monkeypatch.setattr(pumice.Model, "tune", lambda *_: tuned.append(mode))
+    for mode in ("reduce-overhead", "max-autotune"):
+        assert_close(torch.compile(lambda x: x + 1, backend="pumice", mode=mode)(x), x + 1)
+    assert tuned == ["max-autotune"]
+    with pytest.warns(UserWarning, match="ignores Inductor's options triton.cudagraphs"):
+        assert_close(torch.compile(lambda x: x + 2, backend="pumice", options={"triton.cudagraphs": True})(x), x + 2)
+    with pytest.raises(Exception, match="no option 'precison'"):
+        torch.compile(lambda x: x + 3, backend="pumice", options={"precison": "fp16"})(x)
