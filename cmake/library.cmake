@@ -5,7 +5,7 @@ add_library(pumice_shared SHARED $<TARGET_OBJECTS:pumice>)
 
 set_target_properties(pumice PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 target_compile_definitions(pumice PRIVATE PUMICE_BUILDING_LIBRARY)
-set_source_files_properties(src/engine/model.cpp PROPERTIES COMPILE_DEFINITIONS PUMICE_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(src/engine/api/model.cpp PROPERTIES COMPILE_DEFINITIONS PUMICE_VERSION="${PROJECT_VERSION}")
 target_include_directories(pumice PRIVATE src)
 target_link_libraries(pumice PRIVATE "$<BUILD_INTERFACE:pumice_fmt;pumice_json;pumice_vulkan;pumice_spirv;pumice_schemas>")
 
@@ -19,7 +19,7 @@ if(NOT MSVC)
   # Most of the code runs once for each node of a model, so its size matters more than its speed.
   target_compile_options(pumice PRIVATE -ffunction-sections -fdata-sections $<$<CONFIG:Release>:-Os>)
   # Planning spends its time in these.
-  file(GLOB hot_sources src/base/expr*.cpp src/shader/emitter.cpp)
+  file(GLOB hot_sources src/expr/*.cpp src/shader/emitter.cpp)
   set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
   # The reference prepares weights at load, so its loops must vectorise; its results must not depend on the processor.
   file(GLOB reference_sources src/reference/*.cpp)

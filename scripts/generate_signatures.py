@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes src/aten/signatures.inc: the argument names and defaults of every op that has a lowering.
+"""Writes src/aten/calls/signatures.inc: the argument names and defaults of every op that has a lowering.
 
 The names are taken from the tables in src/aten/ops, and the schemas from the installed torch, torchao and torchvision.
 """

@@ -1,5 +1,5 @@
 // Random expressions, simplified as they are built, against the same arithmetic done directly at every point.
-#include "base/expr.h"
+#include "expr/expr.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "plan/hazards.h"
+#include "plan/verify/hazards.h"
 
 #include <gtest/gtest.h>
 

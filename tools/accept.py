@@ -16,8 +16,8 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-import catalogue
-from cases import relative_error
+from models import catalogue
+from models.cases import relative_error
 
 TIMEOUT_S = 1800
 

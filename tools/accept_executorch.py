@@ -22,8 +22,8 @@ from unittest import mock
 import numpy as np
 import torch
 
-import catalogue
-from cases import relative_error
+from models import catalogue
+from models.cases import relative_error
 
 FORMS = ("undelegated", "vulkan", "pumice")
 MOST_DISPATCHES = 1.1

@@ -19,12 +19,12 @@ from pathlib import Path
 
 import torch
 
-import catalogue
-import llama
-import peers
-import report
-import yolo
-import zoo
+from models import catalogue
+from models import llama
+from bench import peers
+from bench import report
+from models import yolo
+from models import zoo
 
 COMPARED = [*zoo.NETWORKS, *yolo.MODELS]
 PATIENCE_S = 900

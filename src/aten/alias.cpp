@@ -1,6 +1,6 @@
 #include "aten/alias.h"
 
-#include "aten/tensor_math.h"
+#include "aten/formulas/tensor_math.h"
 
 namespace pumice::aten {
 namespace {

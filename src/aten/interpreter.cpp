@@ -5,7 +5,7 @@
 #include <stdexcept>
 
 #include "aten/executorch/lowerings.h"
-#include "aten/signature.h"
+#include "aten/calls/signature.h"
 #include "aten/size_names.h"
 #include "base/printable.h"
 
@@ -39,7 +39,7 @@ std::string why_missing(const std::string& name) {
 /// Whether `run_decompositions()` turns this op, which has no lowering, into ops that have one.
 bool is_decomposable(const std::string& op) {
   static constexpr auto names = std::to_array<std::string_view>({
-#include "aten/decomposable.inc"
+#include "aten/calls/decomposable.inc"
   });
   return std::ranges::find(names, functional_name(without_overload(op))) != names.end();
 }

@@ -9,7 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "aten/lowering.h"
+#include "aten/calls/lowering.h"
 
 namespace pumice::aten {
 

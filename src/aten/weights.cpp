@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "aten/tensor_math.h"
+#include "aten/formulas/tensor_math.h"
 
 namespace pumice::aten {
 namespace {

@@ -3,10 +3,10 @@
 #include <utility>
 
 #include "base/error.h"
-#include "engine/checker.h"
-#include "engine/device_executor.h"
+#include "engine/checking/checker.h"
+#include "engine/execution/device_executor.h"
 #include "engine/inputs.h"
-#include "engine/shared_state.h"
+#include "engine/execution/shared_state.h"
 #include "passes/passes.h"
 #include "reference/reference.h"
 

@@ -7,7 +7,7 @@
 
 #include <mutex>
 
-#include "engine/executor.h"
+#include "engine/execution/executor.h"
 
 namespace pumice::vulkan {
 enum class Pace : uint8_t;

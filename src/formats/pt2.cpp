@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "formats/foreign.h"
 #include "formats/pt2_json.h"
-#include "formats/twins.h"
+#include "formats/weight_dedup.h"
 #include "formats/zip.h"
 
 namespace pumice::formats {

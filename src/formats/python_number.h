@@ -6,7 +6,7 @@
 #include <span>
 #include <string_view>
 
-#include "base/formula.h"
+#include "expr/formula.h"
 
 namespace pumice::formats {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/expr.h"
+#include "expr/expr.h"
 
 namespace pumice::formats {
 

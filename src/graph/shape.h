@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "base/expr.h"
+#include "expr/expr.h"
 
 namespace pumice {
 

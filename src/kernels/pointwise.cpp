@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "kernels/context.h"
+#include "kernels/access/context.h"
 #include "kernels/kernel.h"
 
 namespace pumice::kernels {

@@ -5,9 +5,9 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "passes/passes.h"
-#include "plan/launch.h"
+#include "plan/schedule/launch.h"
 #include "plan/memory.h"
-#include "plan/placement.h"
+#include "plan/structure/placement.h"
 #include "reference/reference.h"
 #include "reference/slabs.h"
 

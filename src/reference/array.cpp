@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "base/parallel.h"
-#include "reference/lanes.h"
+#include "reference/conversion.h"
 
 namespace pumice::reference {
 namespace {

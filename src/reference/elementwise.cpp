@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "reference/lanes.h"
+#include "reference/conversion.h"
 #include "reference/ops.h"
 
 namespace pumice::reference {

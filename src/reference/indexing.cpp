@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "base/error.h"
-#include "reference/field.h"
+#include "reference/index_eval.h"
 #include "reference/ops.h"
 
 namespace pumice::reference {

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "base/error.h"
-#include "reference/lanes.h"
+#include "reference/conversion.h"
 #include "reference/ops.h"
 
 namespace pumice::reference {

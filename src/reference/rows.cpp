@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "base/parallel.h"
-#include "reference/lanes.h"
+#include "reference/conversion.h"
 #include "reference/ops.h"
 
 namespace pumice::reference {

@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "base/error.h"
-#include "base/expr_bounds.h"
+#include "expr/bounds.h"
 #include "shader/emitter.h"
 
 namespace pumice::shader {

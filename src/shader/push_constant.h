@@ -3,7 +3,7 @@
 
 #include <variant>
 
-#include "base/expr.h"
+#include "expr/expr.h"
 
 namespace pumice::shader {
 namespace push {

@@ -12,7 +12,7 @@
 #include <string>
 #include <vector>
 
-#include "base/expr.h"
+#include "expr/expr.h"
 #include "shader/push_constant.h"
 #include "shader/value.h"
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "vulkan/pipelines.h"
-#include "vulkan/routes.h"
+#include "vulkan/io_bindings.h"
 
 namespace pumice::vulkan {
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "engine/compare.h"
+#include "engine/checking/compare.h"
 #include "engine/fixture.h"
 #include "pumice/vulkan.h"
 #include "support/allocations.h"

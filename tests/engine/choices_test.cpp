@@ -1,4 +1,4 @@
-#include "engine/choices.h"
+#include "engine/tuning/choices.h"
 
 #include <gtest/gtest.h>
 

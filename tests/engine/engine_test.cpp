@@ -1,7 +1,7 @@
 #include <atomic>
 
 #include "engine/fixture.h"
-#include "engine/plan_report.h"
+#include "engine/loading/plan_report.h"
 #include "vulkan/adapter.h"
 
 namespace pumice::test {

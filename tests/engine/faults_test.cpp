@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "engine/builder.h"
+#include "engine/loading/builder.h"
 #include "engine/fixture.h"
 
 namespace pumice::test {

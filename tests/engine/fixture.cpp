@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <random>
 
-#include "engine/compare.h"
+#include "engine/checking/compare.h"
 #include "support/random.h"
 #include "support/rig.h"
 

@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "plan/hazards.h"
+#include "plan/verify/hazards.h"
 #include "support/harness.h"
 #include "support/rig.h"
 

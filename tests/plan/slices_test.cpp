@@ -1,7 +1,7 @@
 // Kernels whose tensors are many times what four bindings hold, and kernels too long for one dispatch.
 #include <gtest/gtest.h>
 
-#include "plan/hazards.h"
+#include "plan/verify/hazards.h"
 #include "support/harness.h"
 
 namespace pumice::test {

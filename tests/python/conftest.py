@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import pumice
-from cases import Lambda
+from models.cases import Lambda
 
 ROOT = Path(__file__).parents[2]
 PROGRAM = ROOT / "build" / "pumice"

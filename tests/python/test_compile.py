@@ -10,7 +10,7 @@ from torch.export import Dim
 from torch.testing import assert_close
 
 import pumice
-from cases import Lambda
+from models.cases import Lambda
 from conftest import save
 
 

@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-import llama
+from models import llama
 import pumice
-from cases import relative_error
+from models.cases import relative_error
 
 SIZES = llama.Sizes(layers=2, width=128, hidden=256, heads=4, key_heads=2, vocabulary=300, slots=200)
 

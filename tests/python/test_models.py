@@ -10,9 +10,9 @@ import pytest
 import torch
 
 import accept
-import probes
-import yolo
-from cases import mismatch
+from models import probes
+from models import yolo
+from models.cases import mismatch
 from conftest import DEVICE, PROGRAM, ROOT
 
 NETWORKS = ["conv_band", "tv_mobilenet_v3_small", "mask_then_nms"]

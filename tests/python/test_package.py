@@ -13,7 +13,7 @@ from torch.export import Dim
 from torch.testing import assert_close
 
 import pumice
-from cases import Lambda
+from models.cases import Lambda
 from conftest import ROOT, save
 
 

@@ -17,9 +17,9 @@ from torchao.quantization import (
 )
 
 import pumice
-from cases import relative_error
+from models.cases import relative_error
 from conftest import command, report, save
-from quantized import static_int8
+from models.quantized import static_int8
 
 WEIGHT_ONLY = {
     "int4 in groups": IntxWeightOnlyConfig(torch.int4, PerGroup(32)),

@@ -6,7 +6,7 @@
 #include <array>
 #include <cmath>
 
-#include "plan/hazards.h"
+#include "plan/verify/hazards.h"
 #include "plan/program.h"
 #include "pumice/error.h"
 #include "reference/reference.h"

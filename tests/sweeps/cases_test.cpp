@@ -4,7 +4,7 @@
 #include <cfloat>
 #include <cmath>
 
-#include "plan/hazards.h"
+#include "plan/verify/hazards.h"
 #include "plan/program.h"
 #include "reference/reference.h"
 #include "support/harness.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "aten/signature.h"
+#include "aten/calls/signature.h"
 #include "formats/executorch/builder.h"
 
 namespace pumice::aten::executorch {

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "aten/executorch/lowerings.h"
-#include "aten/positions.h"
+#include "aten/formulas/positions.h"
 #include "aten/size_names.h"
 
 namespace pumice::aten::executorch {

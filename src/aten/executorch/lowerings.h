@@ -1,7 +1,7 @@
 // The ops that ExecuTorch adds to ATen. They have no schema here, so each lowering names its own arguments.
 #pragma once
 
-#include "aten/lowering.h"
+#include "aten/calls/lowering.h"
 
 namespace pumice::aten::executorch {
 

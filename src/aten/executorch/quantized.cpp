@@ -3,7 +3,7 @@
 #include "graph/quantized.h"
 
 #include "aten/executorch/lowerings.h"
-#include "aten/positions.h"
+#include "aten/formulas/positions.h"
 
 namespace pumice::aten::executorch {
 namespace {

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "aten/lowering.h"
+#include "aten/calls/lowering.h"
 
 namespace pumice::aten {
 namespace {

@@ -1,7 +1,7 @@
 // Elementwise ops of two or three operands, any of which may be a Python number.
 #include <numbers>
 
-#include "aten/lowering.h"
+#include "aten/calls/lowering.h"
 
 namespace pumice::aten {
 namespace {

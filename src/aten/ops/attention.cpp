@@ -1,7 +1,7 @@
 // Scaled dot-product attention.
 #include <cmath>
 
-#include "aten/lowering.h"
+#include "aten/calls/lowering.h"
 
 namespace pumice::aten {
 namespace {

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "aten/lowering.h"
+#include "aten/calls/lowering.h"
 
 namespace pumice::aten {
 namespace {

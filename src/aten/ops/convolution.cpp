@@ -1,7 +1,7 @@
 // Convolutions of any dimension, and unfolding into patches and back.
 #include <algorithm>
 
-#include "aten/lowering.h"
+#include "aten/calls/lowering.h"
 
 namespace pumice::aten {
 namespace {

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <iterator>
 
-#include "aten/lowering.h"
-#include "aten/positions.h"
+#include "aten/calls/lowering.h"
+#include "aten/formulas/positions.h"
 
 namespace pumice::aten {
 namespace {

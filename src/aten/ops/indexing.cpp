@@ -1,6 +1,6 @@
 // Reading through tensors of positions and masks.
-#include "aten/lowering.h"
-#include "aten/positions.h"
+#include "aten/calls/lowering.h"
+#include "aten/formulas/positions.h"
 
 namespace pumice::aten {
 namespace {

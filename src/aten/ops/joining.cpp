@@ -1,8 +1,8 @@
 // Copies that only move elements: concatenation, padding, repetition, flips, shuffles and triangles.
 #include <algorithm>
 
-#include "aten/lowering.h"
-#include "aten/positions.h"
+#include "aten/calls/lowering.h"
+#include "aten/formulas/positions.h"
 
 namespace pumice::aten {
 namespace {

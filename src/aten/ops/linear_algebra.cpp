@@ -1,5 +1,5 @@
 // Inverses, linear systems and determinants of the small matrices that geometry in models uses.
-#include "aten/lowering.h"
+#include "aten/calls/lowering.h"
 
 namespace pumice::aten {
 namespace {

@@ -1,6 +1,6 @@
 // Losses, which models that score their input compute at inference too.
-#include "aten/lowering.h"
-#include "aten/positions.h"
+#include "aten/calls/lowering.h"
+#include "aten/formulas/positions.h"
 
 namespace pumice::aten {
 namespace {

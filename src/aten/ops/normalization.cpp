@@ -1,5 +1,5 @@
 // Batch, instance, layer, group, RMS and weight normalisation.
-#include "aten/lowering.h"
+#include "aten/calls/lowering.h"
 
 namespace pumice::aten {
 namespace {

@@ -3,7 +3,7 @@
 #include <array>
 #include <numbers>
 
-#include "aten/lowering.h"
+#include "aten/calls/lowering.h"
 
 namespace pumice::aten {
 namespace {

@@ -1,8 +1,8 @@
 // Pooling: a reduction over a view of windows.
 #include <algorithm>
 
-#include "aten/lowering.h"
-#include "aten/positions.h"
+#include "aten/calls/lowering.h"
+#include "aten/formulas/positions.h"
 
 namespace pumice::aten {
 namespace {

@@ -2,7 +2,7 @@
 // and computed on in floats; weights stay packed.
 #include "graph/quantized.h"
 
-#include "aten/lowering.h"
+#include "aten/calls/lowering.h"
 
 namespace pumice::aten {
 namespace {

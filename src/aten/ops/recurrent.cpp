@@ -1,7 +1,7 @@
 // LSTM, GRU and plain recurrent layers, unrolled over the sequence.
 #include <utility>
 
-#include "aten/lowering.h"
+#include "aten/calls/lowering.h"
 
 namespace pumice::aten {
 namespace {

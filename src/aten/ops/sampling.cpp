@@ -1,7 +1,7 @@
 // Sampling images at positions that are themselves tensors: `grid_sample`, `roi_align` and deformable convolution.
-#include "aten/interpolation.h"
-#include "aten/lowering.h"
-#include "aten/positions.h"
+#include "aten/formulas/interpolation.h"
+#include "aten/calls/lowering.h"
+#include "aten/formulas/positions.h"
 
 namespace pumice::aten {
 namespace {

@@ -1,8 +1,8 @@
 // Writing through positions, masks and slices. Where positions repeat, updates apply in order, as on PyTorch's CPU.
 #include <algorithm>
 
-#include "aten/lowering.h"
-#include "aten/positions.h"
+#include "aten/calls/lowering.h"
+#include "aten/formulas/positions.h"
 
 namespace pumice::aten {
 namespace {

@@ -1,6 +1,6 @@
 // Sorting, order statistics, searching and non-maximum suppression.
-#include "aten/lowering.h"
-#include "aten/positions.h"
+#include "aten/calls/lowering.h"
+#include "aten/formulas/positions.h"
 
 namespace pumice::aten {
 namespace {

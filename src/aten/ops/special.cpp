@@ -3,7 +3,7 @@
 #include <initializer_list>
 #include <numbers>
 
-#include "aten/lowering.h"
+#include "aten/calls/lowering.h"
 
 namespace pumice::aten {
 namespace {

@@ -1,7 +1,7 @@
 // Ops whose meaning depends on how PyTorch laid a tensor out, which only the file's declared strides tell.
 #include <algorithm>
 
-#include "aten/lowering.h"
+#include "aten/calls/lowering.h"
 #include "aten/weights.h"
 
 namespace pumice::aten {

@@ -1,0 +1,44 @@
+// What the lowerings of one model share: the graph, its checks and guards, and the sizes that depend on data.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+
+#include "aten/calls/item.h"
+
+namespace pumice::aten {
+
+class Context {
+ public:
+  explicit Context(Graph& built) : graph(built) {}
+
+  /// A run fails with `message` unless every element of the bool tensor `holds` is true.
+  void check(const Value& holds, const std::string& message);
+  /// The same for sizes: settled now if possible, else when the inputs arrive, else during the run.
+  void require(const Expr& holds, const std::string& message);
+
+  /// A number as a size. One that was read from a tensor becomes a symbol only here, since that splits the plan.
+  Expr size_of(const Scalar& number);
+  /// The same for a number of any type.
+  formats::Number number_of(const Scalar& number);
+  /// The 0-d integer `count`, which lies in [0, most], as a size.
+  Expr count_of(const Value& count, const Expr& most, const std::string& name);
+  bool depends_on_data(const Expr& size) const;
+
+  Graph& graph;
+  /// Lowers a nested graph on these arguments.
+  std::function<Item::List(const formats::Block&, const Item::List&)> run_block;
+  /// Both branches of a `cond` are computed. This says whether the one being lowered is taken, so that its checks
+  /// count.
+  std::optional<Value> is_taken;
+  bool in_autocast = false;
+  /// What the export proved about integers that were read from tensors.
+  std::map<NodeId, Range> known_ranges;
+
+ private:
+  Expr expression_of(const Value& integer, int depth);
+  Expr symbol_for(const Value& integer, Range range, const std::string& name);
+};
+
+}  // namespace pumice::aten

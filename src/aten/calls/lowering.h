@@ -1,0 +1,47 @@
+// The lowerings, a table for each family. An op is supported exactly when it is in one and its lowering succeeds.
+// The in-place and `out=` forms of an op come with it. After adding a name, run scripts/generate_signatures.py.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "aten/calls/call.h"
+#include "aten/formulas/tensor_math.h"
+
+namespace pumice::aten {
+
+struct Lowering {
+  /// Separated by spaces, without overloads, and with their namespace unless it is "aten".
+  std::string_view names;
+  Item (*lower)(Call& call);
+};
+using Lowerings = std::vector<Lowering>;
+
+Lowerings activation_lowerings();
+Lowerings arithmetic_lowerings();
+Lowerings attention_lowerings();
+Lowerings control_lowerings();
+Lowerings convolution_lowerings();
+Lowerings creation_lowerings();
+Lowerings einsum_lowerings();
+Lowerings indexing_lowerings();
+Lowerings joining_lowerings();
+Lowerings linear_algebra_lowerings();
+Lowerings loss_lowerings();
+Lowerings matrix_lowerings();
+Lowerings normalization_lowerings();
+Lowerings number_lowerings();
+Lowerings pooling_lowerings();
+Lowerings quantized_lowerings();
+Lowerings recurrent_lowerings();
+Lowerings reduction_lowerings();
+Lowerings resize_lowerings();
+Lowerings sampling_lowerings();
+Lowerings scatter_lowerings();
+Lowerings sorting_lowerings();
+Lowerings special_lowerings();
+Lowerings strided_lowerings();
+Lowerings unary_lowerings();
+Lowerings view_lowerings();
+
+}  // namespace pumice::aten

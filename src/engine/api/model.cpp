@@ -1,0 +1,138 @@
+// The public interface, over the engine.
+#include "pumice/model.h"
+
+#include <array>
+#include <future>
+
+#include "base/error.h"
+#include "engine/engine.h"
+#include "engine/inputs.h"
+#include "engine/api/model_file.h"
+
+namespace pumice {
+namespace {
+
+using engine::Context;
+using engine::DeviceCall;
+
+std::shared_ptr<const MappedFile> open(const std::string& path) { return MappedFile::open(path); }
+
+std::shared_ptr<const MappedFile> open(const FileInMemory& file) {
+  return std::make_shared<const MappedFile>(file.bytes, file.owner);
+}
+
+template <class Source>
+std::shared_ptr<engine::Engine> start(const Source& source, const ModelOptions& options,
+                                      const std::shared_ptr<Context>& context) {
+  const DeviceCall call(*context);
+  return std::make_shared<engine::ModelFile>(open(source), options)->load(options.method, [&] { return context; });
+}
+
+template <class Source>
+std::shared_ptr<engine::Engine> start(const Source& source, const ModelOptions& options, const DeviceOptions& device) {
+  const HostCall call;
+  engine::require_usable_process();
+  const auto file = std::make_shared<engine::ModelFile>(open(source), options);
+  // Opening a device takes about as long as reading a model.
+  auto opening =
+      std::async(std::launch::async | std::launch::deferred, [&] { return make_process_bound<Context>(device); });
+  return file->load(options.method, [&] { return opening.get(); });
+}
+
+std::shared_ptr<Context> open_device(const DeviceOptions& options, const VulkanHandles* handles) {
+  const HostCall call;
+  return make_process_bound<Context>(options, handles);
+}
+
+}  // namespace
+
+std::string_view version() { return PUMICE_VERSION; }
+
+std::string_view name_of(DeviceKind kind) {
+  constexpr std::array<std::string_view, 5> names{"discrete", "integrated", "other", "software", "reference"};
+  return names.at(static_cast<size_t>(kind));
+}
+
+std::string_view name_of(FaultKind kind) {
+  constexpr std::array<std::string_view, 3> names{"wrong", "unstable", "overflow"};
+  return names.at(static_cast<size_t>(kind));
+}
+
+Device::Device(const DeviceOptions& options) : context_(open_device(options, nullptr)) {}
+
+Device Device::adopt(const VulkanHandles& handles, const DeviceOptions& options) {
+  return Device(open_device(options, &handles));
+}
+
+const DeviceInfo& Device::info() const { return context_->info(); }
+bool Device::is_lost() const { return context_->is_lost(); }
+
+Model Model::load(const std::string& path, const ModelOptions& options, const DeviceOptions& device) {
+  return Model(start(path, options, device));
+}
+
+Model Model::load(const std::string& path, const ModelOptions& options, const Device& device) {
+  return Model(start(path, options, device.context_));
+}
+
+Model Model::load(const FileInMemory& file, const ModelOptions& options, const DeviceOptions& device) {
+  return Model(start(file, options, device));
+}
+
+Model Model::load(const FileInMemory& file, const ModelOptions& options, const Device& device) {
+  return Model(start(file, options, device.context_));
+}
+
+Model::Model(std::shared_ptr<engine::Engine> engine) : engine_(std::move(engine)) {}
+Model::Model(Model&& other) noexcept = default;
+Model& Model::operator=(Model&& other) noexcept = default;
+Model::~Model() = default;
+
+Model Model::method(const std::string& name) const {
+  const DeviceCall call(*engine_->context());
+  if (!engine_->file()) fail(ErrorKind::invalid_argument, "the model did not come from a file of methods");
+  return Model(engine_->file()->load(name, [&] { return engine_->context(); }));
+}
+
+std::vector<Tensor> Model::run(std::span<const Tensor> inputs) {
+  const DeviceCall call(*engine_->context());
+  return engine_->run(inputs);
+}
+
+void Model::reset() {
+  const DeviceCall call(*engine_->context());
+  engine_->reset();
+}
+
+const std::vector<TensorSpec>& Model::inputs() const { return engine_->inputs(); }
+const std::vector<TensorSpec>& Model::outputs() const { return engine_->outputs(); }
+const std::string& Model::input_structure() const { return engine_->graph().input_structure; }
+const std::string& Model::output_structure() const { return engine_->graph().output_structure; }
+const DeviceInfo& Model::device() const { return engine_->context()->info(); }
+Device Model::shared_device() const { return Device(engine_->context()); }
+
+std::vector<Tensor> Model::sample_inputs(const InputShapes& shapes) const {
+  return engine::sample_inputs(engine_->graph(), shapes);
+}
+
+Summary Model::summary(const InputShapes& shapes) {
+  const DeviceCall call(*engine_->context());
+  return engine_->summary(shapes);
+}
+
+Profile Model::profile(std::span<const Tensor> inputs, int repeats) {
+  const DeviceCall call(*engine_->context());
+  return engine_->profile(inputs, repeats);
+}
+
+void Model::tune(std::span<const Tensor> inputs) {
+  const DeviceCall call(*engine_->context());
+  engine_->tune(inputs);
+}
+
+CheckReport Model::check(std::span<const Tensor> inputs, const CheckOptions& options) {
+  const DeviceCall call(*engine_->context());
+  return engine_->check(inputs, options);
+}
+
+}  // namespace pumice

@@ -1,0 +1,127 @@
+#include "engine/execution/bound_run.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "engine/inputs.h"
+#include "engine/api/tensor_memory.h"
+
+namespace pumice::engine {
+
+BoundRun::BoundRun(const Graph& graph, const Device& device, Context& context, std::vector<DeviceTensor> inputs,
+                   std::optional<std::vector<DeviceTensor>> outputs, Residence residence)
+    : graph_(graph), context_(context), inputs_(std::move(inputs)) {
+  require_input_count(graph, inputs_.size());
+  std::vector<Tensor> views;
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    const Port& port = graph.inputs[i];
+    require_port("input", i, port, inputs_[i]);
+    views.push_back(inputs_[i].view_);
+    if (!port.value) continue;
+    if (!inputs_[i].is_mapped() || !inputs_[i].shape().empty()) {
+      fail(ErrorKind::invalid_argument, "the plan depends on input {} ('{}'), so it must be a mapped 0-d tensor", i,
+           port.name);
+    }
+    fixed_.emplace_back(i, copy_of(views.back()));
+  }
+  symbols_ = bind_inputs(graph, views).symbols;
+  bind_outputs(device, std::move(outputs), residence);
+  if (!graph.checks.empty()) {
+    flags_ = vulkan::Buffer(context.device(), graph.checks.size() * plan::alignment, vulkan::Memory::readback);
+  }
+}
+
+void BoundRun::require_port(const char* role, size_t position, const Port& port, const DeviceTensor& tensor) const {
+  if (tensor.memory_->context.get() != &context_) {
+    fail(ErrorKind::invalid_argument, "{} {} ('{}') is on another Device than the model", role, position, port.name);
+  }
+  if (const DType dtype = graph_[port.node].dtype; tensor.dtype() != dtype) {
+    fail(ErrorKind::invalid_argument, "{} {} ('{}') is {}, but on the device it must be {}", role, position, port.name,
+         name_of(tensor.dtype()), name_of(dtype));
+  }
+}
+
+void BoundRun::bind_outputs(const Device& device, std::optional<std::vector<DeviceTensor>> given, Residence residence) {
+  if (given && given->size() != graph_.outputs.size()) {
+    fail(ErrorKind::invalid_argument, "the number of outputs is {} in the model, and {} in the call",
+         graph_.outputs.size(), given->size());
+  }
+  const auto bytes_of = [](const DeviceTensor& tensor) {
+    return VulkanRange{tensor.range().buffer, tensor.range().offset, tensor.byte_count()};
+  };
+  for (size_t i = 0; i < graph_.outputs.size(); ++i) {
+    const Port& port = graph_.outputs[i];
+    const std::vector<int64_t> shape = evaluate(graph_[port.node].shape, symbols_);
+    const DeviceTensor tensor = given ? (*given)[i] : DeviceTensor(device, graph_[port.node].dtype, shape, residence);
+    require_port("output", i, port, tensor);
+    if (tensor.shape() != shape) {
+      fail(ErrorKind::invalid_argument, "output {} ('{}') has the shape {}, but the model gives {}", i, port.name,
+           to_string(to_shape(tensor.shape())), to_string(to_shape(shape)));
+    }
+    for (size_t earlier = 0; earlier < i; ++earlier) {
+      if (vulkan::overlap(bytes_of(outputs_[earlier]), bytes_of(tensor))) {
+        fail(ErrorKind::invalid_argument, "outputs {} and {} share memory", earlier, i);
+      }
+    }
+    outputs_.push_back(tensor);
+  }
+}
+
+void BoundRun::record(const Draft& draft, const vulkan::Workspace& workspace, const vulkan::RecordOptions& options,
+                      const vulkan::Patience& patience) {
+  std::vector<vulkan::Endpoint> inputs;
+  std::vector<vulkan::Endpoint> outputs;
+  for (const DeviceTensor& tensor : inputs_) inputs.push_back({tensor.range(), tensor.is_mapped()});
+  for (const DeviceTensor& tensor : outputs_) outputs.push_back({tensor.range(), tensor.is_mapped()});
+  for (size_t i = 0; i < graph_.checks.size(); ++i) {
+    outputs.push_back({{flags_.handle(), i * plan::alignment, plan::alignment}, true});
+  }
+  const std::lock_guard lock(mutex_);
+  patience_ = patience;
+  pipelines_ = draft.pipelines;
+  recording_ = std::make_unique<vulkan::Recording>(
+      context_.device(), draft.plan, vulkan::Routes(draft.plan, workspace, inputs, outputs), pipelines_, options);
+}
+
+void BoundRun::submit(vulkan::Pace pace) {
+  for (const auto& [position, value] : fixed_) {
+    if (std::equal(value.data(), value.data() + value.byte_count(), inputs_[position].view_.data())) continue;
+    fail(ErrorKind::invalid_argument, "the plan depends on input {} ('{}'), which has changed; bind it again", position,
+         graph_.inputs[position].name);
+  }
+  const std::lock_guard lock(mutex_);
+  recording_->settle(patience_);
+  // What the host wrote to an output must not leave its cache later, on top of the result.
+  for (const auto* tensors : {&inputs_, &outputs_}) {
+    for (const DeviceTensor& tensor : *tensors) tensor.memory_->buffer.flush();
+  }
+  recording_->submit(patience_, pace);
+  has_verdict_due_ = true;
+}
+
+void BoundRun::settle() {
+  const std::lock_guard lock(mutex_);
+  if (recording_) recording_->settle(patience_);
+}
+
+void BoundRun::forget_recording() {
+  const std::lock_guard lock(mutex_);
+  recording_.reset();
+}
+
+bool BoundRun::is_done() {
+  // Whoever holds the lock for long is waiting for the device.
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  return lock.owns_lock() && (!recording_ || recording_->is_done());
+}
+
+void BoundRun::wait() {
+  const std::lock_guard lock(mutex_);
+  if (recording_) recording_->settle(patience_);
+  if (!std::exchange(has_verdict_due_, false)) return;
+  for (const DeviceTensor& output : outputs_) output.memory_->buffer.invalidate();
+  flags_.invalidate();
+  for (size_t i = 0; i < graph_.checks.size(); ++i) enforce(graph_.checks[i], flags_.mapped() + i * plan::alignment);
+}
+
+}  // namespace pumice::engine

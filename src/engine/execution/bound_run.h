@@ -1,0 +1,55 @@
+// What stands behind a `Binding`: a caller's tensors, and a plan recorded on them.
+#pragma once
+
+#include <mutex>
+
+#include "engine/loading/builder.h"
+#include "pumice/binding.h"
+#include "vulkan/recording.h"
+
+namespace pumice::engine {
+
+/// Thread-safe, since other calls of the model may have to wait for it or void its commands.
+class BoundRun {
+ public:
+  /// Holds the tensors against the graph. Without `outputs`, it makes them in `residence`.
+  BoundRun(const Graph& graph, const Device& device, Context& context, std::vector<DeviceTensor> inputs,
+           std::optional<std::vector<DeviceTensor>> outputs, Residence residence);
+
+  const SymbolValues& symbols() const { return symbols_; }
+  const std::vector<DeviceTensor>& inputs() const { return inputs_; }
+  const std::vector<DeviceTensor>& outputs() const { return outputs_; }
+
+  // For the executor, whose calls take turns.
+  bool is_recorded() const { return recording_ != nullptr; }
+  void record(const Draft& draft, const vulkan::Workspace& workspace, const vulkan::RecordOptions& options,
+              const vulkan::Patience& patience);
+  void submit(vulkan::Pace pace);
+  /// Waits for the device, and leaves the run's verdict to `wait`.
+  void settle();
+  void forget_recording();
+
+  bool is_done();
+  void wait();
+
+ private:
+  void require_port(const char* role, size_t position, const Port& port, const DeviceTensor& tensor) const;
+  void bind_outputs(const Device& device, std::optional<std::vector<DeviceTensor>> given, Residence residence);
+
+  const Graph& graph_;
+  Context& context_;
+  std::vector<DeviceTensor> inputs_, outputs_;
+  SymbolValues symbols_;
+  /// The inputs whose values the plan depends on, with the bytes that they had.
+  std::vector<std::pair<size_t, Tensor>> fixed_;
+  /// The flag of each of the graph's checks.
+  vulkan::Buffer flags_;
+
+  std::mutex mutex_;
+  vulkan::Patience patience_;
+  vulkan::PipelineSet pipelines_;
+  std::unique_ptr<vulkan::Recording> recording_;
+  bool has_verdict_due_ = false;
+};
+
+}  // namespace pumice::engine

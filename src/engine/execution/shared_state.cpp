@@ -1,0 +1,81 @@
+#include "engine/execution/shared_state.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace pumice::engine {
+namespace {
+
+std::vector<Tensor> initial_values(std::span<const StateSlot> slots) {
+  std::vector<Tensor> values;
+  for (const StateSlot& slot : slots) values.push_back(slot.initial);
+  return values;
+}
+
+}  // namespace
+
+SharedState::SharedState(std::span<const StateSlot> slots, std::shared_ptr<Context> context)
+    : context_(std::move(context)), initial_(initial_values(slots)), on_host_(initial_) {}
+
+std::vector<Tensor>& SharedState::on_host(const vulkan::Patience& patience) {
+  if (on_host_) return *on_host_;
+  const std::vector<Tensor> buffers = workspace_.value().download(plan::Arena::state, patience);
+  std::vector<Tensor> values;
+  for (size_t i = 0; i < initial_.size(); ++i) {
+    const auto whole = std::make_shared<const Tensor>(buffers.at(regions_[i].buffer));
+    values.push_back(
+        Tensor::borrow(initial_[i].dtype(), initial_[i].shape(), whole->data() + regions_[i].offset, whole));
+  }
+  return on_host_.emplace(std::move(values));
+}
+
+const std::vector<vulkan::Buffer>& SharedState::on_device(const plan::Residents& residents,
+                                                          const vulkan::Patience& patience) {
+  if (!workspace_) {
+    for (size_t i = 0; i < initial_.size(); ++i) regions_.push_back(residents.states.at(i).region);
+    workspace_.emplace(context_->device(), false);
+  }
+  for (size_t i = 0; i < regions_.size(); ++i) {
+    const plan::Region& own = residents.states.at(i).region;
+    ensure(own.buffer == regions_[i].buffer && own.offset == regions_[i].offset && own.size == regions_[i].size &&
+               own.size >= initial_[i].byte_count(),
+           "methods lay out their shared state alike, in its own dtypes");
+  }
+  if (on_host_) {
+    std::vector<plan::Upload> uploads;
+    for (const Tensor& value : *on_host_) uploads.push_back({regions_[uploads.size()], [&value] { return value; }});
+    const auto sizes = std::span(residents.state_buffers).first(regions_.back().buffer + 1);
+    workspace_->fill(plan::Arena::state, sizes, uploads, patience, [] {});
+    on_host_.reset();
+  }
+  return workspace_->buffers(plan::Arena::state);
+}
+
+HostState::HostState(const Graph& graph, SharedState* shared, vulkan::Patience patience)
+    : graph_(graph), shared_(shared), patience_(std::move(patience)), values_(initial_values(graph.states)) {}
+
+void HostState::reset() {
+  values_ = initial_values(graph_.states);
+  if (shared_ != nullptr) shared_->reset();
+}
+
+std::vector<Tensor> HostState::read() {
+  if (shared_ != nullptr) std::ranges::copy(shared_->on_host(patience_), values_.begin());
+  return values_;
+}
+
+void HostState::write(std::vector<Tensor> values) {
+  values_ = std::move(values);
+  if (shared_ == nullptr) return;
+  std::vector<Tensor>& shared = shared_->on_host(patience_);
+  std::copy_n(values_.begin(), shared.size(), shared.begin());
+}
+
+uint64_t HostState::byte_count() const {
+  uint64_t total = 0;
+  for (const Tensor& value : values_) total += value.byte_count();
+  return total;
+}
+
+}  // namespace pumice::engine

@@ -1,0 +1,78 @@
+// From a program to plans whose pipelines exist. A variant that the driver cannot compile gives way to the next.
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "engine/execution/executor.h"
+#include "engine/loading/weight_library.h"
+#include "vulkan/commands.h"
+#include "vulkan/pipelines.h"
+
+namespace pumice::engine {
+
+/// Counts the steps of a load, on any thread.
+class Progress {
+ public:
+  explicit Progress(const ModelOptions& options) : options_(options) {}
+  void expect(size_t steps);
+  void step();
+
+ private:
+  const ModelOptions& options_;
+  std::mutex mutex_;
+  size_t done_ = 0, total_ = 0;
+};
+
+struct Offer {
+  std::vector<std::string> variants;
+  std::string chosen;
+};
+
+struct Draft {
+  SymbolValues symbols;
+  Choices forced;
+  plan::Plan plan;
+  std::map<std::string, Offer> offers;  ///< By problem.
+  vulkan::PipelineSet pipelines;        ///< Empty until built.
+};
+
+class Builder {
+ public:
+  Builder(const Graph& graph, Context& context, const Settings& settings);
+  Builder(const Builder&) = delete;
+  Builder& operator=(const Builder&) = delete;
+  ~Builder() { context_.weights().withdraw(program_); }
+
+  const plan::Residents& residents() const { return program_.residents(); }
+  const Loan& loan() const { return loan_; }
+  /// Lets later models borrow from the buffers that now hold the weights.
+  void offer_weights(const std::vector<vulkan::Buffer>& buffers);
+  /// Plans with the `forced` variants, and the usual ones for all other problems.
+  Draft draft(const SymbolValues& symbols, const Choices& forced = {});
+  /// Builds the pipelines on all cores. If the driver refuses a variant, that is avoided from now on, and the result
+  /// is false: draft again.
+  bool build(Draft& draft, const vulkan::Patience& patience, Progress& progress);
+
+  std::vector<plan::Step> steps(const Draft& draft) const;
+  const Graph& optimised_graph() const { return program_.graph(); }
+
+ private:
+  struct Refusal {
+    std::string reason;
+    bool lasting;
+  };
+  bool shares_weights() const;
+  plan::Borrowed borrow(const Graph& graph, const std::vector<NodeId>& weights);
+  /// `refusals` is by module hash.
+  void avoid(const Draft& draft, const std::map<uint64_t, Refusal>& refusals);
+  size_t choose(const std::string& problem, const std::vector<std::string>& variants, const Choices& forced) const;
+
+  Context& context_;
+  const Settings& settings_;
+  Capabilities capabilities_;
+  Loan loan_;
+  plan::Program program_;
+};
+
+}  // namespace pumice::engine

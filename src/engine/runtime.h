@@ -1,0 +1,64 @@
+// What the models on one device share.
+#pragma once
+
+#include <memory>
+
+#include "base/lifetime.h"
+#include "base/log.h"
+#include "engine/tuning/choices.h"
+#include "pumice/device.h"
+#include "target/capabilities.h"
+
+namespace pumice::vulkan {
+class Device;
+class PipelineStore;
+}  // namespace pumice::vulkan
+
+namespace pumice::engine {
+
+class WeightLibrary;
+
+class Context {
+ public:
+  /// With `handles`, it adopts that device.
+  explicit Context(const DeviceOptions& options, const VulkanHandles* handles = nullptr);
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  ~Context();
+
+  const DeviceInfo& info() const { return info_; }
+  const Log& log() const { return log_; }
+  bool is_reference() const { return device_ == nullptr; }
+  bool is_lost() const;
+  /// Whether it was opened before this process was forked.
+  bool is_inherited() const { return forks_ != fork_count(); }
+  /// Throws `ErrorKind::device` in a forked child that cannot use it.
+  void require_usable() const;
+
+  // The reference has none of these.
+  const Capabilities& capabilities() const;
+  vulkan::Device& device() { return *device_; }
+  vulkan::PipelineStore& pipelines() { return *pipelines_; }
+  SavedChoices& saved_choices() { return *saved_choices_; }
+  WeightLibrary& weights() { return *weights_; }
+
+ private:
+  uint32_t forks_ = fork_count();
+  Log log_;
+  DeviceInfo info_;
+  std::unique_ptr<vulkan::Device> device_;
+  std::unique_ptr<vulkan::PipelineStore> pipelines_;
+  std::unique_ptr<SavedChoices> saved_choices_;
+  std::unique_ptr<WeightLibrary> weights_;
+};
+
+/// Spans a public call that uses `context`.
+class DeviceCall : HostCall {
+ public:
+  explicit DeviceCall(const Context& context) { context.require_usable(); }
+};
+
+/// Throws `ErrorKind::device` in a child that was forked during a call.
+void require_usable_process();
+
+}  // namespace pumice::engine

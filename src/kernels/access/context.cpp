@@ -1,0 +1,277 @@
+#include "kernels/access/context.h"
+
+#include <map>
+#include <numeric>
+#include <utility>
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "base/integer.h"
+#include "shader/index_arithmetic.h"
+
+namespace pumice::kernels {
+namespace {
+
+/// Of the 32 push constants that every device has.
+constexpr size_t most_view_offsets = 6;
+
+Expr without_positions(const Expr& e) {
+  Expr fixed = e.offset();
+  for (const Term& term : e.terms()) {
+    if (const Expr part = Expr::from_terms(0, {term}); !part.has_position()) fixed = fixed + part;
+  }
+  return fixed;
+}
+
+}  // namespace
+
+/// One index, and the nodes that have been evaluated at it.
+struct Context::Frame {
+  Index index;
+  Bool guard;
+  uint64_t path = 0;  ///< A hash of the views that led here.
+  std::map<NodeId, Element> known;
+};
+
+Context::Context(const Problem& problem, Shader& shader, Binder bind, Expr group, Expr thread)
+    : problem_(problem),
+      shader_(shader),
+      bind_(std::move(bind)),
+      group_(std::move(group)),
+      thread_(std::move(thread)) {}
+
+Expr Context::clamped(const Expr& position, const Expr& extent) const {
+  if (proves_less_equal(position + 1, extent)) return position;
+  return shader_.named(min(shader_.value(position), shader_.value(extent - 1)), position, extent);
+}
+
+Expr Context::clamped_lane(const Expr& first, int lane, int lanes, const Expr& extent) const {
+  if (extent.divisor() % lanes != 0) return clamped(first + lane, extent);
+  return clamped(first / lanes, extent / lanes) * lanes + lane;
+}
+
+Index Context::unravel(const Expr& position, const Shape& shape) const {
+  Index index = unflatten(position, shape);
+  for (size_t d = 0; d < shape.size(); ++d) index[d] = shader_.named(index[d], shape[d]);
+  return index;
+}
+
+Index Context::ready_for(const op::View& view, Index index, const Shape& shape) const {
+  if (!composition_exceeds(view.index, index, most_index_atoms)) return index;
+  for (size_t d = 0; d < index.size(); ++d) index[d] = shader_.named(index[d], shape[d]);
+  return index;
+}
+
+Expr Context::with_offset_pushed(const Storage& storage, uint64_t path, const Expr& address) {
+  if (path == 0 && storage.offset == 0) return address;
+  // Whole vectors move, so that the address shows the same alignment.
+  const int64_t unit =
+      std::gcd(static_cast<int64_t>(16 / size_of(storage.dtype)), (address - address.offset()).divisor());
+  const auto [entry, is_new] =
+      view_offsets_.try_emplace({storage.allocation, hash_mix(path, storage.offset.hash()), unit});
+  if (is_new) {
+    const Expr fixed = without_positions(address);
+    const Expr vectors = (fixed - floor_modulo(fixed.offset(), unit)) / unit;
+    const auto pushed =
+        std::ranges::count_if(view_offsets_, [](const auto& other) { return other.second.has_value(); });
+    if (fixed != 0 && vectors.range().low >= 0 && std::cmp_less(pushed, most_view_offsets) &&
+        shader_.indices().fits_32_bits(vectors * unit * 2))
+      entry->second = vectors;
+  }
+  if (!entry->second) return address;
+  const Expr& vectors = *entry->second;
+  const U32 pushed = shader_.push_constant(shader::push::ViewOffset{storage.allocation, vectors});
+  return address + (shader_.index(pushed, (int64_t{1} << 30) / unit) - vectors) * unit;
+}
+
+Element Context::load(int operand, const Index& index, std::optional<Bool> guard) {
+  Frame frame{index, guard.value_or(shader_.boolean(true))};
+  return read(problem_.node().inputs.at(operand), frame);
+}
+
+void Context::prefetch(int operand, const Index& index, std::optional<Bool> guard) {
+  reads_alone_ = true;
+  load(operand, index, guard);
+  reads_alone_ = false;
+}
+
+U32 Context::load_bytes(int operand, const std::vector<Index>& four, Bool guard, bool reads_alone) {
+  reads_alone_ = reads_alone;
+  std::optional<U32> word = read_word(problem_.node().inputs.at(operand), four, guard);
+  if (!word) {
+    word = shader_.u32(0);
+    for (uint32_t i = 0; i < 4; ++i) {
+      const Element value = load(operand, four[i], guard);
+      if (!reads_alone) word = *word | ((shader::bitcast<uint32_t>(to_signed(value.real())) & 255U) << (8 * i));
+    }
+  }
+  reads_alone_ = false;
+  return *word;
+}
+
+/// Nothing unless the four are one word in memory, and padded all or none.
+std::optional<U32> Context::read_word(NodeId id, std::vector<Index> four, Bool guard) {
+  if (const std::optional<Storage>& home = problem_.layout.homes[id]) {
+    const Expr first = home->address(four[0]);
+    for (int i = 0; i < 4; ++i) {
+      if (first.divisor() % 4 != 0 || home->address(four[i]) != first + i) return std::nullopt;
+    }
+    nodes_read_.insert(id);
+    accesses_.insert(accesses_.end(), {{&*home, first}, {&*home, first + 3}});
+    return slot({home->allocation, Usage::read}).load_bytes(first, guard);
+  }
+  const Node& node = problem_.graph[id];
+  const auto* view = node.as<op::View>();
+  if (view == nullptr) return read_word(node.inputs[0], std::move(four), guard);
+  for (Index& index : four) index = ready_for(*view, index, node.shape);
+  Bool inside = shader_.boolean(true);
+  for (const Expr& condition : view->conditions) {
+    const Bool holds = shader_.non_negative(condition.at(four[0]));
+    for (const Index& index : four) {
+      if (shader_.non_negative(condition.at(index)).id != holds.id) return std::nullopt;
+    }
+    inside = inside && holds;
+  }
+  for (Index& index : four) index = compose(view->index, index);
+  const std::optional<U32> word = read_word(node.inputs[0], std::move(four), guard && inside);
+  if (!word || reads_alone_) return word;
+  return select(inside, *word, static_cast<uint8_t>(static_cast<int8_t>(to_double(view->fill))) * 0x01010101U);
+}
+
+Element Context::compute(const Index& index) {
+  Frame frame{index, shader_.boolean(true)};
+  return problem_.group.is_copy ? read(problem_.group.anchor, frame) : evaluate(problem_.group.anchor, frame);
+}
+
+void Context::store(const std::vector<Index>& indices, const std::vector<Element>& values) {
+  const Group& group = problem_.group;
+  std::vector<Expr> addresses;
+  std::vector<Element> results;
+  for (size_t i = 0; i < indices.size(); ++i) {
+    ensure(values[i].dtype == problem_.node().dtype, "a kernel delivers its anchor's dtype");
+    Frame frame{compose(group.root_index, indices[i]), shader_.boolean(true)};
+    anchor_value_ = values[i];
+    results.push_back(group.root == group.anchor ? values[i] : evaluate(group.root, frame));
+    accesses_.push_back({&group.destination, group.destination.address(frame.index)});
+    addresses.push_back(with_offset_pushed(group.destination, 0, accesses_.back().address));
+  }
+  anchor_value_.reset();
+  slot({group.destination.allocation, Usage::write}).store_elements(addresses, results, group.destination.dtype);
+}
+
+void Context::prefetch_for_store(const Index& index) {
+  const Group& group = problem_.group;
+  if (group.root == group.anchor) return;
+  Frame frame{compose(group.root_index, index), shader_.boolean(true)};
+  anchor_value_ = Element{};
+  reads_alone_ = true;
+  evaluate(group.root, frame);
+  reads_alone_ = false;
+  anchor_value_.reset();
+}
+
+Slot Context::memory_of(const PlainHalves& operand) {
+  nodes_read_.insert(operand.node);
+  const Storage& home = problem_.layout.homes[operand.node].value();
+  accesses_.push_back({&home, home.address(axes_of(problem_.graph[operand.node].shape))});
+  return slot({home.allocation, Usage::read});
+}
+
+Element Context::read(NodeId id, Frame& frame) {
+  if (anchor_value_ && id == problem_.group.anchor) return *anchor_value_;
+  if (const auto found = frame.known.find(id); found != frame.known.end()) return found->second;
+  const Element value = problem_.layout.homes[id] ? read_memory(id, frame) : evaluate(id, frame);
+  frame.known.emplace(id, value);
+  return value;
+}
+
+Element Context::read_memory(NodeId id, const Frame& frame) {
+  const Storage& home = problem_.layout.homes[id].value();
+  nodes_read_.insert(id);
+  const Slot memory = slot({home.allocation, Usage::read});
+  accesses_.push_back({&home, home.address(frame.index)});
+  const Expr address = with_offset_pushed(home, frame.path, accesses_.back().address);
+  if (reads_alone_) {
+    memory.touch(address, home.dtype, frame.guard);
+    return {};
+  }
+  Element value = memory.load_element(address, home.dtype, frame.guard);
+  value.dtype = problem_.graph[id].dtype;
+  return value;
+}
+
+Element Context::evaluate(NodeId id, Frame& frame) {
+  const Node& node = problem_.graph[id];
+  if (node.is<op::View>()) return evaluate_view(id, frame);
+  if (node.is<op::Concat>()) return evaluate_concat(node, frame);
+  if (node.is<op::Gather>()) return evaluate_gather(node, frame);
+  if (node.is<op::Materialize, op::Packed>()) return read(node.inputs[0], frame);
+  if (const auto* fill = node.as<op::Fill>()) return literal(shader_, fill->value, node.dtype);
+  if (const auto* value = node.as<op::IndexValue>()) {
+    const Expr number = value->expression.at(frame.index);
+    if (shader_.indices().fits_32_bits(number))
+      return convert(Element::of(shader_.value(number), DType::i32), node.dtype);
+    const shader::Wide wide = shader_.indices().wide_value(number);
+    return convert(Element::of(wide.low, wide.high), node.dtype);
+  }
+  ensure(node.is<op::Elementwise>(), "a node with no memory is pointwise");
+  std::vector<Element> operands;
+  operands.reserve(node.inputs.size());
+  for (const NodeId input : node.inputs) operands.push_back(read(input, frame));
+  return reads_alone_ ? Element{} : apply(node.as<op::Elementwise>()->function, node.dtype, operands);
+}
+
+Element Context::evaluate_view(NodeId id, const Frame& frame) {
+  const Node& node = problem_.graph[id];
+  const op::View& view = *node.as<op::View>();
+  const Index index = ready_for(view, frame.index, node.shape);
+  Bool inside = shader_.boolean(true);
+  for (const Expr& condition : view.conditions) inside = inside && shader_.non_negative(condition.at(index));
+  if (inside.id == shader_.boolean(false).id) return literal(shader_, view.fill, node.dtype);
+  Frame source{compose(view.index, index), frame.guard && inside, hash_mix(frame.path, id + 1)};
+  const Element value = read(node.inputs[0], source);
+  if (reads_alone_ || view.conditions.empty()) return value;
+  return choose(inside, value, literal(shader_, view.fill, node.dtype));
+}
+
+Element Context::evaluate_concat(const Node& node, const Frame& frame) {
+  const int axis = node.as<op::Concat>()->axis;
+  std::optional<Element> result;
+  Expr position = frame.index[axis];
+  for (const NodeId part : node.inputs) {
+    const Expr& size = problem_.graph[part].shape[axis];
+    const Bool inside = shader_.non_negative(position) && shader_.less(position, size);
+    Frame source{frame.index, frame.guard && inside, frame.path};
+    source.index[axis] = std::exchange(position, position - size);
+    if (inside.id == shader_.boolean(false).id) continue;
+    const Element value = read(part, source);
+    result = result && !reads_alone_ ? choose(inside, value, *result) : value;
+  }
+  return result ? *result : literal(shader_, int64_t{0}, node.dtype);
+}
+
+Element Context::evaluate_gather(const Node& node, Frame& frame) {
+  const Shape& shape = problem_.graph[node.inputs[0]].shape;
+  Frame source{{}, frame.guard};
+  Frame here{frame.index, frame.guard, frame.path};
+  const bool was_reads_alone = std::exchange(reads_alone_, false);
+  size_t next = 1;
+  for (const std::optional<Expr>& fixed : node.as<op::Gather>()->index) {
+    if (fixed) {
+      source.index.push_back(fixed->at(frame.index));
+      continue;
+    }
+    const Expr& size = shape[source.index.size()];
+    const Element given = read(node.inputs[next++], was_reads_alone ? here : frame);
+    const U32 last = shader_.value(max(size - 1, 0));
+    const bool wide = given.dtype == DType::i64;
+    U32 position = min(given.word(), last);
+    if (wide) position = select(given.high_word() == 0U, position, last);
+    position = select(shader::bitcast<int32_t>(wide ? given.high_word() : given.word()) >= 0, position, 0U);
+    source.index.push_back(shader_.index(position, size));
+  }
+  reads_alone_ = was_reads_alone;
+  return read(node.inputs[0], source);
+}
+
+}  // namespace pumice::kernels

@@ -1,0 +1,101 @@
+// A kernel's only way to its tensors. Views, padding, layout, dtype and fused work are applied here, once for all
+// kernels. Kernels ask for single elements; loads and stores of neighbours merge into vectors wherever the index
+// arithmetic shows that they are aligned.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <set>
+#include <tuple>
+#include <vector>
+
+#include "kernels/problem.h"
+#include "kernels/access/buffer_view.h"
+
+namespace pumice::kernels {
+
+/// An allocation or, if negative, the recipe's temporary `-1 - id`; and how a shader uses it.
+struct Use {
+  int id;
+  Usage usage;
+  bool operator==(const Use&) const = default;
+};
+
+class Context {
+ public:
+  using Binder = std::function<Binding(const Use&)>;
+  Context(const Problem& problem, Shader& shader, Binder bind, Expr group, Expr thread);
+
+  const Problem& problem() const { return problem_; }
+  Shader& shader() const { return shader_; }
+  /// This workgroup among `Stage::groups`, and this thread within it. In a stage that uses subgroups, each run of
+  /// `subgroup_size` threads is one subgroup, in order.
+  const Expr& group() const { return group_; }
+  const Expr& thread() const { return thread_; }
+  U32 argument(int position) const { return shader_.push_constant(shader::push::Argument{position}); }
+  /// `min(position, extent - 1)`, as an index that is known to be in range.
+  Expr clamped(const Expr& position, const Expr& extent) const;
+  /// One lane of the vector that starts at the aligned position `first`. Where `extent` allows, the vector is moved
+  /// into range as a whole, which keeps it one load.
+  Expr clamped_lane(const Expr& first, int lane, int lanes, const Expr& extent) const;
+  /// `unflatten`, with each position computed once and then taken as given.
+  Index unravel(const Expr& position, const Shape& shape) const;
+
+  /// An element of one of the anchor's operands. `index` must be in range unless `guard` is false, and then the
+  /// result is arbitrary.
+  Element load(int operand, const Index& index, std::optional<Bool> guard = {});
+  /// Issues the memory reads of the same `load` now, to hide their latency.
+  void prefetch(int operand, const Index& index, std::optional<Bool> guard = {});
+  /// Four elements of an operand that `Problem::holds_bytes`, as one word. With `reads_alone` it is a `prefetch`.
+  U32 load_bytes(int operand, const std::vector<Index>& four, Bool guard, bool reads_alone);
+  /// An element of an anchor that is itself pointwise.
+  Element compute(const Index& index);
+  /// Delivers the anchor's elements at `indices`, in its dtype. Each must be delivered once. List neighbours in turn.
+  void store(const std::vector<Index>& indices, const std::vector<Element>& values);
+  /// Issues the memory reads of the work fused after the anchor.
+  void prefetch_for_store(const Index& index);
+
+  /// The memory behind an operand that needs no fused work.
+  Slot memory_of(const PlainHalves& operand);
+  Slot temporary(int position, Usage usage) { return slot({-1 - position, usage}); }
+
+  /// The nodes that were read from memory.
+  const std::set<NodeId>& nodes_read() const { return nodes_read_; }
+
+  /// Every address in use, with its tensor's home.
+  struct Access {
+    const Storage* storage;
+    Expr address;
+  };
+  const std::vector<Access>& accesses() const { return accesses_; }
+
+ private:
+  struct Frame;
+  Slot slot(const Use& use) { return {shader_, problem_.capabilities, bind_(use), use.usage}; }
+  /// `index` into a view of this shape. If the view would multiply it to a large expression, its positions are computed
+  /// first and taken as given, so that a chain of views costs its length.
+  Index ready_for(const op::View& view, Index index, const Shape& shape) const;
+  /// The same address, with the offset of a slice or of a part of a concat in a push constant. Kernels that differ only
+  /// in that then share a pipeline. The first access along each `path` sets the offset, and the others count from it.
+  Expr with_offset_pushed(const Storage& storage, uint64_t path, const Expr& address);
+  Element read(NodeId id, Frame& frame);
+  Element read_memory(NodeId id, const Frame& frame);
+  std::optional<U32> read_word(NodeId id, std::vector<Index> four, Bool guard);
+  Element evaluate(NodeId id, Frame& frame);
+  Element evaluate_view(NodeId id, const Frame& frame);
+  Element evaluate_concat(const Node& node, const Frame& frame);
+  Element evaluate_gather(const Node& node, Frame& frame);
+
+  const Problem& problem_;
+  Shader& shader_;
+  Binder bind_;
+  Expr group_, thread_;
+  std::optional<Element> anchor_value_;
+  bool reads_alone_ = false;
+  std::set<NodeId> nodes_read_;
+  std::vector<Access> accesses_;
+  /// By allocation, path and the elements in a unit; nothing where the offset stays in the code.
+  std::map<std::tuple<int, uint64_t, int64_t>, std::optional<Expr>> view_offsets_;
+};
+
+}  // namespace pumice::kernels

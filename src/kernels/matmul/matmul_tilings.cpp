@@ -1,0 +1,192 @@
+#include "kernels/matmul/matmul_tilings.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/integer.h"
+#include "kernels/matmul/split_k.h"
+#include "kernels/matmul/matmul_costs.h"
+
+namespace pumice::kernels {
+namespace {
+
+std::vector<ProductShape> register_shapes() {
+  std::vector<ProductShape> shapes;
+  for (const auto& [thread_rows, thread_columns] : {std::pair(4, 4), {8, 4}, {8, 8}}) {
+    for (const int rows : {16, 32, 64, 128}) {
+      for (const int columns : {16, 32, 64, 128}) {
+        for (const int slices : {1, 2, 4, 8})
+          shapes.push_back({rows, columns, rows / thread_rows, columns / thread_columns, slices});
+      }
+    }
+  }
+  std::erase_if(shapes, [](const ProductShape& shape) {
+    return shape.row_workers * shape.column_workers < 16 || shape.threads() < 64;
+  });
+  return shapes;
+}
+
+std::vector<ProductShape> matrix_shapes(MatrixShape matrix, int subgroup_size) {
+  std::vector<ProductShape> shapes;
+  for (const auto& [down, across] : {std::pair(1, 1),
+                                     {1, 2},
+                                     {2, 1},
+                                     {1, 3},
+                                     {2, 2},
+                                     {2, 3},
+                                     {3, 2},
+                                     {2, 4},
+                                     {4, 2},
+                                     {3, 3},
+                                     {4, 3},
+                                     {3, 4},
+                                     {4, 4}}) {
+    for (const auto& [row_workers, column_workers] :
+         {std::pair(1, 1), {1, 2}, {2, 1}, {2, 2}, {4, 1}, {1, 4}, {4, 2}, {2, 4}, {8, 1}}) {
+      for (const int slices : {1, 2, 4, 8}) {
+        const int workers = row_workers * column_workers * slices;
+        if (workers < 4 || workers > 8) continue;
+        shapes.push_back({down * row_workers * matrix.m, across * column_workers * matrix.n, row_workers,
+                          column_workers, slices, matrix, subgroup_size});
+      }
+    }
+  }
+  // Beyond these, sums crowd the tiles in flight out of the registers.
+  std::erase_if(shapes, [&](const ProductShape& shape) { return shape.rows > 8 * matrix.m; });
+  return shapes;
+}
+
+/// One workgroup-wide fragment. Larger ones than these take two to four times as long on an H100.
+std::vector<ProductShape> direct_shapes() {
+  std::vector<ProductShape> shapes;
+  for (const auto& [rows, columns] : {std::pair(32, 64), {64, 64}}) {
+    for (const int depth : {32, 64, 128})
+      shapes.push_back({rows, columns, 1, 1, 1, MatrixShape{rows, columns, depth}, 128, true});
+  }
+  return shapes;
+}
+
+/// Chooses the passes, and tells whether the tiling then fits the device.
+bool fit_to_device(const Capabilities& capabilities, int64_t workgroups_on_unit, MatmulTiling& tiling) {
+  const ProductShape& shape = tiling.product;
+  if (shape.threads() > static_cast<int>(std::min(capabilities.max_threads, 256U))) return false;
+  const int vectors = (shape.rows + shape.columns) * tiling.left.depth / tiling.left.lanes();
+  if (vectors > (capabilities.is_software ? 4 : 16) * shape.threads()) return false;
+  // A software driver spends longer compiling a large block than running it.
+  if (capabilities.is_software && shape.row_units() * shape.column_units() > 2) return false;
+  const int most = static_cast<int>(capabilities.max_shared_bytes) / 16;
+  // Spilled sums take more memory than the tiles only where that keeps no other workgroup off the unit.
+  const auto sharers = static_cast<int>(std::clamp<int64_t>(workgroups_on_unit, 1, 512 / shape.threads() + 1));
+  const int wanted = std::min(most, std::max((unit_shared_bytes / sharers - reserved_shared_bytes) / 16,
+                                             tiling.left.vectors() + tiling.right.vectors() + 1));
+  for (tiling.spill_passes = 1; tiling.spill_passes < shape.row_units(); ++tiling.spill_passes) {
+    if (shape.row_units() % tiling.spill_passes == 0 && tiling.shared_vectors() <= wanted) break;
+  }
+  return tiling.shared_vectors() <= most;
+}
+
+using Scored = std::pair<double, MatmulTiling>;
+
+std::vector<Scored> ranked(const Problem& problem, const MatmulTraits& traits, const std::vector<ProductShape>& shapes,
+                           size_t count) {
+  std::vector<Scored> scored;
+  for (const ProductShape& shape : shapes) {
+    const int unit = shape.depth_unit() * shape.slices;
+    const int64_t blocks = traits.blocks(shape);
+    for (const int depth : {8, 16, 32, 48, 64, 96, 128, 192, 256}) {
+      if (shape.direct && (depth != unit || traits.depth % depth != 0)) continue;
+      if (depth % unit != 0 || (depth > unit && depth >= 2 * traits.depth && depth > 16)) continue;
+      if (depth == 48 && traits.depth % 32 == 0 && shape.matrix) continue;
+      if (depth % 3 == 0 && round_up(traits.depth, depth) > round_up(traits.depth, depth / 3)) continue;
+      MatmulTiling tiling{shape, shape.left_tile(depth, runs_along_depth(problem, 0, true)),
+                          shape.right_tile(depth, runs_along_depth(problem, 1, false))};
+      const int64_t steps = divide_up(traits.depth, depth);
+      for (const int split : {1, 2, 3, 4, 6, 8, 9, 12, 16, 32}) {
+        const bool none_idle = split == 1 || divide_up(steps, split) * (split - 1) < steps;
+        if (split > 1 &&
+            (!may_split(problem.capabilities) || !none_idle || blocks * split > 4 * problem.compute_units()))
+          continue;
+        tiling.split = split;
+        if (fit_to_device(problem.capabilities, divide_up(blocks * split, traits.units), tiling))
+          scored.emplace_back(estimate(traits, tiling), tiling);
+      }
+    }
+  }
+  std::stable_sort(scored.begin(), scored.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
+  // Near twins teach a tuner little, so each block size appears a few times at most.
+  std::vector<Scored> best;
+  for (const auto& [cycles, tiling] : scored) {
+    const ProductShape& shape = tiling.product;
+    const auto twins = std::count_if(best.begin(), best.end(), [&](const Scored& other) {
+      return other.second.product.rows == shape.rows && other.second.product.columns == shape.columns;
+    });
+    if (twins < (shape.direct ? 2 : 3)) best.emplace_back(cycles, tiling);
+    if (best.size() == count) break;
+  }
+  return best;
+}
+
+std::vector<Scored> ranked_for_bytes(const Problem& problem, const MatmulTraits& traits) {
+  const Capabilities& capabilities = problem.capabilities;
+  if (!problem.holds_bytes(0) || !problem.holds_bytes(1) || problem.operand(0).shape.back().divisor() % 4 != 0)
+    return {};
+  // Sums of more products could leave 32 bits.
+  if (traits.depth > 65536) return {};
+  std::vector<Scored> scored;
+  const auto add = [&](std::vector<ProductShape> shapes) {
+    for (ProductShape& shape : shapes) shape.of_bytes = true;
+    for (const Scored& item : ranked(problem, traits, shapes, scored.empty() ? 12 : 3)) scored.push_back(item);
+  };
+  if (capabilities.matrix && capabilities.byte_matrix)
+    add(matrix_shapes(*capabilities.byte_matrix, static_cast<int>(capabilities.subgroup_size)));
+  // Matrices of halves are faster than dot products, and as exact on bytes.
+  if (capabilities.integer_dot && !usable_matrices(problem)) add(register_shapes());
+  return scored;
+}
+
+bool can_load_directly(const Problem& problem) {
+  const auto is_plain = [&](int operand) { return problem.plain_halves(operand).has_value(); };
+  // No allocation may span bindings.
+  return problem.capabilities.matrix2 &&
+         problem.capabilities.max_binding_bytes >= problem.capabilities.max_buffer_bytes &&
+         problem.capabilities.storage_16bit && is_plain(0) && is_plain(1);
+}
+
+}  // namespace
+
+std::string MatmulTiling::name() const {
+  if (product.direct)
+    return fmt::format("coopmat2 {}x{}x{} threads {} split {}", product.rows, product.columns, left.depth,
+                       product.threads(), split);
+  return fmt::format("{}{} {}x{}x{} by {}x{}x{} split {}", product.of_bytes ? "int8 " : "",
+                     product.matrix ? "coopmat" : "portable", product.rows, product.columns, left.depth,
+                     product.row_workers, product.column_workers, product.slices, split);
+}
+
+std::optional<MatrixShape> usable_matrices(const Problem& problem) {
+  const DType dtype = problem.node().dtype;
+  return dtype == DType::f16 || (dtype == DType::f32 && problem.half_precision) ? problem.capabilities.matrix
+                                                                                : std::nullopt;
+}
+
+std::vector<MatmulTiling> matmul_tilings(const Problem& problem) {
+  const MatmulTraits traits(problem);
+  std::vector<Scored> scored = ranked_for_bytes(problem, traits);
+  if (const auto matrix = usable_matrices(problem)) {
+    const auto subgroup_size = static_cast<int>(problem.capabilities.subgroup_size);
+    for (const Scored& item : ranked(problem, traits, matrix_shapes(*matrix, subgroup_size), scored.empty() ? 18 : 3))
+      scored.push_back(item);
+    // At their best these tie with the staged tiles, so they are left to tuning.
+    if (can_load_directly(problem)) {
+      for (const Scored& direct : ranked(problem, traits, direct_shapes(), 3)) scored.push_back(direct);
+    }
+  }
+  for (const Scored& portable : ranked(problem, traits, register_shapes(), scored.empty() ? 24 : 1))
+    scored.push_back(portable);
+  std::vector<MatmulTiling> tilings;
+  tilings.reserve(scored.size());
+  for (const auto& [cycles, tiling] : scored) tilings.push_back(tiling);
+  return tilings;
+}
+
+}  // namespace pumice::kernels

@@ -1,0 +1,129 @@
+#include "kernels/matmul/tile.h"
+
+#include <algorithm>
+
+namespace pumice::kernels {
+namespace {
+
+/// The loads behind the elements of a node from `first` to `last`, which are `lanes` neighbours. It looks at no more
+/// than `visits` nodes.
+int count_loads(const Problem& problem, NodeId id, const Index& first, const Index& last, int lanes, int& visits) {
+  if (const std::optional<Storage>& home = problem.layout.homes[id]) {
+    const Expr distance = home->address(last) - home->address(first);
+    if (distance == 0) return 1;
+    return distance == lanes - 1 ? std::max(1, lanes * static_cast<int>(size_of(home->dtype)) / 16) : lanes;
+  }
+  const Node& node = problem.graph[id];
+  if (--visits < 0) return 0;
+  if (node.is<op::Gather, op::Concat>()) return static_cast<int>(node.inputs.size());
+  if (const auto* view = node.as<op::View>()) {
+    if (composition_exceeds(view->index, first, most_index_atoms)) return lanes;
+    return count_loads(problem, node.inputs[0], compose(view->index, first), compose(view->index, last), lanes, visits);
+  }
+  int loads = 0;
+  for (const NodeId input : node.inputs) loads += count_loads(problem, input, first, last, lanes, visits);
+  return loads;
+}
+
+}  // namespace
+
+bool runs_along_depth(const Problem& problem, int operand, bool depth_is_last) {
+  const Steps& steps = problem.operand_steps(operand);
+  const size_t last = steps.size() - 1;
+  return steps[depth_is_last ? last : last - 1] == 1 || steps[depth_is_last ? last - 1 : last] != 1;
+}
+
+int loads_in_vector(const Problem& problem, int operand, bool depth_is_last, int lanes) {
+  const Shape& shape = problem.operand(operand).shape;
+  const size_t along = shape.size() - (runs_along_depth(problem, operand, depth_is_last) == depth_is_last ? 1 : 2);
+  Index first = axes_of(shape);
+  first[along] = Expr::axis(static_cast<int>(along), max(shape[along] / lanes, 1)) * lanes;
+  Index last = first;
+  last[along] = last[along] + (lanes - 1);
+  int visits = 32;
+  return std::clamp(count_loads(problem, problem.node().inputs[operand], first, last, lanes, visits), 1, 2 * lanes);
+}
+
+shader::Unroll unrolling_for(const Expr& steps) {
+  return steps.is_constant() && steps.value() <= 5 ? shader::Unroll::freely : shader::Unroll::never;
+}
+
+U32 Tile::position(const Expr& row, const Expr& depth) const {
+  const int spread = shape_.row_spread;
+  const Expr line = shape_.along_depth ? row % spread * (shape_.rows / spread) + row / spread : depth;
+  return context_.shader().value(line * shape_.pitch() + (shape_.along_depth ? depth : row) / shape_.lanes() + base_);
+}
+
+void Tile::put(const Expr& row, const Expr& depth, const std::vector<F32>& values) const {
+  std::vector<U32> words;
+  for (size_t i = 0; i < 4; ++i) {
+    words.push_back(shape_.halves ? pack_halves(values[2 * i], values[2 * i + 1])
+                                  : shader::bitcast<uint32_t>(values[i]));
+  }
+  memory_.store(position(row, depth), words);
+}
+
+std::vector<U32> Tile::load_bytes(const TileWindow& window, const Expr& row, const Expr& depth,
+                                  bool reads_alone) const {
+  Shader& shader = context_.shader();
+  const Shape& sizes = context_.problem().operand(window.operand).shape;
+  const Expr& depth_count = sizes[sizes.size() - (window.depth_is_last ? 1 : 2)];
+  int together = shape_.bytes;
+  while (depth_count.divisor() % together != 0) together /= 2;
+  std::vector<U32> words(4, shader.u32(0));
+  for (int first = 0; first < shape_.bytes; first += 4) {
+    std::vector<Index> four(4, window.batch);
+    for (int lane = first; lane < first + 4; ++lane) {
+      const Expr d = context_.clamped_lane(depth + lane / together * together, lane % together, together, depth_count);
+      four[lane % 4].insert(four[lane % 4].end(), {window.depth_is_last ? row : d, window.depth_is_last ? d : row});
+    }
+    const U32 word = context_.load_bytes(window.operand, four, shader.non_negative(depth_count - 1), reads_alone);
+    if (!reads_alone) words[first / 4] = select(shader.less(depth + first, depth_count), word, 0U);
+  }
+  return words;
+}
+
+void Tile::transfer(const TileWindow& window, bool reads_alone) const {
+  Shader& shader = context_.shader();
+  const Shape& sizes = context_.problem().operand(window.operand).shape;
+  const Expr& row_count = sizes[sizes.size() - (window.depth_is_last ? 2 : 1)];
+  const Expr& depth_count = sizes[sizes.size() - (window.depth_is_last ? 1 : 2)];
+  const int lanes = shape_.lanes();
+
+  const int total = shape_.lines() * shape_.vectors_in_line();
+  for (int start = 0; start < total; start += static_cast<int>(shader.threads())) {
+    const Expr vector = context_.clamped(context_.thread() + start, total);
+    const Expr line = vector / shape_.vectors_in_line();
+    const Expr within = vector % shape_.vectors_in_line() * lanes;
+    const Expr& row = shape_.along_depth ? line : within;
+    const Expr& depth = shape_.along_depth ? within : line;
+    const Expr at_row = window.first_row + row;
+    const Expr at_depth = window.first_depth + depth;
+    if (shape_.bytes != 0) {
+      const std::vector<U32> words = load_bytes(window, context_.clamped(at_row, row_count), at_depth, reads_alone);
+      if (!reads_alone)
+        shader.when(shader.less(context_.thread() + start, total), [&] { memory_.store(position(row, depth), words); });
+      continue;
+    }
+    std::vector<F32> values;
+    for (int lane = 0; lane < lanes; ++lane) {
+      const Expr r = shape_.along_depth ? context_.clamped(at_row, row_count)
+                                        : context_.clamped_lane(at_row, lane, lanes, row_count);
+      const Expr d = shape_.along_depth ? context_.clamped_lane(at_depth, lane, lanes, depth_count)
+                                        : context_.clamped(at_depth, depth_count);
+      Index index = window.batch;
+      index.insert(index.end(), {window.depth_is_last ? r : d, window.depth_is_last ? d : r});
+      // A dynamic depth may be 0, and then no address is in range.
+      const Bool exists = shader.non_negative(depth_count - 1);
+      if (reads_alone) {
+        context_.prefetch(window.operand, index, exists);
+        continue;
+      }
+      const Bool real = shader.less(at_depth + (shape_.along_depth ? lane : 0), depth_count);
+      values.push_back(select(real, context_.load(window.operand, index, exists).real(), 0.0F));
+    }
+    if (!reads_alone) shader.when(shader.less(context_.thread() + start, total), [&] { put(row, depth, values); });
+  }
+}
+
+}  // namespace pumice::kernels

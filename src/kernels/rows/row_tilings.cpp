@@ -1,0 +1,130 @@
+// Which tilings of rows are offered, and in what order.
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/integer.h"
+#include "kernels/rows/rows.h"
+
+namespace pumice::kernels {
+namespace {
+
+constexpr size_t most_recipes = 12;
+
+RowTiling orient(const RowSpace& space) {
+  const std::vector<int>& axes = space.axes;
+  RowTiling tiling{space.shape};
+  for (const int d : order_by_step(space.steps)) {
+    tiling.along_rows = std::find(axes.begin(), axes.end(), d) != axes.end();
+    (tiling.along_rows ? tiling.walked : tiling.kept).push_back(d);
+  }
+  return tiling;
+}
+
+/// Whether neighbouring rows along the second fastest kept dimension read some of the same elements.
+bool windows_overlap(const Problem& problem, const Steps& steps, const RowTiling& tiling) {
+  if (tiling.along_rows || tiling.kept.size() < 2 || tiling.walked.empty() || !problem.node().is<op::Reduce>())
+    return false;
+  const double between_rows = steps[tiling.kept[tiling.kept.size() - 2]];
+  const double tap = steps[tiling.walked.back()];
+  const auto taps = static_cast<double>(problem.now(tiling.shape[tiling.walked.back()]));
+  return tap > 0 && between_rows >= tap && between_rows < tap * taps;
+}
+
+/// Cycles, roughly: a thread's chain of waits for memory, against the instructions that all threads must issue.
+double estimate(const Problem& problem, const RowTiling& tiling, int64_t length) {
+  const auto tiles = static_cast<double>(problem.now(element_count(kept_tiles(tiling))));
+  const auto rounds = static_cast<double>(divide_up(length / (tiling.along_rows ? tiling.lanes : 1), tiling.team));
+  const double rows = tiling.run * (tiling.along_rows ? 1.0 : tiling.lanes);
+  const double levels = std::log2(tiling.team);
+  const double teams = static_cast<double>(tiling.threads) / tiling.team;
+  // Threads of a subgroup that read less than a cache line together waste the rest of it.
+  const double together = tiling.lanes * std::min(32.0, tiling.along_rows ? tiling.team : teams);
+  const double load = 10 * std::max(1.0, 32 / together);
+  const double instructions =
+      rounds * (load * (1 + (tiling.run - 1) * 0.4) + 3.0 * tiling.lanes * tiling.run) + rows * (3 * levels + 8) + 40;
+  const bool meets_in_memory =
+      tiling.team > 1 && (!tiling.shuffles || (tiling.along_rows ? tiling.team : tiling.threads) >
+                                                  static_cast<int>(problem.capabilities.subgroup_size));
+  const double latency = std::ceil(rounds / (tiling.rounds != 0 ? 12 : 4)) * 500 + 8 * instructions + levels * 30 +
+                         (meets_in_memory ? 150 + 20 * rows : 0);
+  const double groups_per_unit = std::ceil(std::ceil(tiles / teams) / static_cast<double>(problem.compute_units()));
+  const double threads_per_unit = groups_per_unit * tiling.threads;
+  return std::max(1.0, threads_per_unit / 1536) * latency * 0.7 + threads_per_unit / 64 * instructions * 0.7;
+}
+
+std::vector<RowTiling> candidates(const Problem& problem, const RowSpace& space) {
+  const Capabilities& capabilities = problem.capabilities;
+  const Shape& shape = space.shape;
+  RowTiling tiling = orient(space);
+  const Expr length = element_count(pick(shape, space.axes));
+  const Expr fastest = shape.empty() ? 1 : shape[tiling.along_rows ? tiling.walked.back() : tiling.kept.back()];
+  const bool overlap = windows_overlap(problem, space.steps, tiling);
+  const bool is_product = problem.node().is<op::Matmul>() && tiling.along_rows;
+  // Packed weights fill a 16-byte load only with many lanes.
+  const int most_lanes =
+      is_product && (problem.is_packed(0) || problem.is_packed(1)) && !capabilities.is_software ? 16 : 8;
+  std::vector<RowTiling> tilings;
+  for (int lanes = 1; lanes <= most_lanes; lanes *= 2) {
+    if (fastest.divisor() % lanes != 0 || (lanes < 4 && fastest.divisor() % (lanes * 4) == 0)) continue;
+    tiling.lanes = lanes;
+    const Expr vectors = tiling.along_rows ? length / lanes : length;
+    for (tiling.team = 1; tiling.team <= 1024 && tiling.team < 2 * std::max<int64_t>(problem.now(vectors), 1);
+         tiling.team *= 2) {
+      // One thread has all of a short window in flight at once, and its fused multiply-adds round less often.
+      if (tiling.team > 1 && tiling.walked.size() > 1 && proves_less_equal(length, 9)) break;
+      tiling.threads = std::max(128, tiling.team * (tiling.along_rows || tiling.team > 128 ? 1 : 4));
+      if (tiling.threads > static_cast<int>(capabilities.max_threads)) tiling.threads = std::max(128, tiling.team);
+      const int rows = tiling.along_rows ? 1 : lanes;
+      if (tiling.threads > static_cast<int>(capabilities.max_threads) ||
+          (tiling.team > 1 &&
+           tiling.threads * rows * space.state_words * 4 > static_cast<int>(capabilities.max_shared_bytes))) {
+        continue;
+      }
+      tiling.shuffles = tiling.team > 1 && can_shuffle(capabilities, tiling.threads);
+      for (const int run : {1, 2, 4}) {
+        if (run > 1 && !((is_product || (overlap && tiling.team == 1)) &&
+                         proves_less_equal(run, shape[tiling.kept[tiling.run_position()]])))
+          continue;
+        tiling.run = run;
+        const int64_t rounds = vectors.is_constant() ? divide_up(vectors.value(), tiling.team) : 0;
+        tiling.rounds = rounds <= 27 && rounds * lanes * run <= 160 ? static_cast<int>(rounds) : 0;
+        tilings.push_back(tiling);
+      }
+    }
+  }
+  return tilings;
+}
+
+}  // namespace
+
+std::vector<Recipe> row_recipes(const Problem& problem, const RowSpace& space, const std::function<void(Rows&)>& body) {
+  const Shape& shape = space.shape;
+  const int64_t length = problem.now(element_count(pick(shape, space.axes)));
+  std::vector<std::pair<double, RowTiling>> ranked;
+  for (RowTiling& tiling : candidates(problem, space)) {
+    const double cycles = estimate(problem, tiling, length);
+    ranked.emplace_back(cycles, std::move(tiling));
+  }
+  std::stable_sort(ranked.begin(), ranked.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
+  ranked.resize(std::min(ranked.size(), most_recipes));
+
+  std::vector<Recipe> recipes;
+  for (const auto& [cycles, tiling] : ranked) {
+    Stage stage{static_cast<uint32_t>(tiling.threads),
+                ceil_div(element_count(kept_tiles(tiling)), tiling.threads / tiling.team),
+                [body, tiling = tiling](Context& context) {
+                  Rows rows(context, tiling);
+                  body(rows);
+                }};
+    stage.uses_subgroups = tiling.shuffles;
+    recipes.push_back(
+        {fmt::format("lanes {} run {} team {} of {}", tiling.lanes, tiling.run, tiling.team, tiling.threads),
+         {std::move(stage)},
+         {},
+         2.0 * static_cast<double>(problem.now(element_count(shape)))});
+  }
+  return recipes;
+}
+
+}  // namespace pumice::kernels

@@ -1,0 +1,45 @@
+// Gives each tensor a home in an allocation, and each group its destination. Sizes are still symbolic here.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "plan/structure/fusion.h"
+#include "plan/plan.h"
+
+namespace pumice::plan {
+
+struct Allocation {
+  Arena arena;
+  DType dtype;
+  Expr elements;
+  NodeId node;  ///< The tensor that fills it.
+};
+
+/// A group, with what the planner must know of it.
+struct Task {
+  kernels::Group group;
+  std::vector<NodeId> reads;
+  /// The tasks that must finish first.
+  std::vector<size_t> after;
+  /// Equal for groups that fuse the same work on the same layouts.
+  uint64_t structure = 0;
+  std::string origin;
+};
+
+struct Placement {
+  kernels::Layout layout;
+  std::vector<Allocation> allocations;
+  /// Each comes after those that it waits for.
+  std::vector<Task> tasks;
+  /// The allocations of the graph's inputs, of its states, and of its outputs followed by its checks.
+  std::vector<int> inputs, states, outputs;
+};
+
+/// `dtypes` says how each activation and state is stored.
+Placement place(const Graph& graph, const Fusion& fusion, std::vector<DType> dtypes);
+
+/// Fills in a task's reads, structure and origin.
+void survey(const Graph& graph, const kernels::Layout& layout, Task& task);
+
+}  // namespace pumice::plan

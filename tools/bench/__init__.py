@@ -1,0 +1,1 @@
+"""The engines that the benchmark times beside Pumice, and its tables and chart."""

@@ -1,0 +1,1 @@
+"""The models that the acceptance tools and the benchmark run."""
