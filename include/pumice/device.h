@@ -14,7 +14,7 @@ namespace pumice {
 
 struct VulkanHandles;
 namespace engine {
-class Context;
+class Runtime;
 }
 namespace unstable {
 struct Access;
@@ -71,8 +71,8 @@ class PUMICE_API Device {
   friend class DeviceTensor;
   friend class Model;
   friend struct unstable::Access;
-  explicit Device(std::shared_ptr<engine::Context> context) : context_(std::move(context)) {}
-  std::shared_ptr<engine::Context> context_;
+  explicit Device(std::shared_ptr<engine::Runtime> runtime) : runtime_(std::move(runtime)) {}
+  std::shared_ptr<engine::Runtime> runtime_;
 };
 
 }  // namespace pumice

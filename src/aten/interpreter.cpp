@@ -96,8 +96,8 @@ Item write_out_arguments(Call& call, const Item& result) {
 
 }  // namespace
 
-Interpreter::Interpreter(const formats::Program& program, Context& context)
-    : program_(program), context_(context), values_(program.values.size()) {
+Interpreter::Interpreter(const formats::Program& program, GraphState& graph_state)
+    : program_(program), graph_state_(graph_state), values_(program.values.size()) {
   using executorch::fused_lowerings, executorch::fused_quantized_lowerings;
   for (const auto family :
        {activation_lowerings,    arithmetic_lowerings,     attention_lowerings, control_lowerings,
@@ -115,7 +115,7 @@ Interpreter::Interpreter(const formats::Program& program, Context& context)
       }
     }
   }
-  context.run_block = [this](const formats::Block& block, const Item::List& arguments) {
+  graph_state.run_block = [this](const formats::Block& block, const Item::List& arguments) {
     return run_block(block, arguments);
   };
 }
@@ -202,17 +202,17 @@ void Interpreter::lower(const formats::Call& source) {
   const auto lowering = lowerings_.find(name);
   if (lowering == lowerings_.end()) refuse("{}", why_missing(name));
 
-  context_.graph.current_origin = printable(source.module.empty() ? written_name : source.module);
+  graph_state_.graph.current_origin = printable(source.module.empty() ? written_name : source.module);
   std::vector<const formats::Declaration*> declared;
   for (const formats::Argument& result : source.results) {
     const auto* reference = result.as<formats::Reference>();
     declared.push_back(reference != nullptr ? &program_.values.at(reference->id) : nullptr);
   }
-  Call call(context_, name, bind(source), declared);
+  Call call(graph_state_, name, bind(source), declared);
   const bool may_be_misdeclared =
       has_misdeclared_state(name, declared) ||
       std::ranges::any_of(call.arguments(), [&](const Call::Argument& given) { return is_misdeclared(given.item); });
-  const bool is_autocast = context_.in_autocast && !is_in_place;
+  const bool is_autocast = graph_state_.in_autocast && !is_in_place;
   Item result = is_autocast ? lower_under_autocast(lowering->second, call) : lowering->second(call);
   require_all_read(call);
   result = is_in_place ? write_in_place(call.same(), result) : write_out_arguments(call, result);
@@ -250,7 +250,7 @@ void Interpreter::define_results(const formats::Argument& results, const Item& i
 Item Interpreter::conformed(const Item& item, const formats::Declaration& declared) {
   if (const auto* number = item.as<Scalar>(); number != nullptr && number->node) {
     const bool is_bounded = declared.range.low > -Range::unbounded || declared.range.high < Range::unbounded;
-    if (is_bounded) context_.known_ranges.emplace(number->node->id, declared.range);
+    if (is_bounded) graph_state_.known_ranges.emplace(number->node->id, declared.range);
   }
   if (item.as<Item::Handle>() == nullptr) return item;
   if (!declared.unusable_dtype.empty()) refuse("a result with {}", declared.unusable_dtype);
@@ -261,7 +261,7 @@ Item Interpreter::conformed(const Item& item, const formats::Declaration& declar
   if (!declared.shape || *declared.shape == value.shape()) return item;
   const Shape& shape = *declared.shape;
   const std::string mismatch =
-      with_size_names(context_.graph, fmt::format("a result of the shape {} must have the exported shape {}",
+      with_size_names(graph_state_.graph, fmt::format("a result of the shape {} must have the exported shape {}",
                                                   to_string(value.shape()), to_string(shape)));
   if (std::ssize(shape) != value.rank()) refuse("{}", mismatch);
   // The exporter's simplifier knows more than the ranges say. Its forms are taken where that costs nothing.
@@ -270,7 +270,7 @@ Item Interpreter::conformed(const Item& item, const formats::Declaration& declar
   for (int d = 0; d < value.rank(); ++d) {
     // SymPy regroups float arithmetic, so its result may differ from Python's, which ours is.
     if (shape[d].has(AtomKind::formula) || (value.size(d).has(AtomKind::formula) && !shape[d].is_constant())) continue;
-    context_.require(is_equal(value.size(d), shape[d]), mismatch);
+    graph_state_.require(is_equal(value.size(d), shape[d]), mismatch);
     if (shape[d].is_constant() || (is_view && !value.size(d).is_constant())) simpler[d] = shape[d];
   }
   if (simpler == value.shape()) return item;
@@ -285,7 +285,7 @@ void Interpreter::stand_in_for(const formats::Argument& results) {
   } else if (const auto* reference = results.as<formats::Reference>()) {
     const formats::Declaration& declared = program_.values.at(reference->id);
     if (declared.dtype && declared.shape)
-      define(*reference, fill(context_.graph, int64_t{1}, narrowed(*declared.dtype), *declared.shape));
+      define(*reference, fill(graph_state_.graph, int64_t{1}, narrowed(*declared.dtype), *declared.shape));
   }
 }
 
@@ -301,7 +301,7 @@ void Interpreter::run(const std::vector<formats::Call>& calls) {
       if (error.kind() == ErrorKind::out_of_memory) throw;
       // The graph's builders throw this kind, and know sizes by their ids alone.
       const bool has_ids = error.kind() == ErrorKind::invalid_argument;
-      cause = has_ids ? with_size_names(context_.graph, error.what()) : error.what();
+      cause = has_ids ? with_size_names(graph_state_.graph, error.what()) : error.what();
     } catch (const std::bad_optional_access&) {
       cause = "arguments that do not fit the op";
     } catch (const std::logic_error&) {

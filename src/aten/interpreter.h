@@ -21,7 +21,7 @@ class OpsRefused : public Error {
 
 class Interpreter {
  public:
-  Interpreter(const formats::Program& program, Context& context);
+  Interpreter(const formats::Program& program, GraphState& graph_state);
   Interpreter(const Interpreter&) = delete;
   Interpreter& operator=(const Interpreter&) = delete;
   ~Interpreter() = default;
@@ -52,7 +52,7 @@ class Interpreter {
   Item::List run_block(const formats::Block& block, const Item::List& arguments);
 
   const formats::Program& program_;
-  Context& context_;
+  GraphState& graph_state_;
   std::unordered_map<std::string_view, Lower> lowerings_;
   /// Empty where the call that defines the value was refused.
   std::vector<std::optional<Item>> values_;

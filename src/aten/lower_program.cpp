@@ -18,7 +18,7 @@ using formats::Program;
 class ProgramLowering {
  public:
   ProgramLowering(const Program& program, Graph& graph)
-      : program_(program), graph_(graph), context_(graph), interpreter_(program, context_) {
+      : program_(program), graph_(graph), graph_state_(graph), interpreter_(program, graph_state_) {
     graph.symbols = program.symbols;
     graph.guards = program.guards;
     graph.input_structure = program.input_structure;
@@ -85,13 +85,13 @@ class ProgramLowering {
   void define_fixed_number(const std::string& name, const Scalar& number) {
     const Value given = add_scalar_input(name, number.dtype);
     if (number.dtype == DType::i64) {
-      graph_.inputs.back().value = context_.size_of(number);
+      graph_.inputs.back().value = graph_state_.size_of(number);
       return;
     }
     const Value expected = number.to_value(graph_, number.dtype);
     const double value = to_double(number.literal.value());
     const std::string text = is_float(number.dtype) ? fmt::format("{}", value) : fmt::format("{}", value != 0);
-    context_.check(equal(given, expected) | (is_nan(given) & is_nan(expected)),
+    graph_state_.check(equal(given, expected) | (is_nan(given) & is_nan(expected)),
                    fmt::format("the input '{}' must be {}, as it was when the model was exported", name, text));
   }
 
@@ -149,7 +149,7 @@ class ProgramLowering {
 
   const Program& program_;
   Graph& graph_;
-  Context context_;
+  GraphState graph_state_;
   Interpreter interpreter_;
   /// By position in the program. Of tied weights, the first alone.
   std::map<size_t, Item::Handle> weights_;

@@ -27,8 +27,8 @@ std::span<const Tensor> tensors_of(const BoundInputs& bound, std::span<const Ten
 
 }  // namespace
 
-Engine::Engine(Graph graph, std::shared_ptr<Context> context, Settings settings)
-    : graph_(std::move(graph)), context_(std::move(context)), settings_(std::move(settings)) {
+Engine::Engine(Graph graph, std::shared_ptr<Runtime> runtime, Settings settings)
+    : graph_(std::move(graph)), runtime_(std::move(runtime)), settings_(std::move(settings)) {
   for (const Port& port : graph_.inputs) inputs_.push_back(describe_port(graph_, port));
   for (const Port& port : graph_.outputs) outputs_.push_back(describe_port(graph_, port));
   if (!settings_.is_further_method) {
@@ -40,8 +40,8 @@ Engine::Engine(Graph graph, std::shared_ptr<Context> context, Settings settings)
         graph_,
         passes::quantize_weights(graph_, settings_.model.weights == Weights::int4 ? 4 : 8, settings_.precision()));
   }
-  executor_ = make_executor(graph_, *context_, settings_);
-  context_->log()(LogLevel::debug, "optimised {} nodes in {:.1f} ms", graph_.size(), optimising.milliseconds());
+  executor_ = make_executor(graph_, *runtime_, settings_);
+  runtime_->log()(LogLevel::debug, "optimised {} nodes in {:.1f} ms", graph_.size(), optimising.milliseconds());
 }
 
 std::mutex& Engine::choose_mutex() {
@@ -60,7 +60,7 @@ std::vector<Tensor> Engine::run(std::span<const Tensor> inputs) {
 
 DeviceExecutor& Engine::bindable_executor() {
   if (auto* executor = dynamic_cast<DeviceExecutor*>(executor_.get())) return *executor;
-  if (context_->is_reference()) fail(ErrorKind::invalid_argument, "the reference binds no tensors; use run");
+  if (runtime_->is_reference()) fail(ErrorKind::invalid_argument, "the reference binds no tensors; use run");
   fail(ErrorKind::unsupported, "the model has sizes that depend on data, so its tensors cannot be bound; use run");
 }
 
@@ -68,7 +68,7 @@ std::unique_ptr<BoundRun> Engine::bind(const Device& device, std::vector<DeviceT
                                        std::optional<std::vector<DeviceTensor>> outputs, Residence residence) {
   const std::lock_guard lock(mutex_);
   DeviceExecutor& executor = bindable_executor();
-  auto run = std::make_unique<BoundRun>(graph_, device, *context_, std::move(inputs), std::move(outputs), residence);
+  auto run = std::make_unique<BoundRun>(graph_, device, *runtime_, std::move(inputs), std::move(outputs), residence);
   executor.prepare(*run);
   return run;
 }
@@ -121,11 +121,11 @@ CheckReport Engine::check(std::span<const Tensor> inputs, const CheckOptions& op
   settings_.require_unchanged_file();
   // Its memory is freed for the check's own executors, and its plans may use variants that the check rules out.
   settings_.share_weights = false;
-  executor_ = make_executor(graph_, *context_, settings_);
+  executor_ = make_executor(graph_, *runtime_, settings_);
   executor_->reset();
   Settings alone = settings_;
   alone.shared_state = nullptr;
-  CheckReport report = check_graph(graph_, *context_, alone, tensors_of(bound, inputs), bound.symbols, options);
+  CheckReport report = check_graph(graph_, *runtime_, alone, tensors_of(bound, inputs), bound.symbols, options);
   if (unquantized_)
     report.quantization_errors = output_distances(graph_, *unquantized_, tensors_of(bound, inputs), bound.symbols);
   settings_.require_unchanged_file();

@@ -1,7 +1,7 @@
 // A graph on a device: what stands behind `Model`, and what tests drive directly.
 //
-//     auto context = std::make_shared<engine::Context>(DeviceOptions{.cache_dir = "", .validate = true, .log = ...});
-//     engine::Engine engine(std::move(graph), context, {.poison = true, .verify_plans = true});
+//     auto runtime = std::make_shared<engine::Runtime>(DeviceOptions{.cache_dir = "", .validate = true, .log = ...});
+//     engine::Engine engine(std::move(graph), runtime, {.poison = true, .verify_plans = true});
 //     std::vector<Tensor> outputs = engine.run(inputs);
 #pragma once
 
@@ -21,7 +21,7 @@ class DeviceExecutor;
 class Engine {
  public:
   /// Optimises the graph. Plans, pipelines and uploads wait for `prepare` or the first run.
-  Engine(Graph graph, std::shared_ptr<Context> context, Settings settings = {});
+  Engine(Graph graph, std::shared_ptr<Runtime> runtime, Settings settings = {});
   static Model as_model(std::shared_ptr<Engine> engine) { return Model(std::move(engine)); }
 
   std::vector<Tensor> run(std::span<const Tensor> inputs);
@@ -40,7 +40,7 @@ class Engine {
 
   const std::shared_ptr<ModelFile>& file() const { return settings_.file; }
   const Graph& graph() const { return graph_; }
-  const std::shared_ptr<Context>& context() const { return context_; }
+  const std::shared_ptr<Runtime>& runtime() const { return runtime_; }
   const std::vector<TensorSpec>& inputs() const { return inputs_; }
   const std::vector<TensorSpec>& outputs() const { return outputs_; }
 
@@ -50,7 +50,7 @@ class Engine {
 
   Graph graph_;
   std::optional<Graph> unquantized_;
-  std::shared_ptr<Context> context_;
+  std::shared_ptr<Runtime> runtime_;
   Settings settings_;
   std::vector<TensorSpec> inputs_, outputs_;
   std::mutex own_mutex_;

@@ -31,7 +31,7 @@ void require_usable_process() {
        "load, or start a new process (in Python, multiprocessing's 'spawn')");
 }
 
-Context::Context(const DeviceOptions& options, const VulkanHandles* handles) : log_(options.log) {
+Runtime::Runtime(const DeviceOptions& options, const VulkanHandles* handles) : log_(options.log) {
   require_usable_process();
   if (handles != nullptr && (!options.device.empty() || options.validate)) {
     fail(ErrorKind::invalid_argument, "an adopted device is already chosen, and its layers are the program's own");
@@ -57,11 +57,11 @@ Context::Context(const DeviceOptions& options, const VulkanHandles* handles) : l
   log_(LogLevel::debug, "found the device in {:.1f} ms", opening.milliseconds());
 }
 
-Context::~Context() = default;
+Runtime::~Runtime() = default;
 
-bool Context::is_lost() const { return device_ && device_->is_lost(); }
+bool Runtime::is_lost() const { return device_ && device_->is_lost(); }
 
-void Context::require_usable() const {
+void Runtime::require_usable() const {
   require_usable_process();
   if (is_reference() || !is_inherited()) return;
   fail(ErrorKind::device,
@@ -69,7 +69,7 @@ void Context::require_usable() const {
        "again on a new device here, or start a new process (in Python, multiprocessing's 'spawn')");
 }
 
-const Capabilities& Context::capabilities() const { return device_->adapter().capabilities; }
+const Capabilities& Runtime::capabilities() const { return device_->adapter().capabilities; }
 
 }  // namespace engine
 }  // namespace pumice

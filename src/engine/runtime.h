@@ -18,13 +18,13 @@ namespace pumice::engine {
 
 class WeightLibrary;
 
-class Context {
+class Runtime {
  public:
   /// With `handles`, it adopts that device.
-  explicit Context(const DeviceOptions& options, const VulkanHandles* handles = nullptr);
-  Context(const Context&) = delete;
-  Context& operator=(const Context&) = delete;
-  ~Context();
+  explicit Runtime(const DeviceOptions& options, const VulkanHandles* handles = nullptr);
+  Runtime(const Runtime&) = delete;
+  Runtime& operator=(const Runtime&) = delete;
+  ~Runtime();
 
   const DeviceInfo& info() const { return info_; }
   const Log& log() const { return log_; }
@@ -52,10 +52,10 @@ class Context {
   std::unique_ptr<WeightLibrary> weights_;
 };
 
-/// Spans a public call that uses `context`.
+/// Spans a public call that uses `runtime`.
 class DeviceCall : HostCall {
  public:
-  explicit DeviceCall(const Context& context) { context.require_usable(); }
+  explicit DeviceCall(const Runtime& runtime) { runtime.require_usable(); }
 };
 
 /// Throws `ErrorKind::device` in a child that was forked during a call.

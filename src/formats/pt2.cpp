@@ -69,8 +69,8 @@ class Archive {
   }
 
   /// The stored tensors that these descriptions of one model's weights and constants do not name.
-  std::vector<Twins::Bytes> other_tensors(const Json& weights, const Json& constants) const {
-    std::vector<Twins::Bytes> others;
+  std::vector<WeightDeduplicator::Bytes> other_tensors(const Json& weights, const Json& constants) const {
+    std::vector<WeightDeduplicator::Bytes> others;
     if (models().size() < 2) return others;
     std::set<std::string> own;
     for (const Json* config : {&weights, &constants}) {
@@ -147,8 +147,8 @@ void read_weights(const Archive& archive, const std::string& model, const std::s
   const Json weights = Json::parse(archive.text("data/weights/" + model + "_weights_config.json"));
   const Json constants = Json::parse(archive.text("data/constants/" + model + "_constants_config.json"));
   std::map<std::pair<std::string, DType>, Tensor> storages;
-  Twins twins(archive.other_tensors(weights, constants));
-  std::map<std::string, Twins::Bytes> contents;
+  WeightDeduplicator deduplicator(archive.other_tensors(weights, constants));
+  std::map<std::string, WeightDeduplicator::Bytes> contents;
   for (Weight& weight : program.weights) {
     const bool is_weight = weights.at("config").contains(weight.name);
     const Json& config = (is_weight ? weights : constants).at("config");
@@ -187,7 +187,7 @@ void read_weights(const Archive& archive, const std::string& model, const std::s
            bytes.size());
     }
     const auto [storage, is_new] = storages.try_emplace({path, *stored.dtype});
-    if (!contents.contains(path)) contents[path] = twins.find(bytes);
+    if (!contents.contains(path)) contents[path] = deduplicator.find(bytes);
     if (is_new) storage->second = as_vector(contents[path], *stored.dtype, file);
     weight.storage = storage->second;
   }

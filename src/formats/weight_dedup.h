@@ -9,12 +9,12 @@
 
 namespace pumice::formats {
 
-class Twins {
+class WeightDeduplicator {
  public:
   using Bytes = std::span<const std::byte>;
 
   /// `others` are entries of the same file that the model being read does not use.
-  explicit Twins(const std::vector<Bytes>& others);
+  explicit WeightDeduplicator(const std::vector<Bytes>& others);
 
   /// The first of them that lies before `own` and equals it, or else `own`. None is given twice, since two mutable
   /// buffers that start equal are still two.

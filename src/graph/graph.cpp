@@ -33,7 +33,7 @@ bool Node::is_any_of(std::initializer_list<Function> functions) const {
 
 bool is_anchor(const Node& node) {
   return node.is<op::Scatter, op::Reduce, op::ArgReduce, op::Scan, op::ArgSort, op::Matmul, op::Conv, op::Softmax,
-                 op::Norm, op::Attention, op::Suppress>();
+                 op::Norm, op::Attention, op::Nms>();
 }
 
 bool is_in_place(const Node& node) { return node.is<op::Scatter>() && node.as<op::Scatter>()->in_place; }

@@ -208,9 +208,9 @@ struct Attention {
 
 /// (float32 boxes [N, 4] as x1 y1 x2 y2, best first). As bool [N], whether no earlier kept box overlaps each by an
 /// intersection over union above `threshold`.
-struct Suppress {
+struct Nms {
   double threshold;
-  bool operator==(const Suppress&) const = default;
+  bool operator==(const Nms&) const = default;
 };
 
 }  // namespace op
@@ -218,7 +218,7 @@ struct Suppress {
 using Op =
     std::variant<op::Input, op::State, op::Constant, op::Fill, op::IndexValue, op::Elementwise, op::View,
                  op::Materialize, op::Concat, op::Gather, op::Scatter, op::Reduce, op::ArgReduce, op::Scan, op::ArgSort,
-                 op::Matmul, op::Conv, op::Softmax, op::Norm, op::Attention, op::Suppress, op::Packed>;
+                 op::Matmul, op::Conv, op::Softmax, op::Norm, op::Attention, op::Nms, op::Packed>;
 std::string_view name_of(const Op& op);
 /// Every expression in the op's attributes.
 std::vector<Expr> expressions_of(const Op& op);

@@ -187,7 +187,7 @@ class Verifier {
     require(node_.inputs.size() < 5 || may_equal(in(4).shape, runs), "a hint for each run of queries");
   }
 
-  void operator()(const op::Suppress& /*op*/) const {
+  void operator()(const op::Nms& /*op*/) const {
     operands(1);
     require(in(0).dtype == DType::f32 && node_.dtype == DType::boolean && node_.rank() == 1 &&
                 may_equal(in(0).shape, {node_.shape[0], 4}),

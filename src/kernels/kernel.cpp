@@ -21,7 +21,7 @@ Family family_of(const Graph& graph, const Group& group) {
   if (node.is<op::Scan>()) return {"scan", scan_recipes};
   if (node.is<op::ArgSort>()) return {"sort", sort_recipes};
   if (node.is<op::Scatter>()) return {"scatter", scatter_recipes};
-  if (node.is<op::Suppress>()) return {"suppress", suppress_recipes};
+  if (node.is<op::Nms>()) return {"suppress", nms_recipes};
   return {"pointwise", pointwise_recipes};
 }
 

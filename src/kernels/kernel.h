@@ -53,6 +53,6 @@ std::vector<Recipe> decode_recipes(const Problem& problem, double flops);
 std::vector<Recipe> scan_recipes(const Problem& problem);
 std::vector<Recipe> sort_recipes(const Problem& problem);
 std::vector<Recipe> scatter_recipes(const Problem& problem);
-std::vector<Recipe> suppress_recipes(const Problem& problem);
+std::vector<Recipe> nms_recipes(const Problem& problem);
 
 }  // namespace pumice::kernels

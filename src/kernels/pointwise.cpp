@@ -10,20 +10,20 @@ namespace {
 
 constexpr uint32_t threads = 128;
 
-void write_pointwise(Context& context, int lanes) {
+void write_pointwise(Context& context, int vector_width) {
   Shader& shader = context.shader();
   const Shape& shape = context.problem().node().shape;
-  const std::vector<int> order = order_by_step(context.problem().group.result_steps);
-  const Expr vectors = element_count(shape) / lanes;
+  const std::vector<int> order = order_by_stride(context.problem().group.result_strides);
+  const Expr vectors = element_count(shape) / vector_width;
   const Expr mine = context.group() * threads + context.thread();
   shader.when(shader.less(mine, vectors), [&] {
-    const Expr first = shader.named(mine, vectors) * lanes;
-    std::vector<Index> indices(lanes, Index(shape.size()));
+    const Expr first = shader.named(mine, vectors) * vector_width;
+    std::vector<Index> indices(vector_width, Index(shape.size()));
     std::vector<Element> values;
-    for (int lane = 0; lane < lanes; ++lane) {
-      const Index ordered = unflatten(first + lane, pick(shape, order));
-      for (size_t d = 0; d < order.size(); ++d) indices[lane][order[d]] = ordered[d];
-      values.push_back(context.compute(indices[lane]));
+    for (int component = 0; component < vector_width; ++component) {
+      const Index ordered = unflatten(first + component, pick(shape, order));
+      for (size_t d = 0; d < order.size(); ++d) indices[component][order[d]] = ordered[d];
+      values.push_back(context.compute(indices[component]));
     }
     context.store(indices, values);
   });
@@ -37,11 +37,11 @@ std::vector<Recipe> pointwise_recipes(const Problem& problem) {
   // Wide vectors pay once the chip is full; before that, more threads finish sooner.
   const bool fills_chip = problem.now(count) >= problem.compute_units() * 4096;
   std::vector<Recipe> recipes;
-  for (const int lanes : {fills_chip && bytes < 4 ? 8 : 4, fills_chip && bytes < 4 ? 4 : 8, 2, 1}) {
-    if (count.divisor() % lanes != 0 || (lanes == 8 && bytes >= 4)) continue;
-    Stage stage{threads, ceil_div(count / lanes, threads),
-                [lanes](Context& context) { write_pointwise(context, lanes); }};
-    recipes.push_back({fmt::format("lanes {}", lanes), {std::move(stage)}});
+  for (const int vector_width : {fills_chip && bytes < 4 ? 8 : 4, fills_chip && bytes < 4 ? 4 : 8, 2, 1}) {
+    if (count.divisor() % vector_width != 0 || (vector_width == 8 && bytes >= 4)) continue;
+    Stage stage{threads, ceil_div(count / vector_width, threads),
+                [vector_width](Context& context) { write_pointwise(context, vector_width); }};
+    recipes.push_back({fmt::format("lanes {}", vector_width), {std::move(stage)}});
   }
   return recipes;
 }

@@ -43,9 +43,9 @@ std::optional<PlainHalves> Problem::plain_halves(int position) const {
   return plain;
 }
 
-std::vector<int> order_by_step(const Steps& steps) {
-  std::vector<int> order = other_axes({}, static_cast<int>(steps.size()));
-  const auto key = [&](int d) { return steps[d] == 0 ? std::numeric_limits<double>::infinity() : steps[d]; };
+std::vector<int> order_by_stride(const StrideEstimates& strides) {
+  std::vector<int> order = other_axes({}, static_cast<int>(strides.size()));
+  const auto key = [&](int d) { return strides[d] == 0 ? std::numeric_limits<double>::infinity() : strides[d]; };
   std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return key(a) > key(b); });
   return order;
 }

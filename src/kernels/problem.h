@@ -24,15 +24,15 @@ struct Storage {
 };
 
 /// Roughly how many elements apart in memory the neighbours along each dimension are; 0 if they coincide or nothing is
-/// known. Steps decide only speed.
-using Steps = std::vector<double>;
-/// The dimensions from the slowest to the fastest. Those of unknown step or size 1 come first.
-std::vector<int> order_by_step(const Steps& steps);
+/// known. They decide only speed.
+using StrideEstimates = std::vector<double>;
+/// The dimensions from the slowest to the fastest. Those of unknown stride or size 1 come first.
+std::vector<int> order_by_stride(const StrideEstimates& strides);
 
-/// For each node of a graph, its steps and its memory. A node with no home is computed wherever it is read.
+/// For each node of a graph, its strides and its memory. A node with no home is computed wherever it is read.
 struct Layout {
   std::vector<std::optional<Storage>> homes;
-  std::vector<Steps> steps;
+  std::vector<StrideEstimates> strides;
 };
 
 /// The work of one kernel. It computes `anchor`, turns each element into one of `root` by elementwise ops and
@@ -44,7 +44,7 @@ struct Group {
   /// Whether the anchor is only read and stored again, as when one tensor is needed in two places.
   bool is_copy = false;
   Storage destination;
-  Steps result_steps;  ///< Of the destination, along the anchor's dimensions.
+  StrideEstimates result_strides;  ///< Of the destination, along the anchor's dimensions.
 };
 
 /// An operand [batch..., x, y] that is plain halves in memory, with lines that start on 16 bytes.
@@ -67,7 +67,7 @@ struct Problem {
 
   const Node& node() const { return graph[group.anchor]; }
   const Node& operand(int position) const { return graph[node().inputs.at(position)]; }
-  const Steps& operand_steps(int position) const { return layout.steps[node().inputs.at(position)]; }
+  const StrideEstimates& operand_strides(int position) const { return layout.strides[node().inputs.at(position)]; }
   std::optional<PlainHalves> plain_halves(int position) const;
   /// Whether an operand is signed bytes in memory, that are only viewed and widened to float32.
   bool holds_bytes(int position) const;

@@ -36,7 +36,7 @@ Array compute(const op::Scan& op, const Call& call);
 Array compute(const op::ArgSort& op, const Call& call);
 Array compute(const op::Softmax& op, const Call& call);
 Array compute(const op::Norm& op, const Call& call);
-Array compute(const op::Suppress& op, const Call& call);
+Array compute(const op::Nms& op, const Call& call);
 
 // contractions.cpp
 Array compute(const op::Matmul& op, const Call& call);

@@ -242,7 +242,7 @@ Array compute(const op::Norm& op, const Call& call) {
   return result.array();
 }
 
-Array compute(const op::Suppress& op, const Call& call) {
+Array compute(const op::Nms& op, const Call& call) {
   const std::vector<float> boxes = read<float>(call.operands[0], {{0, 0}, call.operands[0].shape});
   Tensor result(DType::boolean, call.shape);
   std::vector<const float*> kept;

@@ -36,7 +36,7 @@ bool overlap(const VulkanRange& a, const VulkanRange& b) {
   return a.buffer == b.buffer && std::max(a.offset, b.offset) < std::min(a.offset + a.size, b.offset + b.size);
 }
 
-Routes::Routes(const plan::Plan& plan, const Workspace& workspace) : workspace_(workspace) {
+IoBindings::IoBindings(const plan::Plan& plan, const Workspace& workspace) : workspace_(workspace) {
   for (const auto* transfers : {&plan.inputs, &plan.outputs}) {
     for (const plan::Transfer& transfer : *transfers) {
       const Region& region = transfer.region;
@@ -46,7 +46,7 @@ Routes::Routes(const plan::Plan& plan, const Workspace& workspace) : workspace_(
   }
 }
 
-Routes::Routes(const plan::Plan& plan, const Workspace& workspace, std::span<const Endpoint> inputs,
+IoBindings::IoBindings(const plan::Plan& plan, const Workspace& workspace, std::span<const Endpoint> inputs,
                std::span<const Endpoint> outputs)
     : workspace_(workspace), has_endpoints_(true) {
   for (size_t i = 0; i < inputs.size(); ++i) connect(plan, plan.inputs.at(i).region, inputs[i], false);
@@ -62,7 +62,7 @@ Routes::Routes(const plan::Plan& plan, const Workspace& workspace, std::span<con
   }
 }
 
-void Routes::connect(const plan::Plan& plan, const Region& region, const Endpoint& endpoint, bool is_aliased) {
+void IoBindings::connect(const plan::Plan& plan, const Region& region, const Endpoint& endpoint, bool is_aliased) {
   if (region.size == 0) return;
   const Region whole = padded(region);
   const VulkanRange& range = endpoint.range;
@@ -75,7 +75,7 @@ void Routes::connect(const plan::Plan& plan, const Region& region, const Endpoin
   }
 }
 
-void Routes::add_copy(const Region& region, VkBuffer other, uint64_t other_offset) {
+void IoBindings::add_copy(const Region& region, VkBuffer other, uint64_t other_offset) {
   const VulkanRange inside{workspace_.buffer(region).handle(), region.offset, region.size};
   const VulkanRange outside{other, other_offset, region.size};
   if (region.arena == Arena::inputs) {
@@ -85,7 +85,7 @@ void Routes::add_copy(const Region& region, VkBuffer other, uint64_t other_offse
   }
 }
 
-VulkanRange Routes::locate(const Region& region) const {
+VulkanRange IoBindings::locate(const Region& region) const {
   for (const auto& [tensor, range] : moved_) {
     if (contains(tensor, region)) return {range.buffer, range.offset + region.offset - tensor.offset, region.size};
   }

@@ -22,12 +22,12 @@ struct Copy {
 /// Whether the first `a.size` and `b.size` bytes share one.
 bool overlap(const VulkanRange& a, const VulkanRange& b);
 
-class Routes {
+class IoBindings {
  public:
   /// Through the workspace's host buffers.
-  Routes(const plan::Plan& plan, const Workspace& workspace);
+  IoBindings(const plan::Plan& plan, const Workspace& workspace);
   /// From and to an endpoint for each of the plan's inputs and outputs.
-  Routes(const plan::Plan& plan, const Workspace& workspace, std::span<const Endpoint> inputs,
+  IoBindings(const plan::Plan& plan, const Workspace& workspace, std::span<const Endpoint> inputs,
          std::span<const Endpoint> outputs);
 
   /// Where a kernel finds what the plan put in `region`.

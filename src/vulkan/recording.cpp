@@ -28,11 +28,11 @@ void record_copies(Commands& commands, const std::vector<Copy>& copies) {
 
 }  // namespace
 
-Recording::Recording(Device& device, const plan::Plan& plan, const Routes& routes, const PipelineSet& pipelines,
+Recording::Recording(Device& device, const plan::Plan& plan, const IoBindings& io_bindings, const PipelineSet& pipelines,
                      const RecordOptions& options)
     : device_(device) {
   create_pools(plan, options.timing);
-  record_start(routes, options);
+  record_start(io_bindings, options);
   const double budget =
       options.submission_flops > 0 ? options.submission_flops : default_submission_flops(device.adapter());
   double spent = 0;
@@ -45,13 +45,13 @@ Recording::Recording(Device& device, const plan::Plan& plan, const Routes& route
     if (dispatch.barrier_before && options.timing != Timing::each) {
       submissions_.back().barrier(Stage::kernels, Stage::kernels);
     }
-    record_dispatch(dispatch, routes, *pipelines.at(dispatch.module->hash));
+    record_dispatch(dispatch, io_bindings, *pipelines.at(dispatch.module->hash));
     if (options.timing == Timing::each) {
       submissions_.back().barrier(Stage::kernels, Stage::kernels);
       stamp();
     }
   }
-  record_end(routes, options.timing);
+  record_end(io_bindings, options.timing);
 }
 
 void Recording::create_pools(const plan::Plan& plan, Timing timing) {
@@ -86,24 +86,24 @@ void Recording::stamp() {
   if (device_.adapter().defers_timestamps) start_submission();
 }
 
-void Recording::record_start(const Routes& routes, const RecordOptions& options) {
+void Recording::record_start(const IoBindings& io_bindings, const RecordOptions& options) {
   start_submission();
   if (timestamp_count_ > 0)
     device_.api().vkCmdResetQueryPool(submissions_.back().handle(), timestamps_.get(), 0, timestamp_count_);
   if (options.timing == Timing::whole) stamp();
   Commands& commands = submissions_.back();
-  if (routes.has_endpoints()) commands.barrier(Stage::all, Stage::all);
+  if (io_bindings.has_endpoints()) commands.barrier(Stage::all, Stage::all);
   if (options.poison) {
     for (const Arena arena : {Arena::scratch, Arena::outputs}) {
-      for (const Buffer& buffer : routes.workspace().buffers(arena)) commands.fill(buffer, poison_word);
+      for (const Buffer& buffer : io_bindings.workspace().buffers(arena)) commands.fill(buffer, poison_word);
     }
   }
-  record_copies(commands, routes.copies_before());
-  if (!routes.copies_before().empty() || options.poison) commands.barrier(Stage::copies, Stage::kernels);
+  record_copies(commands, io_bindings.copies_before());
+  if (!io_bindings.copies_before().empty() || options.poison) commands.barrier(Stage::copies, Stage::kernels);
   if (options.timing == Timing::each) stamp();
 }
 
-VkDescriptorSet Recording::bind(const plan::Dispatch& dispatch, const Routes& routes, const Pipeline& pipeline) {
+VkDescriptorSet Recording::bind(const plan::Dispatch& dispatch, const IoBindings& io_bindings, const Pipeline& pipeline) {
   const DeviceApi& api = device_.api();
   const VkDescriptorSetAllocateInfo allocation{.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO,
                                                .descriptorPool = descriptors_.get(),
@@ -114,7 +114,7 @@ VkDescriptorSet Recording::bind(const plan::Dispatch& dispatch, const Routes& ro
   std::vector<VkDescriptorBufferInfo> ranges(dispatch.bindings.size());
   std::vector<VkWriteDescriptorSet> writes(ranges.size());
   for (uint32_t i = 0; i < ranges.size(); ++i) {
-    const VulkanRange range = routes.locate(dispatch.bindings[i]);
+    const VulkanRange range = io_bindings.locate(dispatch.bindings[i]);
     // Vulkan has no empty range, and every buffer holds at least one word.
     ranges[i] = {range.buffer, range.size > 0 ? range.offset : 0, std::max<uint64_t>(range.size, 4)};
     writes[i] = {.sType = VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
@@ -128,7 +128,7 @@ VkDescriptorSet Recording::bind(const plan::Dispatch& dispatch, const Routes& ro
   return set;
 }
 
-void Recording::record_dispatch(const plan::Dispatch& dispatch, const Routes& routes, const Pipeline& pipeline) {
+void Recording::record_dispatch(const plan::Dispatch& dispatch, const IoBindings& io_bindings, const Pipeline& pipeline) {
   const auto [x, y, z] = dispatch.groups;
   // Some drivers lose the device, or later writes, on an empty launch.
   if (x == 0 || y == 0 || z == 0) return;
@@ -137,7 +137,7 @@ void Recording::record_dispatch(const plan::Dispatch& dispatch, const Routes& ro
   if (std::exchange(bound_, &pipeline) != &pipeline) {
     api.vkCmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.handle.get());
   }
-  VkDescriptorSet set = bind(dispatch, routes, pipeline);
+  VkDescriptorSet set = bind(dispatch, io_bindings, pipeline);
   api.vkCmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.layout.get(), 0, 1, &set, 0, nullptr);
   if (const uint32_t words = dispatch.module->push_constant_count; words > 0) {
     api.vkCmdPushConstants(commands, pipeline.layout.get(), VK_SHADER_STAGE_COMPUTE_BIT, 0, words * 4,
@@ -146,16 +146,16 @@ void Recording::record_dispatch(const plan::Dispatch& dispatch, const Routes& ro
   api.vkCmdDispatch(commands, x, y, z);
 }
 
-void Recording::record_end(const Routes& routes, Timing timing) {
+void Recording::record_end(const IoBindings& io_bindings, Timing timing) {
   Commands& commands = submissions_.back();
-  const bool copies = !routes.copies_after().empty();
+  const bool copies = !io_bindings.copies_after().empty();
   if (copies) commands.barrier(Stage::kernels, Stage::copies);
-  record_copies(commands, routes.copies_after());
-  if (routes.has_endpoints()) {
+  record_copies(commands, io_bindings.copies_after());
+  if (io_bindings.has_endpoints()) {
     commands.barrier(Stage::all, Stage::all);
   } else {
     if (copies) commands.barrier(Stage::copies, Stage::host);
-    const auto& outputs = routes.workspace().buffers(Arena::outputs);
+    const auto& outputs = io_bindings.workspace().buffers(Arena::outputs);
     if (std::any_of(outputs.begin(), outputs.end(), [](const Buffer& buffer) { return buffer.mapped() != nullptr; })) {
       commands.barrier(Stage::kernels, Stage::host);
     }

@@ -30,8 +30,8 @@ struct RecordOptions {
 
 class Recording {
  public:
-  /// The routes' buffers and the pipelines must outlive it.
-  Recording(Device& device, const plan::Plan& plan, const Routes& routes, const PipelineSet& pipelines,
+  /// The io_bindings' buffers and the pipelines must outlive it.
+  Recording(Device& device, const plan::Plan& plan, const IoBindings& io_bindings, const PipelineSet& pipelines,
             const RecordOptions& options);
 
   /// Runs the plan and waits for it.
@@ -46,10 +46,10 @@ class Recording {
 
  private:
   void create_pools(const plan::Plan& plan, Timing timing);
-  void record_start(const Routes& routes, const RecordOptions& options);
-  void record_dispatch(const plan::Dispatch& dispatch, const Routes& routes, const Pipeline& pipeline);
-  void record_end(const Routes& routes, Timing timing);
-  VkDescriptorSet bind(const plan::Dispatch& dispatch, const Routes& routes, const Pipeline& pipeline);
+  void record_start(const IoBindings& io_bindings, const RecordOptions& options);
+  void record_dispatch(const plan::Dispatch& dispatch, const IoBindings& io_bindings, const Pipeline& pipeline);
+  void record_end(const IoBindings& io_bindings, Timing timing);
+  VkDescriptorSet bind(const plan::Dispatch& dispatch, const IoBindings& io_bindings, const Pipeline& pipeline);
   void start_submission();
   void stamp();
 

@@ -73,7 +73,7 @@ void Workspace::grow(const plan::Plan& plan, bool exact, const Patience& patienc
   const auto release = [&] {
     for (const Arena arena : per_run_arenas) {
       buffers_.at(slot(arena)).clear();
-      twins_.at(slot(arena)).clear();
+      staging_.at(slot(arena)).clear();
     }
   };
   for (const Arena arena : per_run_arenas) {
@@ -92,9 +92,9 @@ void Workspace::grow(const plan::Plan& plan, bool exact, const Patience& patienc
     for (const Arena arena : per_run_arenas) {
       for (const uint64_t size : sizes.at(slot(arena))) {
         const bool staged = is_staged(arena, size);
-        const Memory twin = arena == Arena::inputs ? Memory::staging : Memory::readback;
+        const Memory kind = arena == Arena::inputs ? Memory::staging : Memory::readback;
         buffers_.at(slot(arena)).emplace_back(device_, size, staged ? Memory::device : direct_memory(arena));
-        twins_.at(slot(arena)).push_back(staged ? Buffer(device_, size, twin) : Buffer());
+        staging_.at(slot(arena)).push_back(staged ? Buffer(device_, size, kind) : Buffer());
       }
     }
     clear(Arena::counters, patience);
@@ -113,8 +113,8 @@ uint64_t Workspace::staging_bytes(const plan::Plan& plan) const {
 }
 
 const Buffer& Workspace::host_buffer(const plan::Region& region) const {
-  const Buffer& twin = twins_.at(slot(region.arena)).at(region.buffer);
-  return twin.mapped() != nullptr ? twin : buffer(region);
+  const Buffer& staging = staging_.at(slot(region.arena)).at(region.buffer);
+  return staging.mapped() != nullptr ? staging : buffer(region);
 }
 
 std::vector<Tensor> Workspace::download(Arena arena, const Patience& patience) const {

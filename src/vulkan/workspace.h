@@ -35,7 +35,7 @@ class Workspace {
 
   const std::vector<Buffer>& buffers(plan::Arena arena) const { return buffers_.at(static_cast<size_t>(arena)); }
   const Buffer& buffer(const plan::Region& region) const { return buffers(region.arena).at(region.buffer); }
-  /// Where the host writes an input or reads an output: `buffer(region)` itself, or else its twin for copies.
+  /// Where the host writes an input or reads an output: `buffer(region)` itself, or else its staging buffer.
   const Buffer& host_buffer(const plan::Region& region) const;
   /// Whether inputs or outputs of this size are better copied from and to host memory than used there.
   bool is_staged(plan::Arena arena, uint64_t size) const;
@@ -46,7 +46,7 @@ class Workspace {
   Device& device_;
   bool always_stage_;
   std::array<size_t, plan::arena_count> borrowed_counts_{};
-  std::array<std::vector<Buffer>, plan::arena_count> buffers_, twins_;
+  std::array<std::vector<Buffer>, plan::arena_count> buffers_, staging_;
 };
 
 }  // namespace pumice::vulkan

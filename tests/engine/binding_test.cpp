@@ -39,16 +39,16 @@ Graph square_layer() {
 class BindingTest : public EngineTest {
  protected:
   Model load(Graph graph, const engine::Settings& settings = {}) {
-    return Engine::as_model(std::make_shared<Engine>(std::move(graph), context_, settings));
+    return Engine::as_model(std::make_shared<Engine>(std::move(graph), runtime_, settings));
   }
 
   /// Counts the copies that are recorded from now on.
-  static int& watch_copies(engine::Context& context) {
+  static int& watch_copies(engine::Runtime& runtime) {
     static int copies;
     static PFN_vkCmdCopyBuffer real;
     copies = 0;
     real = std::exchange(
-        context.device().api().vkCmdCopyBuffer,
+        runtime.device().api().vkCmdCopyBuffer,
         [](VkCommandBuffer commands, VkBuffer from, VkBuffer to, uint32_t count, const VkBufferCopy* regions) {
           ++copies;
           real(commands, from, to, count, regions);
@@ -79,7 +79,7 @@ TEST_F(BindingTest, ChainsModelsOnTheDeviceWithNoCopyOrWaitBetween) {
   const Tensor input = random_tensor({300, 24}, 1);
   const Tensor expected = second.run(first.run({input}))[0];
   const DeviceTensor start = put(first, input, Residence::device);
-  const int& copies = watch_copies(*context_);
+  const int& copies = watch_copies(*runtime_);
   Binding head = first.bind({start}, Residence::device);
   Binding tail = second.bind(head.outputs(), Residence::device);
   EXPECT_EQ(copies, 0);
@@ -227,8 +227,8 @@ TEST_F(BindingTest, RunsFromSeveralThreadsBesidePlainRuns) {
 
 TEST_F(BindingTest, ARunAllocatesNothingOnTheHost) {
   // The validation layer would.
-  context_ =
-      std::make_shared<engine::Context>(DeviceOptions{.device = environment("PUMICE_TEST_DEVICE"), .cache_dir = ""});
+  runtime_ =
+      std::make_shared<engine::Runtime>(DeviceOptions{.device = environment("PUMICE_TEST_DEVICE"), .cache_dir = ""});
   Model model = load(three_layers());
   Binding binding = model.bind({put(model, input_)});
   binding.run();
@@ -249,8 +249,8 @@ TEST_F(BindingTest, WorksOnAProgramsOwnDeviceQueueAndBuffer) {
   const vulkan::Instance instance(VK_API_VERSION_1_3, validate,
                                   Log([&](LogLevel /*level*/, std::string_view message) { log_ += message; }));
   const std::vector<vulkan::Adapter> adapters = vulkan::find_adapters(instance);
-  const auto adapter = std::ranges::find(adapters, context_->info().index, [](auto& item) { return item.info.index; });
-  const std::vector<std::string> all_tiers = context_->info().tiers;
+  const auto adapter = std::ranges::find(adapters, runtime_->info().index, [](auto& item) { return item.info.index; });
+  const std::vector<std::string> all_tiers = runtime_->info().tiers;
   int locks = 0;
   int unlocks = 0;
   VulkanHandles handles{.instance = instance.handle(),
@@ -283,11 +283,11 @@ TEST_F(BindingTest, WorksOnAProgramsOwnDeviceQueueAndBuffer) {
     handles.create_info = &info;
     handles.queue_family = wishes.queue_family;
     EXPECT_EQ(Device::adopt(handles).info().tiers, grants_wishes ? all_tiers : std::vector<std::string>{"portable"});
-    context_ = std::make_shared<engine::Context>(DeviceOptions{.cache_dir = ""}, &handles);
-    EXPECT_EQ(context_->capabilities().needs_memory_model, features == &memory_model);
+    runtime_ = std::make_shared<engine::Runtime>(DeviceOptions{.cache_dir = ""}, &handles);
+    EXPECT_EQ(runtime_->capabilities().needs_memory_model, features == &memory_model);
     {
       Model model = load(three_layers(), {.model = {.precision = Precision::fp16}});
-      const vulkan::Buffer buffer(context_->device(), 4096, vulkan::Memory::shared);
+      const vulkan::Buffer buffer(runtime_->device(), 4096, vulkan::Memory::shared);
       const Tensor expected = model.run({input_})[0];
       // The first pair is used in place. The second is neither aligned nor padded, and has neighbours to spare.
       for (const auto& [in, out] :
@@ -303,7 +303,7 @@ TEST_F(BindingTest, WorksOnAProgramsOwnDeviceQueueAndBuffer) {
         EXPECT_EQ(buffer.mapped()[out.offset + out.size], std::byte{7});
       }
     }
-    context_.reset();
+    runtime_.reset();
     reinterpret_cast<PFN_vkDestroyDevice>(find("vkDestroyDevice"))(handles.device, nullptr);
   }
   EXPECT_GT(locks, 0);

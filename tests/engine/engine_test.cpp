@@ -11,7 +11,7 @@ using engine::Engine;
 
 TEST_F(EngineTest, ServesGrowingAndShrinkingSizesThroughEitherKindOfMemory) {
   for (const bool always_stage : {false, true}) {
-    Engine engine(three_layers(), context_, {.poison = true, .verify_plans = true, .always_stage = always_stage});
+    Engine engine(three_layers(), runtime_, {.poison = true, .verify_plans = true, .always_stage = always_stage});
     for (const int64_t rows : {5, 1, 20000, 5, 33, 20000}) {
       EXPECT_EQ(difference_from_reference(engine, random_tensor({rows, 24}, rows)), "") << rows;
     }
@@ -21,7 +21,7 @@ TEST_F(EngineTest, ServesGrowingAndShrinkingSizesThroughEitherKindOfMemory) {
 TEST_F(EngineTest, CutsLongPlansIntoSubmissionsAndCancelsBetweenThem) {
   std::atomic<int> asked = 0;
   int patience = INT32_MAX;
-  Engine engine(three_layers(), context_,
+  Engine engine(three_layers(), runtime_,
                 {.model = {.cancelled = [&] { return ++asked > patience; }}, .submission_flops = 1});
   engine.prepare();
   asked = 0;
@@ -39,7 +39,7 @@ TEST_F(EngineTest, StreamsWeightsLargerThanItsStagingBuffer) {
   add_output(x + constant(graph, random_tensor({5'000'001}, 1)));
   size_t done = 0;
   size_t total = 0;
-  Engine engine(graph, context_,
+  Engine engine(graph, runtime_,
                 {.model = {.progress = [&](size_t a, size_t b) { std::tie(done, total) = std::pair(a, b); }}});
   EXPECT_EQ(difference_from_reference(engine, random_tensor({1}, 2)), "");
   EXPECT_EQ(done, total);
@@ -47,11 +47,11 @@ TEST_F(EngineTest, StreamsWeightsLargerThanItsStagingBuffer) {
 }
 
 TEST_F(EngineTest, KeepsToTheMemoryLimitToTheByte) {
-  const uint64_t needed = engine::total_bytes(Engine(three_layers(), context_).summary());
-  Engine tight(three_layers(), context_, {.model = {.memory_limit = needed}});
+  const uint64_t needed = engine::total_bytes(Engine(three_layers(), runtime_).summary());
+  Engine tight(three_layers(), runtime_, {.model = {.memory_limit = needed}});
   EXPECT_EQ(error_of([&] { tight.prepare({{{500, 24}}}); }), ErrorKind::out_of_memory);
   EXPECT_EQ(difference_from_reference(tight, input_), "");
-  Engine short_by_one(three_layers(), context_, {.model = {.memory_limit = needed - 1}});
+  Engine short_by_one(three_layers(), runtime_, {.model = {.memory_limit = needed - 1}});
   EXPECT_EQ(error_of([&] { short_by_one.prepare(); }), ErrorKind::out_of_memory);
 }
 
@@ -61,7 +61,7 @@ TEST_F(EngineTest, HoldsInputsToSharedSizesAndGuards) {
   add_output(add_input(graph, "a", DType::f32, {length * 2 + 1}));
   add_output(add_input(graph, "b", DType::f32, {length}));
   graph.guards.push_back({1 - is_equal(length, 4), "length != 4"});
-  Engine engine(graph, context_);
+  Engine engine(graph, runtime_);
   const auto refusal = [&](int64_t a, int64_t b) -> std::string {
     try {
       engine.run(std::array{Tensor(DType::f32, {a}), Tensor(DType::f32, {b})});

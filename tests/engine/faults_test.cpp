@@ -43,15 +43,15 @@ class FaultTest : public EngineTest {
  protected:
   FaultTest() {
     driver = std::make_unique<Driver>();
-    engine::Builder builder(graph_, *context_, settings_);
-    const plan::Plan plan = builder.draft(graph_.hints()).plan;
+    engine::Builder builder(graph_, *runtime_, settings_);
+    const plan::Plan plan = builder.instantiate(graph_.hints()).plan;
     second_ = *std::ranges::find(plan.dispatches, "second", &plan::Dispatch::origin);
     driver->target = second_.module->words;
   }
 
   DeviceApi& api() {
-    driver->real = context_->device().api();
-    return context_->device().api();
+    driver->real = runtime_->device().api();
+    return runtime_->device().api();
   }
 
   std::string variant_in_use(Engine& engine) const {
@@ -61,7 +61,7 @@ class FaultTest : public EngineTest {
 
   /// Whether a model that loads now is right, and does without the target.
   bool avoids_target() {
-    Engine engine(graph_, context_);
+    Engine engine(graph_, runtime_);
     EXPECT_EQ(difference_from_reference(engine, input_), "");
     return variant_in_use(engine) != second_.variant;
   }
@@ -99,11 +99,11 @@ TEST_F(FaultTest, EachAllocationAndSubmissionMayFail) {
   table.vkAllocateDescriptorSets = fail_in_turn<&DeviceApi::vkAllocateDescriptorSets>;
   table.vkQueueSubmit = fail_in_turn<&DeviceApi::vkQueueSubmit>;
   driver->failure = VK_ERROR_OUT_OF_DEVICE_MEMORY;
-  Engine keeps_pipelines(graph_, context_);
+  Engine keeps_pipelines(graph_, runtime_);
   keeps_pipelines.prepare();
   // The validation layer reports any object that is left when the device closes.
   for (int turn = 0;; ++turn) {
-    Engine engine(graph_, context_, {.always_stage = true});
+    Engine engine(graph_, runtime_, {.always_stage = true});
     driver->calls_until_failure = turn;
     const std::optional<ErrorKind> error = error_of([&] { engine.run({&input_, 1}); });
     if (driver->calls_until_failure.exchange(-1) >= 0) {
@@ -117,7 +117,7 @@ TEST_F(FaultTest, EachAllocationAndSubmissionMayFail) {
 
 TEST_F(FaultTest, ATimeoutOrALostDeviceIsAnError) {
   {
-    Engine engine(graph_, context_);
+    Engine engine(graph_, runtime_);
     engine.prepare();
     DeviceApi& table = api();
     table.vkWaitForFences = fail_in_turn<&DeviceApi::vkWaitForFences>;
@@ -128,7 +128,7 @@ TEST_F(FaultTest, ATimeoutOrALostDeviceIsAnError) {
       driver->failure = result;
       driver->calls_until_failure = 0;
       EXPECT_EQ(error_of([&] { engine.run({&input_, 1}); }), kind);
-      EXPECT_EQ(context_->is_lost(), kind == ErrorKind::device_lost);
+      EXPECT_EQ(runtime_->is_lost(), kind == ErrorKind::device_lost);
     }
   }
   reopen();
@@ -144,10 +144,10 @@ TEST_F(FaultTest, AVariantThatDoesNotBuildGivesWayAndIsRemembered) {
 }
 
 TEST_F(FaultTest, AnAvoidedVariantStaysAwayAtOtherSizes) {
-  context_->saved_choices().avoid(second_.problem, second_.variant);
+  runtime_->saved_choices().avoid(second_.problem, second_.variant);
   reopen();
   const auto variant_at = [&](int64_t rows) {
-    const Summary summary = Engine(graph_, context_).summary({std::vector<int64_t>{rows, 24}});
+    const Summary summary = Engine(graph_, runtime_).summary({std::vector<int64_t>{rows, 24}});
     return std::ranges::find(summary.dispatches, "second", &DispatchInfo::origin)->variant;
   };
   for (int64_t rows = 2; rows < 20; ++rows) EXPECT_NE(variant_at(rows), second_.variant) << rows;
@@ -156,9 +156,9 @@ TEST_F(FaultTest, AnAvoidedVariantStaysAwayAtOtherSizes) {
 TEST_F(FaultTest, PlanningCanBeCancelled) {
   std::atomic<bool> is_cancelled = true;
   settings_.model.cancelled = [&] { return is_cancelled.load(); };
-  EXPECT_EQ(error_of([&] { Engine(graph_, context_, settings_); }), ErrorKind::cancelled);
+  EXPECT_EQ(error_of([&] { Engine(graph_, runtime_, settings_); }), ErrorKind::cancelled);
   is_cancelled = false;
-  Engine engine(graph_, context_, settings_);
+  Engine engine(graph_, runtime_, settings_);
   is_cancelled = true;
   EXPECT_EQ(error_of([&] { engine.summary(); }), ErrorKind::cancelled);
 }
@@ -166,7 +166,7 @@ TEST_F(FaultTest, PlanningCanBeCancelled) {
 TEST_F(FaultTest, ADriverThatBuildsNothingIsAnError) {
   api().vkCreateShaderModule = [](VkDevice, const VkShaderModuleCreateInfo*, const VkAllocationCallbacks*,
                                   VkShaderModule*) { return VK_ERROR_UNKNOWN; };
-  EXPECT_EQ(error_of([&] { Engine(graph_, context_).prepare(); }), ErrorKind::device);
+  EXPECT_EQ(error_of([&] { Engine(graph_, runtime_).prepare(); }), ErrorKind::device);
 }
 
 TEST_F(FaultTest, AVariantWhoseCompileEndedTheProcessIsAvoided) {
@@ -176,12 +176,12 @@ TEST_F(FaultTest, AVariantWhoseCompileEndedTheProcessIsAvoided) {
     reopen();
     api().vkCreateShaderModule = watch_for_target;
     const std::string name = fmt::format("{}/{}/pipelines/{:016x}.bin.compiling", folder_,
-                                         context_->device().adapter().key, second_.module->hash);
+                                         runtime_->device().adapter().key, second_.module->hash);
     driver->on_target = [&] {
       std::filesystem::copy_file(name, remains);
       return VK_ERROR_OUT_OF_HOST_MEMORY;
     };
-    EXPECT_EQ(error_of([&] { Engine(graph_, context_).prepare(); }), ErrorKind::out_of_memory);
+    EXPECT_EQ(error_of([&] { Engine(graph_, runtime_).prepare(); }), ErrorKind::out_of_memory);
     std::filesystem::rename(remains, name);
     reopen();
   };
@@ -236,7 +236,7 @@ TEST_F(FaultTest, ADamagedPipelineCacheNeverReachesTheDriver) {
 
 TEST_F(FaultTest, CheckNamesAndReplacesAMiscompiledKernel) {
   miscompile();
-  Engine engine(graph_, context_);
+  Engine engine(graph_, runtime_);
   const CheckReport report = engine.check({&input_, 1}, {.repeats = 2});
   EXPECT_FALSE(report.passed());
   ASSERT_TRUE(report.fault);
@@ -257,20 +257,20 @@ TEST_F(FaultTest, CheckCatchesAKernelThatIsWrongNowAndThen) {
     const bool is_lost = info->pCommandBuffers[0] == driver->target_commands && ++driver->launches % 7 == 0;
     return driver->real.vkQueueSubmit(queue, is_lost ? 0 : count, info, fence);
   };
-  context_->device().api().vkCmdBindPipeline = [](VkCommandBuffer commands, VkPipelineBindPoint point,
+  runtime_->device().api().vkCmdBindPipeline = [](VkCommandBuffer commands, VkPipelineBindPoint point,
                                                   VkPipeline pipeline) {
     if (pipeline == driver->target_pipeline) driver->target_commands = commands;
     driver->real.vkCmdBindPipeline(commands, point, pipeline);
   };
-  context_->device().api().vkBeginCommandBuffer = [](VkCommandBuffer commands, const VkCommandBufferBeginInfo* info) {
+  runtime_->device().api().vkBeginCommandBuffer = [](VkCommandBuffer commands, const VkCommandBufferBeginInfo* info) {
     VkCommandBuffer reused = commands;
     driver->target_commands.compare_exchange_strong(reused, VK_NULL_HANDLE);
     return driver->real.vkBeginCommandBuffer(commands, info);
   };
-  const auto pipeline = context_->pipelines().get(*second_.module);
+  const auto pipeline = runtime_->pipelines().get(*second_.module);
   driver->target_pipeline = pipeline->handle.get();
 
-  Engine engine(graph_, context_, {.poison = true, .submission_flops = 1});
+  Engine engine(graph_, runtime_, {.poison = true, .submission_flops = 1});
   const CheckReport report = engine.check({&input_, 1}, {});
   EXPECT_EQ(report.findings.at(0).failure, "");
   EXPECT_TRUE(report.findings.at(1).failure.starts_with("run 7"));

@@ -29,7 +29,7 @@ Graph three_layers() {
 }
 
 std::string difference_from_reference(engine::Engine& engine, const Tensor& input) {
-  engine::Engine reference(engine.graph(), std::make_shared<engine::Context>(DeviceOptions{.device = "reference"}));
+  engine::Engine reference(engine.graph(), std::make_shared<engine::Runtime>(DeviceOptions{.device = "reference"}));
   return engine::find_difference(engine.run({&input, 1})[0], reference.run({&input, 1})[0], 1e-5).value_or("");
 }
 
@@ -47,18 +47,18 @@ EngineTest::EngineTest() : folder_(fmt::format("{}pumice-{:x}", testing::TempDir
 }
 
 void EngineTest::TearDown() {
-  context_.reset();
+  runtime_.reset();
   std::filesystem::remove_all(folder_);
   EXPECT_EQ(log_.find("validation:"), std::string::npos) << log_;
 }
 
 void EngineTest::reopen() {
-  context_.reset();
+  runtime_.reset();
   DeviceOptions options{.device = environment("PUMICE_TEST_DEVICE"), .cache_dir = folder_, .validate = true};
   options.log = [this](LogLevel /*level*/, std::string_view message) { log_.append(message).append("\n"); };
-  if (!error_of([&] { context_ = std::make_shared<engine::Context>(options); })) return;
+  if (!error_of([&] { runtime_ = std::make_shared<engine::Runtime>(options); })) return;
   options.validate = false;
-  context_ = std::make_shared<engine::Context>(options);
+  runtime_ = std::make_shared<engine::Runtime>(options);
 }
 
 }  // namespace pumice::test

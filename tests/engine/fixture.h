@@ -32,7 +32,7 @@ class EngineTest : public testing::Test {
 
   std::string folder_;
   std::string log_;
-  std::shared_ptr<engine::Context> context_;
+  std::shared_ptr<engine::Runtime> runtime_;
   Tensor input_ = random_tensor({5, 24}, 0);
 };
 

@@ -46,9 +46,9 @@ TEST_F(EngineTest, PreparesALargeWeightInLittleMemory) {
   const Tensor weight = random_tensor({2045, 8192}, 1);
   const Value scaled = constant(graph, weight) * constant(graph, random_tensor({8192}, 2));
   add_output(matmul(add_input(graph, "x", DType::f32, {1, 2045}), scaled));
-  Engine compiled_before(graph, context_);
+  Engine compiled_before(graph, runtime_);
   compiled_before.prepare();
-  Engine engine(graph, context_);
+  Engine engine(graph, runtime_);
   take_peak_growth();
   engine.prepare();
   const size_t for_each_core = size_t{3} << 20U;
@@ -59,7 +59,7 @@ TEST_F(EngineTest, PreparesALargeWeightInLittleMemory) {
 TEST_F(EngineTest, ModelsShareTheWeightsThatTheyPrepareAlike) {
   static uint64_t allocated;
   static PFN_vkAllocateMemory real;
-  real = std::exchange(context_->device().api().vkAllocateMemory,
+  real = std::exchange(runtime_->device().api().vkAllocateMemory,
                        [](VkDevice device, const VkMemoryAllocateInfo* info, const VkAllocationCallbacks* allocator,
                           VkDeviceMemory* memory) {
                          allocated += info->allocationSize;
@@ -71,7 +71,7 @@ TEST_F(EngineTest, ModelsShareTheWeightsThatTheyPrepareAlike) {
     const Value x = add_input(graph, "x", DType::f32, {rows, 256});
     add_output(matmul(matmul(x, constant(graph, weights.at(first))), constant(graph, weights.at(second))));
     auto engine = std::make_unique<Engine>(
-        graph, context_,
+        graph, runtime_,
         engine::Settings{.model = {.precision = precision}, .verify_plans = true, .share_weights = true});
     allocated = 0;
     engine->prepare();
@@ -95,9 +95,9 @@ TEST_F(EngineTest, ModelsShareTheWeightsThatTheyPrepareAlike) {
 }
 
 TEST(Runs, LeaveNoMemoryBehind) {
-  const auto context =
-      std::make_shared<engine::Context>(DeviceOptions{.device = environment("PUMICE_TEST_DEVICE"), .cache_dir = ""});
-  Model model = Engine::as_model(std::make_shared<Engine>(three_layers(), context));
+  const auto runtime =
+      std::make_shared<engine::Runtime>(DeviceOptions{.device = environment("PUMICE_TEST_DEVICE"), .cache_dir = ""});
+  Model model = Engine::as_model(std::make_shared<Engine>(three_layers(), runtime));
   const std::array inputs{random_tensor({5, 24}, 0), random_tensor({2, 24}, 1)};
   Binding binding = model.bind({DeviceTensor(model.shared_device(), DType::f32, {5, 24})});
   // The driver's own allocations count too.

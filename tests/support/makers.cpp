@@ -411,7 +411,7 @@ void make_scatter(Case& test) {
   add_output(scatter(base, positions, combinable(test, dtype, shape, combine), combine));
 }
 
-void make_suppress(Case& test) {
+void make_nms(Case& test) {
   const int64_t count = test.awkward(2100);
   const int64_t field = test.random.pick({10, 60, 400});
   std::vector<double> boxes;
@@ -424,7 +424,7 @@ void make_suppress(Case& test) {
   const Value x = test.input(tensor_from(boxes, DType::f32), {size, 4});
   // With whole coordinates, many overlaps are exactly at these thresholds.
   add_output(
-      add_node(test.graph, op::Suppress{test.random.pick({0.0, 0.25, 0.3, 0.5, 0.7})}, {x}, DType::boolean, {size}));
+      add_node(test.graph, op::Nms{test.random.pick({0.0, 0.25, 0.3, 0.5, 0.7})}, {x}, DType::boolean, {size}));
 }
 
 }  // namespace pumice::test

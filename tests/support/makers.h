@@ -26,7 +26,7 @@ void make_gather(Case& test);
 void make_scan(Case& test);
 void make_sort(Case& test);
 void make_scatter(Case& test);
-void make_suppress(Case& test);
+void make_nms(Case& test);
 /// A few dozen primitives of any kind, feeding each other.
 void make_random_graph(Case& test);
 

@@ -84,7 +84,7 @@ void add_work_on_nothing(Case& test, const Expr& zero) {
   add_output(attention(transpose(some, 0, 1), transpose(none, 0, 1), transpose(none, 0, 1), {}, {1}), "attention");
   const Value positions = test.input(DType::i64, {3, zero, 1});
   add_output(scatter(unsqueeze(some, 2), positions, unsqueeze(none, 2), Combine::sum), "scatter");
-  add_output(add_node(test.graph, op::Suppress{0.5}, {test.input(DType::f32, {zero, 4})}, DType::boolean, {zero}),
+  add_output(add_node(test.graph, op::Nms{0.5}, {test.input(DType::f32, {zero, 4})}, DType::boolean, {zero}),
              "suppress");
 }
 

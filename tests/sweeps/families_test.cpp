@@ -56,7 +56,7 @@ std::vector<Family> families() {
   add("scan", make_scan, 8);
   add("sort", make_sort, 6);
   add("scatter", make_scatter, 6);
-  add("suppress", make_suppress, 3);
+  add("suppress", make_nms, 3);
   add("random_graph", make_random_graph, 15);
   return all;
 }

@@ -73,7 +73,7 @@ bool Call::equals(Name name, double value) {
 Shape Call::sizes(Name name, int count) {
   Shape shape;
   if (const auto* list = item(name).as<Item::List>()) {
-    for (const Item& element : *list) shape.push_back(context.size_of(element.scalar()));
+    for (const Item& element : *list) shape.push_back(graph_state.size_of(element.scalar()));
   } else {
     shape.push_back(size(name));
   }

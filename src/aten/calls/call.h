@@ -20,9 +20,9 @@ class Call {
   };
   using Name = std::string_view;
 
-  Call(Context& shared, std::string op, std::vector<Argument> arguments,
+  Call(GraphState& shared, std::string op, std::vector<Argument> arguments,
        std::vector<const formats::Declaration*> results)
-      : context(shared),
+      : graph_state(shared),
         graph(shared.graph),
         op_(std::move(op)),
         arguments_(std::move(arguments)),
@@ -60,7 +60,7 @@ class Call {
   Scalar scalar(Name name) { return item(name).scalar(); }
   /// Whether it is the literal `value`.
   bool equals(Name name, double value);
-  Expr size(Name name) { return context.size_of(scalar(name)); }
+  Expr size(Name name) { return graph_state.size_of(scalar(name)); }
   /// A single number counts as a list. With a `count`, a list of one is repeated, and another length refused.
   Shape sizes(Name name, int count = -1);
   // These must be known at load.
@@ -83,7 +83,7 @@ class Call {
   /// The first argument itself.
   Item same() { return item(name_at(0)); }
 
-  Context& context;
+  GraphState& graph_state;
   Graph& graph;
 
  private:

@@ -29,7 +29,7 @@ std::string_view python_name(Function function) {
 
 }  // namespace
 
-void Context::check(const Value& holds, const std::string& message) {
+void GraphState::check(const Value& holds, const std::string& message) {
   if (element_count(holds.shape()) == Expr(0)) return;
   Value all = reduce_over(holds, Combine::min, all_axes(holds));
   if (is_taken) all = all | ~*is_taken;
@@ -37,7 +37,7 @@ void Context::check(const Value& holds, const std::string& message) {
   graph.checks.push_back({all.id, message});
 }
 
-void Context::require(const Expr& holds, const std::string& message) {
+void GraphState::require(const Expr& holds, const std::string& message) {
   if (holds.range().low > 0) return;
   if (is_taken || depends_on_data(holds)) return check(index_value(graph, holds, DType::boolean), message);
   if (holds.is_constant()) refuse("{}", message);
@@ -45,19 +45,19 @@ void Context::require(const Expr& holds, const std::string& message) {
     graph.guards.push_back({holds, message});
 }
 
-bool Context::depends_on_data(const Expr& size) const {
+bool GraphState::depends_on_data(const Expr& size) const {
   for (int id = 0; id < static_cast<int>(graph.symbols.size()); ++id) {
     if (graph.symbols[id].source && size.has(AtomKind::symbol, id)) return true;
   }
   return false;
 }
 
-Expr Context::size_of(const Scalar& number) {
+Expr GraphState::size_of(const Scalar& number) {
   if (is_float(number.dtype)) refuse("a float where an integer is needed");
   return number_of(number).integer();
 }
 
-formats::Number Context::number_of(const Scalar& number) {
+formats::Number GraphState::number_of(const Scalar& number) {
   using formats::Number;
   if (number.exact) return *number.exact;
   const Value node = number.node.value();
@@ -82,7 +82,7 @@ formats::Number Context::number_of(const Scalar& number) {
 }
 
 /// Sees through arithmetic, so that `n` and `n + 1` share a symbol.
-Expr Context::expression_of(const Value& integer, int depth) {
+Expr GraphState::expression_of(const Value& integer, int depth) {
   constexpr int deepest = 6;
   const Node& node = integer.node();
   if (const auto* index = node.as<op::IndexValue>()) return index->expression;
@@ -102,12 +102,12 @@ Expr Context::expression_of(const Value& integer, int depth) {
   return symbol_for(integer, {}, "item");
 }
 
-Expr Context::count_of(const Value& count, const Expr& most, const std::string& name) {
+Expr GraphState::count_of(const Value& count, const Expr& most, const std::string& name) {
   if (most == Expr(0)) return 0;
   return symbol_for(cast(count, DType::i64), {0, most.range().high}, name);
 }
 
-Expr Context::symbol_for(const Value& integer, Range range, const std::string& name) {
+Expr GraphState::symbol_for(const Value& integer, Range range, const std::string& name) {
   Value source = integer;
   // A branch that is not taken may compute any number, which must not fail the run.
   if (is_taken) source = select(*is_taken, integer, fill_like(integer, std::clamp<int64_t>(0, range.low, range.high)));

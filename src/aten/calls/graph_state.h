@@ -9,9 +9,9 @@
 
 namespace pumice::aten {
 
-class Context {
+class GraphState {
  public:
-  explicit Context(Graph& built) : graph(built) {}
+  explicit GraphState(Graph& built) : graph(built) {}
 
   /// A run fails with `message` unless every element of the bool tensor `holds` is true.
   void check(const Value& holds, const std::string& message);

@@ -129,7 +129,7 @@ Item rotary_interleaved(Call& call) {
 /// The `count` positions from the argument "start". They stay a tensor, so that a new start needs no new plan.
 Value positions_from_start(Call& call, const Expr& count, const Expr& capacity) {
   const Value start = call.scalar("start").to_value(call.graph, DType::i64);
-  call.context.check((start >= 0) & (start <= size_like(start, capacity - count)),
+  call.graph_state.check((start >= 0) & (start <= size_like(start, capacity - count)),
                      fmt::format("the position must leave room in the {} that the export allows",
                                  with_size_names(call.graph, capacity.str())));
   return cast(start, DType::i32) + iota(call.graph, count, DType::i32);

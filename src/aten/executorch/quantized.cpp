@@ -136,7 +136,7 @@ Item static_convolution(Call& call) {
     const Expr reach = (q.size(2 + d) - 1) * how.dilation[d] - 2 * Expr(how.padding[d]);
     output.push_back(transposed ? (x.size(2 + d) - 1) * how.stride[d] + reach + call.sizes("output_padding", 2)[d] + 1
                                 : (x.size(2 + d) - reach - 1) / how.stride[d] + 1);
-    call.context.require(is_less(0, output.back()),
+    call.graph_state.require(is_less(0, output.back()),
                          "the input of a convolution must be at least as large as its kernel");
   }
   return finished(call, conv(x, weight, how, output), 1);

@@ -31,7 +31,7 @@ void check_range(Call& call, const Value& positions, const Expr& low, const Expr
       if (!is_used && positions.size(d).range().low > 0) distinct = slice(distinct, d, 0, 1);
     }
   }
-  call.context.check((size_like(distinct, low) <= distinct) & (distinct < size_like(distinct, size)),
+  call.graph_state.check((size_like(distinct, low) <= distinct) & (distinct < size_like(distinct, size)),
                      fmt::format("{}{}: an index is out of range{}", call.op(), where, extent));
 }
 
@@ -59,11 +59,11 @@ Alias::Step select_step(Call& call) {
   const int axis = call.axis("dim", call.input().rank());
   const Expr size = call.input().size(axis);
   const Expr position = from_start(call.size("index"), size);
-  call.context.require(is_less(-1, position) * is_less(position, size),
+  call.graph_state.require(is_less(-1, position) * is_less(position, size),
                        with_size_names(call.graph, fmt::format("select: the index {} must lie within the size {}",
                                                                call.size("index").str(), size.str())));
   const Expr inside =
-      call.context.depends_on_data(position) || call.context.is_taken ? max(min(position, size - 1), 0) : position;
+      call.graph_state.depends_on_data(position) || call.graph_state.is_taken ? max(min(position, size - 1), 0) : position;
   return [=](const Value& x) { return element_at(x, axis, inside); };
 }
 
@@ -124,7 +124,7 @@ Value first_true_positions(const Value& mask, const Expr& count) {
 
 Value true_positions(Call& call, const Value& mask) {
   const Value ones = cast(cast(flat(mask), DType::boolean), DType::i32);
-  return first_true_positions(mask, call.context.count_of(sum_over(ones, {0}), ones.size(0), "selected"));
+  return first_true_positions(mask, call.graph_state.count_of(sum_over(ones, {0}), ones.size(0), "selected"));
 }
 
 std::vector<Value> true_coordinates(Call& call, const Value& mask) {

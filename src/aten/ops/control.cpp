@@ -26,7 +26,7 @@ const Item& argument_at(Call& call, size_t position) { return call.arguments().a
 Item::List run_graph(Call& call, size_t position, const Item::List& operands) {
   const auto* block = argument_at(call, position).as<const formats::Block*>();
   if (block == nullptr) refuse("an argument that is not a graph");
-  return call.context.run_block(**block, operands);
+  return call.graph_state.run_block(**block, operands);
 }
 
 /// Runs the graph at `position` on the arguments that follow it.
@@ -38,14 +38,14 @@ Item region(Call& call, size_t position) {
 
 Item autocast_region(Call& call) {
   const std::optional<Literal> is_enabled = argument_at(call, 2).scalar().literal;
-  const Scoped scope(call.context.in_autocast, call.context.in_autocast || to_double(is_enabled.value()) != 0);
+  const Scoped scope(call.graph_state.in_autocast, call.graph_state.in_autocast || to_double(is_enabled.value()) != 0);
   return region(call, 4);
 }
 
 Item::List run_branch(Call& call, size_t position, const Value& is_taken) {
-  Context& context = call.context;
-  const Scoped<std::optional<Value>> scope(context.is_taken,
-                                           context.is_taken ? *context.is_taken & is_taken : is_taken);
+  GraphState& graph_state = call.graph_state;
+  const Scoped<std::optional<Value>> scope(graph_state.is_taken,
+                                           graph_state.is_taken ? *graph_state.is_taken & is_taken : is_taken);
   const Item::List& operands = argument_at(call, 3).list();
   Item::List copies;
   for (const Item& operand : operands) {
@@ -70,7 +70,7 @@ Item either(Call& call, const Scalar& predicate, const Item& if_true, const Item
   const Value a = if_true.tensor();
   const Value b = if_false.tensor();
   if (a.shape() == b.shape()) return select(holds, a, b);
-  const Expr flag = call.context.size_of(predicate.exact ? predicate : Scalar::of_element(holds));
+  const Expr flag = call.graph_state.size_of(predicate.exact ? predicate : Scalar::of_element(holds));
   Shape shape;
   for (int d = 0; d < a.rank(); ++d) shape.push_back(b.size(d) + flag * (a.size(d) - b.size(d)));
   const auto resized = [&](const Value& x) {
@@ -127,9 +127,9 @@ Item assertion(Call& call) {
   const std::string message = call.has("assert_msg") ? call.text("assert_msg") : "an assertion of the model failed";
   const Scalar holds = call.scalar("self");
   if (!holds.exact) {
-    call.context.check(holds.to_value(call.graph, DType::boolean), message);
+    call.graph_state.check(holds.to_value(call.graph, DType::boolean), message);
   } else if (!is_made_up(call.graph, holds.exact->truth())) {
-    call.context.require(holds.exact->truth(), message);
+    call.graph_state.require(holds.exact->truth(), message);
   }
   return {};
 }
@@ -137,9 +137,9 @@ Item assertion(Call& call) {
 Item constrain_range(Call& call) {
   const Value number = call.operand("size", DType::i64);
   const std::string message = "a number is outside the range that the model declares for it";
-  if (call.op().ends_with("size")) call.context.check(number >= 0, message);
-  if (call.has("min")) call.context.check(call.operand("min", DType::i64) <= number, message);
-  if (call.has("max")) call.context.check(number <= call.operand("max", DType::i64), message);
+  if (call.op().ends_with("size")) call.graph_state.check(number >= 0, message);
+  if (call.has("min")) call.graph_state.check(call.operand("min", DType::i64) <= number, message);
+  if (call.has("max")) call.graph_state.check(number <= call.operand("max", DType::i64), message);
   return {};
 }
 

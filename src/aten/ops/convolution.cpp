@@ -31,7 +31,7 @@ Item convolution(Call& call) {
     } else {
       output.push_back((size + 2 * how.padding[d] - reach - 1) / how.stride[d] + 1);
     }
-    call.context.require(is_less(0, output.back()),
+    call.graph_state.require(is_less(0, output.back()),
                          "the input of a convolution must be at least as large as its kernel");
   }
   if (x.dtype() != weight.dtype()) refuse("operands of two dtypes");

@@ -48,7 +48,7 @@ Expr range_length(Call& call, const Scalar& start, const Scalar& end, const Scal
     if (!is_whole || dtype != DType::i64) return static_cast<int64_t>(length);
   }
   const auto number = [&](const Scalar& x) {
-    const formats::Number given = call.context.number_of(x);
+    const formats::Number given = call.graph_state.number_of(x);
     return dtype == DType::i64 ? formats::calculate("trunc", {given}).value() : given;
   };
   const formats::Number stride = number(step);

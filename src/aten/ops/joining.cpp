@@ -62,7 +62,7 @@ Item padded(Call& call) {
     const Expr position = index[d] - before[d];
     const Expr last = x.size(d) - 1;
     if (mode.starts_with("refl")) {
-      call.context.require(is_less(max(before[d], after[d]), x.size(d)),
+      call.graph_state.require(is_less(max(before[d], after[d]), x.size(d)),
                            "reflection padding must be smaller than the dimension");
       const Expr mirrored = max(position, -position);
       index[d] = min(mirrored, 2 * last - mirrored);

@@ -45,7 +45,7 @@ Value identity_like(const Value& a) {
 
 Value solved(Call& call, const Value& a, const Value& b) {
   const Elimination result = eliminate(a, b);
-  call.context.check(~equal(result.pivots, 0), call.op() + ": the matrix is singular");
+  call.graph_state.check(~equal(result.pivots, 0), call.op() + ": the matrix is singular");
   return result.solution;
 }
 

@@ -30,7 +30,7 @@ Value smooth_absolute(Call& call, const Value& x, const Value& target) {
 }
 
 Value binary_entropy(Call& call, const Value& x, const Value& target) {
-  call.context.check((x >= 0) & (x <= 1), "binary_cross_entropy: an input is not between 0 and 1");
+  call.graph_state.check((x >= 0) & (x <= 1), "binary_cross_entropy: an input is not between 0 and 1");
   return (target - 1) * at_least(unary(Function::log1p, -x), -100) - target * at_least(log(x), -100);
 }
 

@@ -71,7 +71,7 @@ std::optional<formats::Number> exact_result(Call& call, const Operator& op, cons
     }
   }
   if (op.function == Function::div || op.function == Function::floor_div || op.function == Function::remainder)
-    call.context.require(numbers[1].truth(), "a size must not be divided by zero");
+    call.graph_state.require(numbers[1].truth(), "a size must not be divided by zero");
   return formats::calculate(op.name, numbers);
 }
 
@@ -100,14 +100,14 @@ Item sum_of_list(Call& call) {
   for (const Call::Argument& argument : call.arguments()) {
     const auto* list = argument.item.as<Item::List>();
     for (const Item& term : list != nullptr ? *list : Item::List{argument.item})
-      total = total + call.context.size_of(term.scalar());
+      total = total + call.graph_state.size_of(term.scalar());
   }
   return Scalar::of_integer(total);
 }
 
 Item get_item(Call& call) {
   const Item::List& list = call.arguments().at(0).item.list();
-  return list.at(call.context.size_of(call.arguments().at(1).item.scalar()).value());
+  return list.at(call.graph_state.size_of(call.arguments().at(1).item.scalar()).value());
 }
 
 }  // namespace

@@ -39,7 +39,7 @@ std::vector<Dimension> read_dimensions(Call& call) {
     std::optional<Scalar> factor = call.has(name) ? std::optional(call.scalar(name)) : std::nullopt;
     if (call.has("scale_factors")) factor = call.item("scale_factors").list().at(d).scalar();
     if (factor && (!factor->literal || to_double(*factor->literal) > 0))
-      dimension.factor = call.context.number_of(*factor);
+      dimension.factor = call.graph_state.number_of(*factor);
     dimension.to =
         call.has("output_size") ? call.sizes("output_size", spatial)[d] : scaled_size(dimension.from, dimension.factor);
     dimensions.push_back(dimension);

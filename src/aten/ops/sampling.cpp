@@ -112,7 +112,7 @@ RoiAxis roi_axis(Call& call, const Value& boxes, int d) {
     // Each box has a number of its own, so all are sampled as densely as the largest needs.
     samples = at_least(unary(Function::ceil, bin), 0);
     const Value counts = cast(flat(replace(samples, is_nan(samples), 0)), DType::i32);
-    most = call.context.count_of(at_least(reduce_over(counts, Combine::max, {0}), 1), Range::unbounded, "samples");
+    most = call.graph_state.count_of(at_least(reduce_over(counts, Combine::max, {0}), 1), Range::unbounded, "samples");
   }
   const Value sample = iota(call.graph, most, DType::f32, 4 + d, roi_rank);
   const Value coordinate =

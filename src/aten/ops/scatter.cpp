@@ -133,7 +133,7 @@ Item masked_scatter(Call& call) {
   const Value mask = expand(call.operand("mask", DType::boolean), shape);
   const Value source = flat(call.tensor("source"));
   const Value used = scan(cast(flat(mask), DType::i32), Combine::sum, 0);
-  call.context.check(used <= size_like(used, source.size(0)),
+  call.graph_state.check(used <= size_like(used, source.size(0)),
                      "masked_scatter: the source has fewer elements than the mask selects");
   return select(mask, reshape(take(source, 0, used - 1), shape), call.input());
 }
@@ -176,10 +176,10 @@ Item histogram(Call& call) {
 
 Item bin_count(Call& call) {
   const Value x = call.operand("self", DType::i64);
-  call.context.check(x >= 0, "bincount: an element is negative");
+  call.graph_state.check(x >= 0, "bincount: an element is negative");
   const Value needed = at_least(reduce_over(x, Combine::max, {0}), -1) + 1;
   const Expr bins =
-      call.context.count_of(maximum(needed, size_like(needed, call.size("minlength"))), Range::unbounded, "bins");
+      call.graph_state.count_of(maximum(needed, size_like(needed, call.size("minlength"))), Range::unbounded, "bins");
   const Value weights = call.has("weights") ? call.operand("weights", DType::f32) : fill_like(x, int64_t{1});
   return put(fill(call.graph, int64_t{0}, weights.dtype(), {bins}), 0, x, weights, Combine::sum);
 }

@@ -21,7 +21,7 @@ Item top_k(Call& call) {
   const Value x = at_least_1d(call.input());
   const int axis = call.axis("dim", x.rank());
   const Expr count = call.size("k");
-  call.context.require(is_less(count, x.size(axis) + 1), "topk: k must not exceed the size of the dimension");
+  call.graph_state.require(is_less(count, x.size(axis) + 1), "topk: k must not exceed the size of the dimension");
   const Value positions = arg_sort(x, axis, call.flag("largest"), call.input().rank() == 0 ? 1 : count);
   return values_and_positions(x, axis, positions, call.input().rank() == 0 ? Shape() : positions.shape());
 }
@@ -37,7 +37,7 @@ Item order_statistic(Call& call, const Value& x, int axis, const Value& rank) {
 Item kth_value(Call& call) {
   const Value x = at_least_1d(call.input());
   const int axis = call.axis("dim", x.rank());
-  call.context.require(is_less(0, call.size("k")) * is_less(call.size("k"), x.size(axis) + 1),
+  call.graph_state.require(is_less(0, call.size("k")) * is_less(call.size("k"), x.size(axis) + 1),
                        "kthvalue: k must lie within the dimension");
   return order_statistic(call, x, axis, index_value(call.graph, call.size("k") - 1, DType::i32));
 }
@@ -74,7 +74,7 @@ Item quantile(Call& call) {
   const int last = rows.rank() - 1;
   const Value ordered = take_along(rows, last, arg_sort(rows, last, false, rows.size(last)));
   const Value shares = call.operand("q", x.dtype());
-  call.context.check((shares >= 0) & (shares <= 1), "quantile: q must be between 0 and 1");
+  call.graph_state.check((shares >= 0) & (shares <= 1), "quantile: q must be between 0 and 1");
   const Value numbers = sum_over(cast(~is_nan(rows), x.dtype()), {last}, true);
   Value rank = flat(shares) * at_least(numbers - 1, 0);
   // NaN sorts last.
@@ -141,8 +141,8 @@ Item suppress(Call& call) {
   const Value order = arg_sort(scores, 0, true, scores.size(0));
   const Value boxes = take(call.operand("dets", DType::f32), 0, order);
   const Value is_kept =
-      add_node(call.graph, op::Suppress{call.real("iou_threshold")}, {boxes}, DType::boolean, {scores.size(0)});
-  const Expr count = call.context.count_of(sum_over(cast(is_kept, DType::i32), {0}), scores.size(0), "kept");
+      add_node(call.graph, op::Nms{call.real("iou_threshold")}, {boxes}, DType::boolean, {scores.size(0)});
+  const Expr count = call.graph_state.count_of(sum_over(cast(is_kept, DType::i32), {0}), scores.size(0), "kept");
   return take(order, 0, first_true_positions(is_kept, count));
 }
 

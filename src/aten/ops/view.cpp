@@ -142,7 +142,7 @@ Item squeezed(Call& call) {
   for (const int axis : dropped) {
     const Expr size = x.size(axis);
     if (!size.is_constant())
-      call.context.require(
+      call.graph_state.require(
           1 - is_equal(size, 1),
           "squeeze: a size that was not 1 in the export must not be 1, since that would change the rank");
   }
@@ -218,7 +218,7 @@ Item narrowed_part(Call& call) {
   const Expr size = call.input().size(axis);
   const Expr start = from_start(call.size("start"), size);
   const Expr length = call.size("length");
-  call.context.require(is_less(-1, start) * is_less(start + length, size + 1),
+  call.graph_state.require(is_less(-1, start) * is_less(start + length, size + 1),
                        "narrow: the part must lie within the tensor");
   return part(call, axis, start, length);
 }
@@ -230,17 +230,17 @@ Item parts_of_sizes(Call& call, int axis, const Shape& lengths) {
     parts.push_back(part(call, axis, start, length));
     start = start + length;
   }
-  call.context.require(is_equal(start, call.input().size(axis)), "split: the parts must add up to the whole");
+  call.graph_state.require(is_equal(start, call.input().size(axis)), "split: the parts must add up to the whole");
   return parts;
 }
 
 /// A list's length is fixed by the export, so it must hold for every size.
 int64_t fixed_count(Call& call, const Expr& count) {
   constexpr int64_t most = 1 << 20;
-  if (call.context.depends_on_data(count)) refuse("a number of parts that depends on data");
+  if (call.graph_state.depends_on_data(count)) refuse("a number of parts that depends on data");
   const int64_t fixed = count.evaluate(call.graph.hints());
   if (fixed < 0 || fixed > most) refuse("{} parts", fixed);
-  call.context.require(is_equal(count, fixed),
+  call.graph_state.require(is_equal(count, fixed),
                        fmt::format("{} must give {} parts, as in the export", call.op(), fixed));
   return fixed;
 }

@@ -7,12 +7,12 @@
 namespace pumice {
 
 Binding Model::bind(std::vector<DeviceTensor> inputs, Residence outputs) {
-  const engine::DeviceCall call(*engine_->context());
+  const engine::DeviceCall call(*engine_->runtime());
   return {engine_, engine_->bind(shared_device(), std::move(inputs), std::nullopt, outputs)};
 }
 
 Binding Model::bind(std::vector<DeviceTensor> inputs, std::vector<DeviceTensor> outputs) {
-  const engine::DeviceCall call(*engine_->context());
+  const engine::DeviceCall call(*engine_->runtime());
   return {engine_, engine_->bind(shared_device(), std::move(inputs), std::move(outputs), Residence::mapped)};
 }
 
@@ -30,7 +30,7 @@ Binding& Binding::operator=(Binding&& other) noexcept {
 
 Binding::~Binding() {
   if (!run_) return;
-  if (engine_->context()->is_inherited()) {
+  if (engine_->runtime()->is_inherited()) {
     [[maybe_unused]] const engine::BoundRun* left_to_the_parent = run_.release();
     return;
   }
@@ -43,25 +43,25 @@ const std::vector<DeviceTensor>& Binding::inputs() const { return run_->inputs()
 const std::vector<DeviceTensor>& Binding::outputs() const { return run_->outputs(); }
 
 void Binding::run() {
-  const engine::DeviceCall call(*engine_->context());
+  const engine::DeviceCall call(*engine_->runtime());
   run_->wait();
   engine_->submit(*run_, vulkan::Pace::cancellable);
   run_->wait();
 }
 
 void Binding::start() {
-  const engine::DeviceCall call(*engine_->context());
+  const engine::DeviceCall call(*engine_->runtime());
   run_->wait();
   engine_->submit(*run_, vulkan::Pace::at_once);
 }
 
 bool Binding::is_done() const {
   const HostCall call;
-  return engine_->context()->is_inherited() || run_->is_done();
+  return engine_->runtime()->is_inherited() || run_->is_done();
 }
 
 void Binding::wait() {
-  const engine::DeviceCall call(*engine_->context());
+  const engine::DeviceCall call(*engine_->runtime());
   run_->wait();
 }
 

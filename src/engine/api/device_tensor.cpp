@@ -11,11 +11,11 @@ namespace {
 
 using engine::TensorMemory;
 
-vulkan::Device& vulkan_device(engine::Context& context) {
-  if (context.is_reference()) {
+vulkan::Device& vulkan_device(engine::Runtime& runtime) {
+  if (runtime.is_reference()) {
     fail(ErrorKind::invalid_argument, "the reference has no device tensors; choose a Vulkan device");
   }
-  return context.device();
+  return runtime.device();
 }
 
 /// Runs what `record` records after all that is on the queue, and waits for it.
@@ -36,14 +36,14 @@ DeviceTensor::DeviceTensor(Tensor view, std::shared_ptr<const TensorMemory> memo
     : view_(std::move(view)), memory_(std::move(memory)) {}
 
 DeviceTensor::DeviceTensor(const Device& device, DType dtype, std::vector<int64_t> shape, Residence residence) {
-  const engine::DeviceCall call(*device.context_);
-  vulkan::Device& gpu = vulkan_device(*device.context_);
+  const engine::DeviceCall call(*device.runtime_);
+  vulkan::Device& gpu = vulkan_device(*device.runtime_);
   const uint64_t size = plan::padded_size(Tensor::borrow(dtype, shape, nullptr).byte_count());
   if (const uint64_t most = gpu.adapter().capabilities.max_buffer_bytes; size > most) {
     fail(ErrorKind::device, "a tensor takes {} bytes, and the device allocates at most {} at once", size, most);
   }
   const auto memory = make_process_bound<TensorMemory>();
-  memory->context = device.context_;
+  memory->runtime = device.runtime_;
   memory->buffer =
       vulkan::Buffer(gpu, size, residence == Residence::mapped ? vulkan::Memory::readback : vulkan::Memory::device);
   memory->range = {memory->buffer.handle(), 0, size};
@@ -59,7 +59,7 @@ DeviceTensor::DeviceTensor(const Device& device, DType dtype, std::vector<int64_
 
 DeviceTensor DeviceTensor::wrap(const Device& device, DType dtype, std::vector<int64_t> shape,
                                 const VulkanRange& range) {
-  vulkan_device(*device.context_);
+  vulkan_device(*device.runtime_);
   Tensor view = Tensor::borrow(dtype, std::move(shape), nullptr);
   if (range.buffer == VK_NULL_HANDLE) fail(ErrorKind::invalid_argument, "the buffer to wrap is null");
   if (range.size == VK_WHOLE_SIZE) fail(ErrorKind::invalid_argument, "give the range's size, not VK_WHOLE_SIZE");
@@ -68,7 +68,7 @@ DeviceTensor DeviceTensor::wrap(const Device& device, DType dtype, std::vector<i
          to_string(to_shape(view.shape())), view.byte_count(), range.size);
   }
   const VulkanRange used{range.buffer, range.offset, std::min(range.size, plan::padded_size(view.byte_count()))};
-  return {std::move(view), std::make_shared<const TensorMemory>(TensorMemory{device.context_, {}, used})};
+  return {std::move(view), std::make_shared<const TensorMemory>(TensorMemory{device.runtime_, {}, used})};
 }
 
 VulkanRange DeviceTensor::range() const { return memory_->range; }
@@ -83,12 +83,12 @@ Tensor DeviceTensor::host() const {
 }
 
 void DeviceTensor::upload(const Tensor& elements) const {
-  const engine::DeviceCall call(*memory_->context);
+  const engine::DeviceCall call(*memory_->runtime);
   if (elements.dtype() != dtype() || elements.shape() != shape()) {
     fail(ErrorKind::invalid_argument, "cannot upload {}{} into {}{}", name_of(elements.dtype()),
          to_string(to_shape(elements.shape())), name_of(dtype()), to_string(to_shape(shape())));
   }
-  vulkan::Device& device = memory_->context->device();
+  vulkan::Device& device = memory_->runtime->device();
   const vulkan::Buffer staging(device, byte_count(), vulkan::Memory::staging);
   std::copy_n(elements.data(), byte_count(), staging.mapped());
   memory_->buffer.flush();
@@ -99,8 +99,8 @@ void DeviceTensor::upload(const Tensor& elements) const {
 }
 
 Tensor DeviceTensor::download() const {
-  const engine::DeviceCall call(*memory_->context);
-  vulkan::Device& device = memory_->context->device();
+  const engine::DeviceCall call(*memory_->runtime);
+  vulkan::Device& device = memory_->runtime->device();
   const vulkan::Buffer staging(device, byte_count(), vulkan::Memory::readback);
   memory_->buffer.flush();
   in_turn(device, [&](vulkan::Commands& commands) {

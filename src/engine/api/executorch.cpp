@@ -18,11 +18,11 @@ namespace et = formats::executorch;
 
 struct Access {
   static Model compile(Graph graph, bool is_half, ModelOptions options, const Device& device) {
-    device.context_->require_usable();
+    device.runtime_->require_usable();
     if (is_half) options.precision = Precision::fp16;
     // The sizes of a part may hang on its integer inputs in ways that no typical value satisfies.
     const bool is_lazy = options.lazy || std::ranges::any_of(graph.inputs, &Port::is_scalar);
-    auto engine = make_process_bound<engine::Engine>(std::move(graph), device.context_, engine::Settings{options});
+    auto engine = make_process_bound<engine::Engine>(std::move(graph), device.runtime_, engine::Settings{options});
     if (!is_lazy) engine->prepare();
     return Model(std::move(engine));
   }

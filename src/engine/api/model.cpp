@@ -12,7 +12,7 @@
 namespace pumice {
 namespace {
 
-using engine::Context;
+using engine::Runtime;
 using engine::DeviceCall;
 
 std::shared_ptr<const MappedFile> open(const std::string& path) { return MappedFile::open(path); }
@@ -23,9 +23,9 @@ std::shared_ptr<const MappedFile> open(const FileInMemory& file) {
 
 template <class Source>
 std::shared_ptr<engine::Engine> start(const Source& source, const ModelOptions& options,
-                                      const std::shared_ptr<Context>& context) {
-  const DeviceCall call(*context);
-  return std::make_shared<engine::ModelFile>(open(source), options)->load(options.method, [&] { return context; });
+                                      const std::shared_ptr<Runtime>& runtime) {
+  const DeviceCall call(*runtime);
+  return std::make_shared<engine::ModelFile>(open(source), options)->load(options.method, [&] { return runtime; });
 }
 
 template <class Source>
@@ -35,13 +35,13 @@ std::shared_ptr<engine::Engine> start(const Source& source, const ModelOptions& 
   const auto file = std::make_shared<engine::ModelFile>(open(source), options);
   // Opening a device takes about as long as reading a model.
   auto opening =
-      std::async(std::launch::async | std::launch::deferred, [&] { return make_process_bound<Context>(device); });
+      std::async(std::launch::async | std::launch::deferred, [&] { return make_process_bound<Runtime>(device); });
   return file->load(options.method, [&] { return opening.get(); });
 }
 
-std::shared_ptr<Context> open_device(const DeviceOptions& options, const VulkanHandles* handles) {
+std::shared_ptr<Runtime> open_device(const DeviceOptions& options, const VulkanHandles* handles) {
   const HostCall call;
-  return make_process_bound<Context>(options, handles);
+  return make_process_bound<Runtime>(options, handles);
 }
 
 }  // namespace
@@ -58,21 +58,21 @@ std::string_view name_of(FaultKind kind) {
   return names.at(static_cast<size_t>(kind));
 }
 
-Device::Device(const DeviceOptions& options) : context_(open_device(options, nullptr)) {}
+Device::Device(const DeviceOptions& options) : runtime_(open_device(options, nullptr)) {}
 
 Device Device::adopt(const VulkanHandles& handles, const DeviceOptions& options) {
   return Device(open_device(options, &handles));
 }
 
-const DeviceInfo& Device::info() const { return context_->info(); }
-bool Device::is_lost() const { return context_->is_lost(); }
+const DeviceInfo& Device::info() const { return runtime_->info(); }
+bool Device::is_lost() const { return runtime_->is_lost(); }
 
 Model Model::load(const std::string& path, const ModelOptions& options, const DeviceOptions& device) {
   return Model(start(path, options, device));
 }
 
 Model Model::load(const std::string& path, const ModelOptions& options, const Device& device) {
-  return Model(start(path, options, device.context_));
+  return Model(start(path, options, device.runtime_));
 }
 
 Model Model::load(const FileInMemory& file, const ModelOptions& options, const DeviceOptions& device) {
@@ -80,7 +80,7 @@ Model Model::load(const FileInMemory& file, const ModelOptions& options, const D
 }
 
 Model Model::load(const FileInMemory& file, const ModelOptions& options, const Device& device) {
-  return Model(start(file, options, device.context_));
+  return Model(start(file, options, device.runtime_));
 }
 
 Model::Model(std::shared_ptr<engine::Engine> engine) : engine_(std::move(engine)) {}
@@ -89,18 +89,18 @@ Model& Model::operator=(Model&& other) noexcept = default;
 Model::~Model() = default;
 
 Model Model::method(const std::string& name) const {
-  const DeviceCall call(*engine_->context());
+  const DeviceCall call(*engine_->runtime());
   if (!engine_->file()) fail(ErrorKind::invalid_argument, "the model did not come from a file of methods");
-  return Model(engine_->file()->load(name, [&] { return engine_->context(); }));
+  return Model(engine_->file()->load(name, [&] { return engine_->runtime(); }));
 }
 
 std::vector<Tensor> Model::run(std::span<const Tensor> inputs) {
-  const DeviceCall call(*engine_->context());
+  const DeviceCall call(*engine_->runtime());
   return engine_->run(inputs);
 }
 
 void Model::reset() {
-  const DeviceCall call(*engine_->context());
+  const DeviceCall call(*engine_->runtime());
   engine_->reset();
 }
 
@@ -108,30 +108,30 @@ const std::vector<TensorSpec>& Model::inputs() const { return engine_->inputs();
 const std::vector<TensorSpec>& Model::outputs() const { return engine_->outputs(); }
 const std::string& Model::input_structure() const { return engine_->graph().input_structure; }
 const std::string& Model::output_structure() const { return engine_->graph().output_structure; }
-const DeviceInfo& Model::device() const { return engine_->context()->info(); }
-Device Model::shared_device() const { return Device(engine_->context()); }
+const DeviceInfo& Model::device() const { return engine_->runtime()->info(); }
+Device Model::shared_device() const { return Device(engine_->runtime()); }
 
 std::vector<Tensor> Model::sample_inputs(const InputShapes& shapes) const {
   return engine::sample_inputs(engine_->graph(), shapes);
 }
 
 Summary Model::summary(const InputShapes& shapes) {
-  const DeviceCall call(*engine_->context());
+  const DeviceCall call(*engine_->runtime());
   return engine_->summary(shapes);
 }
 
 Profile Model::profile(std::span<const Tensor> inputs, int repeats) {
-  const DeviceCall call(*engine_->context());
+  const DeviceCall call(*engine_->runtime());
   return engine_->profile(inputs, repeats);
 }
 
 void Model::tune(std::span<const Tensor> inputs) {
-  const DeviceCall call(*engine_->context());
+  const DeviceCall call(*engine_->runtime());
   engine_->tune(inputs);
 }
 
 CheckReport Model::check(std::span<const Tensor> inputs, const CheckOptions& options) {
-  const DeviceCall call(*engine_->context());
+  const DeviceCall call(*engine_->runtime());
   return engine_->check(inputs, options);
 }
 

@@ -49,7 +49,7 @@ bool ModelFile::is_mapped(const Tensor& tensor) const {
   return holds(file_) || std::ranges::any_of(data_files_, holds);
 }
 
-void ModelFile::share(formats::executorch::Sharing sharing, const Graph& graph, const std::shared_ptr<Context>& context,
+void ModelFile::share(formats::executorch::Sharing sharing, const Graph& graph, const std::shared_ptr<Runtime>& runtime,
                       Settings& settings) {
   const size_t count = sharing.buffer_count;
   ensure(count <= graph.states.size(), "each shared buffer is a state");
@@ -58,13 +58,13 @@ void ModelFile::share(formats::executorch::Sharing sharing, const Graph& graph, 
   for (const auto& other : sharers_) formats::executorch::require_linked_buffers(other, sharing);
   sharers_.push_back(std::move(sharing));
   if (count == 0) return;
-  if (!shared_state_) shared_state_ = std::make_shared<SharedState>(std::span(graph.states).first(count), context);
+  if (!shared_state_) shared_state_ = std::make_shared<SharedState>(std::span(graph.states).first(count), runtime);
   settings.shared_state = shared_state_.get();
   settings.shared_states = count;
 }
 
 std::shared_ptr<Engine> ModelFile::load(const std::string& method,
-                                        const std::function<std::shared_ptr<Context>()>& open_device) {
+                                        const std::function<std::shared_ptr<Runtime>()>& open_device) {
   const Stopwatch importing;
   require_unchanged();
   auto [graph, is_half, sharing] = aten::import_file(file_, method, data_files_);
@@ -73,15 +73,15 @@ std::shared_ptr<Engine> ModelFile::load(const std::string& method,
     if (is_mapped(state.initial)) state.initial = private_copy(state.initial);
   }
   const double import_ms = importing.milliseconds();
-  const std::shared_ptr<Context> context = open_device();
-  context->log()(LogLevel::debug, "read and lowered the model in {:.1f} ms", import_ms);
+  const std::shared_ptr<Runtime> runtime = open_device();
+  runtime->log()(LogLevel::debug, "read and lowered the model in {:.1f} ms", import_ms);
   require_unchanged();
 
   Settings settings{.model = options_, .share_weights = true, .file = shared_from_this()};
   if (is_half) settings.model.precision = Precision::fp16;
   settings.is_further_method = has_method_.exchange(true);
-  if (sharing) share(std::move(*sharing), graph, context, settings);
-  auto engine = make_process_bound<Engine>(std::move(graph), context, std::move(settings));
+  if (sharing) share(std::move(*sharing), graph, runtime, settings);
+  auto engine = make_process_bound<Engine>(std::move(graph), runtime, std::move(settings));
   require_unchanged();
   if (!options_.lazy) engine->prepare();
   return engine;

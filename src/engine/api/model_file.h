@@ -20,13 +20,13 @@ class ModelFile : public std::enable_shared_from_this<ModelFile> {
   ModelFile(std::shared_ptr<const MappedFile> file, ModelOptions options);
 
   /// `open_device` is called once the file is read, and must give the same device for each method.
-  std::shared_ptr<Engine> load(const std::string& method, const std::function<std::shared_ptr<Context>()>& open_device);
+  std::shared_ptr<Engine> load(const std::string& method, const std::function<std::shared_ptr<Runtime>()>& open_device);
   /// Call it before and after reading weights. Throws `ErrorKind::invalid_file` if one of the files was overwritten.
   void require_unchanged() const;
 
  private:
   bool is_mapped(const Tensor& tensor) const;
-  void share(formats::executorch::Sharing sharing, const Graph& graph, const std::shared_ptr<Context>& context,
+  void share(formats::executorch::Sharing sharing, const Graph& graph, const std::shared_ptr<Runtime>& runtime,
              Settings& settings);
 
   std::shared_ptr<const MappedFile> file_;

@@ -8,7 +8,7 @@
 namespace pumice::engine {
 
 struct TensorMemory {
-  std::shared_ptr<Context> context;
+  std::shared_ptr<Runtime> runtime;
   vulkan::Buffer buffer;  ///< Empty if the range is the program's own.
   VulkanRange range;
 };

@@ -15,10 +15,10 @@ using Compare = std::function<std::optional<std::string>(const Tensor& actual, c
 
 class Checker {
  public:
-  Checker(const Graph& graph, Context& context, const Settings& settings, std::span<const Tensor> inputs,
+  Checker(const Graph& graph, Runtime& runtime, const Settings& settings, std::span<const Tensor> inputs,
           const SymbolValues& symbols, int repeats)
       : graph_(graph),
-        context_(context),
+        runtime_(runtime),
         settings_(settings),
         inputs_(inputs),
         symbols_(symbols),
@@ -29,7 +29,7 @@ class Checker {
     CheckReport report;
     Outputs first;
     {
-      const std::unique_ptr<Executor> executor = make_executor(graph_, context_, settings_);
+      const std::unique_ptr<Executor> executor = make_executor(graph_, runtime_, settings_);
       report.findings.push_back(attempt("matches the reference", [&] {
         first = outputs_of(*executor);
         return compare_with_reference(first);
@@ -44,7 +44,7 @@ class Checker {
     strict.model.memory_limit = 0;
     if (!first.empty())
       report.findings.push_back(repeat_with("gives the same bits with memory reuse off", strict, first));
-    if (!report.passed()) report.fault = make_executor(graph_, context_, strict)->locate(inputs_, symbols_, repeats_);
+    if (!report.passed()) report.fault = make_executor(graph_, runtime_, strict)->locate(inputs_, symbols_, repeats_);
     const bool kernels_are_sound = !report.fault || report.fault->kind == FaultKind::overflow;
     if (settings_.model.precision == Precision::fp16 && !report.findings[0].failure.empty() && kernels_are_sound)
       name_modules_to_keep(report);
@@ -92,7 +92,7 @@ class Checker {
       Settings trial = settings_;
       trial.model.memory_limit = 0;
       trial.model.keep_fp32.insert(trial.model.keep_fp32.end(), modules.begin(), modules.end());
-      const auto run = [&] { return compare_with_reference(outputs_of(*make_executor(graph_, context_, trial))); };
+      const auto run = [&] { return compare_with_reference(outputs_of(*make_executor(graph_, runtime_, trial))); };
       return attempt("", run).failure.empty();
     });
     for (size_t i = 0; i < report.keep_fp32.size(); ++i) {
@@ -113,12 +113,12 @@ class Checker {
 
   Finding repeat_with(std::string claim, const Settings& settings, const Outputs& first) const {
     return attempt(std::move(claim), [&] {
-      return compare(outputs_of(*make_executor(graph_, context_, settings)), first, find_changed_bits);
+      return compare(outputs_of(*make_executor(graph_, runtime_, settings)), first, find_changed_bits);
     });
   }
 
   const Graph& graph_;
-  Context& context_;
+  Runtime& runtime_;
   const Settings& settings_;
   std::span<const Tensor> inputs_;
   const SymbolValues& symbols_;
@@ -128,13 +128,13 @@ class Checker {
 
 }  // namespace
 
-CheckReport check_graph(const Graph& graph, Context& context, const Settings& settings, std::span<const Tensor> inputs,
+CheckReport check_graph(const Graph& graph, Runtime& runtime, const Settings& settings, std::span<const Tensor> inputs,
                         const SymbolValues& symbols, const CheckOptions& options) {
-  if (context.is_reference()) {
+  if (runtime.is_reference()) {
     fail(ErrorKind::invalid_argument, "a check holds a device against the reference; choose a Vulkan device");
   }
   if (options.repeats < 1) fail(ErrorKind::invalid_argument, "a check needs at least 1 run, not {}", options.repeats);
-  const Checker checker(graph, context, settings, inputs, symbols, options.repeats);
+  const Checker checker(graph, runtime, settings, inputs, symbols, options.repeats);
   std::vector<DispatchInfo> avoided;
   while (true) {
     CheckReport report = checker.run();
@@ -142,8 +142,8 @@ CheckReport check_graph(const Graph& graph, Context& context, const Settings& se
     if (!options.fix || !report.fault || report.fault->kind == FaultKind::overflow) return report;
     const DispatchInfo& guilty = report.fault->dispatch;
     // A variant that is already avoided is in use only because its problem has no other.
-    if (context.saved_choices().is_avoided(guilty.problem, guilty.variant)) return report;
-    context.saved_choices().avoid(guilty.problem, guilty.variant);
+    if (runtime.saved_choices().is_avoided(guilty.problem, guilty.variant)) return report;
+    runtime.saved_choices().avoid(guilty.problem, guilty.variant);
     avoided.push_back(guilty);
   }
 }

@@ -8,9 +8,9 @@
 
 namespace pumice::engine {
 
-BoundRun::BoundRun(const Graph& graph, const Device& device, Context& context, std::vector<DeviceTensor> inputs,
+BoundRun::BoundRun(const Graph& graph, const Device& device, Runtime& runtime, std::vector<DeviceTensor> inputs,
                    std::optional<std::vector<DeviceTensor>> outputs, Residence residence)
-    : graph_(graph), context_(context), inputs_(std::move(inputs)) {
+    : graph_(graph), runtime_(runtime), inputs_(std::move(inputs)) {
   require_input_count(graph, inputs_.size());
   std::vector<Tensor> views;
   for (size_t i = 0; i < inputs_.size(); ++i) {
@@ -27,12 +27,12 @@ BoundRun::BoundRun(const Graph& graph, const Device& device, Context& context, s
   symbols_ = bind_inputs(graph, views).symbols;
   bind_outputs(device, std::move(outputs), residence);
   if (!graph.checks.empty()) {
-    flags_ = vulkan::Buffer(context.device(), graph.checks.size() * plan::alignment, vulkan::Memory::readback);
+    flags_ = vulkan::Buffer(runtime.device(), graph.checks.size() * plan::alignment, vulkan::Memory::readback);
   }
 }
 
 void BoundRun::require_port(const char* role, size_t position, const Port& port, const DeviceTensor& tensor) const {
-  if (tensor.memory_->context.get() != &context_) {
+  if (tensor.memory_->runtime.get() != &runtime_) {
     fail(ErrorKind::invalid_argument, "{} {} ('{}') is on another Device than the model", role, position, port.name);
   }
   if (const DType dtype = graph_[port.node].dtype; tensor.dtype() != dtype) {
@@ -67,7 +67,7 @@ void BoundRun::bind_outputs(const Device& device, std::optional<std::vector<Devi
   }
 }
 
-void BoundRun::record(const Draft& draft, const vulkan::Workspace& workspace, const vulkan::RecordOptions& options,
+void BoundRun::record(const PlanInstance& instance, const vulkan::Workspace& workspace, const vulkan::RecordOptions& options,
                       const vulkan::Patience& patience) {
   std::vector<vulkan::Endpoint> inputs;
   std::vector<vulkan::Endpoint> outputs;
@@ -78,9 +78,9 @@ void BoundRun::record(const Draft& draft, const vulkan::Workspace& workspace, co
   }
   const std::lock_guard lock(mutex_);
   patience_ = patience;
-  pipelines_ = draft.pipelines;
+  pipelines_ = instance.pipelines;
   recording_ = std::make_unique<vulkan::Recording>(
-      context_.device(), draft.plan, vulkan::Routes(draft.plan, workspace, inputs, outputs), pipelines_, options);
+      runtime_.device(), instance.plan, vulkan::IoBindings(instance.plan, workspace, inputs, outputs), pipelines_, options);
 }
 
 void BoundRun::submit(vulkan::Pace pace) {

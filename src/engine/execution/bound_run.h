@@ -13,7 +13,7 @@ namespace pumice::engine {
 class BoundRun {
  public:
   /// Holds the tensors against the graph. Without `outputs`, it makes them in `residence`.
-  BoundRun(const Graph& graph, const Device& device, Context& context, std::vector<DeviceTensor> inputs,
+  BoundRun(const Graph& graph, const Device& device, Runtime& runtime, std::vector<DeviceTensor> inputs,
            std::optional<std::vector<DeviceTensor>> outputs, Residence residence);
 
   const SymbolValues& symbols() const { return symbols_; }
@@ -22,7 +22,7 @@ class BoundRun {
 
   // For the executor, whose calls take turns.
   bool is_recorded() const { return recording_ != nullptr; }
-  void record(const Draft& draft, const vulkan::Workspace& workspace, const vulkan::RecordOptions& options,
+  void record(const PlanInstance& instance, const vulkan::Workspace& workspace, const vulkan::RecordOptions& options,
               const vulkan::Patience& patience);
   void submit(vulkan::Pace pace);
   /// Waits for the device, and leaves the run's verdict to `wait`.
@@ -37,7 +37,7 @@ class BoundRun {
   void bind_outputs(const Device& device, std::optional<std::vector<DeviceTensor>> given, Residence residence);
 
   const Graph& graph_;
-  Context& context_;
+  Runtime& runtime_;
   std::vector<DeviceTensor> inputs_, outputs_;
   SymbolValues symbols_;
   /// The inputs whose values the plan depends on, with the bytes that they had.

@@ -40,15 +40,15 @@ vulkan::Patience patience_for(const ModelOptions& options, const DeviceInfo& dev
   return patience;
 }
 
-DeviceExecutor::DeviceExecutor(const Graph& graph, Context& context, const Settings& settings, uint64_t* model_bytes)
+DeviceExecutor::DeviceExecutor(const Graph& graph, Runtime& runtime, const Settings& settings, uint64_t* model_bytes)
     : graph_(graph),
-      context_(context),
+      runtime_(runtime),
       settings_(settings),
       // A segment's graph has no states.
       shared_state_(graph.states.empty() ? nullptr : settings.shared_state),
-      patience_(patience_for(settings.model, context.info())),
-      builder_(graph, context, settings),
-      workspace_(context.device(), settings.always_stage),
+      patience_(patience_for(settings.model, runtime.info())),
+      builder_(graph, runtime, settings),
+      workspace_(runtime.device(), settings.always_stage),
       model_bytes_(model_bytes != nullptr ? model_bytes : &own_bytes_),
       output_pools_(graph.outputs.size()) {
   workspace_.borrow(plan::Arena::weights, builder_.loan().buffers);
@@ -60,10 +60,10 @@ DeviceExecutor::Entry& DeviceExecutor::entry_for(const SymbolValues& symbols) {
     return entries_.front();
   }
   if (entries_.size() == most_cached_plans) {
-    by_symbols_.erase(entries_.back().draft.symbols);
+    by_symbols_.erase(entries_.back().instance.symbols);
     entries_.pop_back();
   }
-  entries_.push_front({builder_.draft(symbols)});
+  entries_.push_front({builder_.instantiate(symbols)});
   by_symbols_[symbols] = entries_.begin();
   return entries_.front();
 }
@@ -72,7 +72,7 @@ DeviceExecutor::Entry& DeviceExecutor::ready(const SymbolValues& symbols) {
   settle();
   const auto found = by_symbols_.find(symbols);
   if (found == by_symbols_.end() || !found->second->is_built) {
-    build([&]() -> Draft& { return entry_for(symbols).draft; });
+    build([&]() -> PlanInstance& { return entry_for(symbols).instance; });
     entries_.front().is_built = true;
   }
   Entry& entry = entry_for(symbols);
@@ -81,14 +81,14 @@ DeviceExecutor::Entry& DeviceExecutor::ready(const SymbolValues& symbols) {
     shared_state_->on_device(builder_.residents(), patience_);
   if (!entry.recording) {
     const Stopwatch recording;
-    make_room(entry.draft.plan);
-    entry.recording = record(entry.draft, vulkan::Timing::none);
-    context_.log()(LogLevel::debug, "allocated and recorded in {:.1f} ms", recording.milliseconds());
+    make_room(entry.instance.plan);
+    entry.recording = record(entry.instance, vulkan::Timing::none);
+    runtime_.log()(LogLevel::debug, "allocated and recorded in {:.1f} ms", recording.milliseconds());
   }
   return entry;
 }
 
-void DeviceExecutor::build(const std::function<Draft&()>& get_draft) {
+void DeviceExecutor::build(const std::function<PlanInstance&()>& get_instance) {
   Progress progress(settings_.model);
   std::future<void> uploading;
   const auto start_uploading = [&] {
@@ -98,16 +98,16 @@ void DeviceExecutor::build(const std::function<Draft&()>& get_draft) {
   };
   // Under a limit nothing is allocated until the plan is known to fit.
   if (settings_.model.memory_limit == 0) start_uploading();
-  Draft& draft = get_draft();
-  require_memory(draft.plan);
+  PlanInstance& instance = get_instance();
+  require_memory(instance.plan);
   start_uploading();
-  draft.pipelines.clear();
-  bool is_built = builder_.build(draft, patience_, progress);
+  instance.pipelines.clear();
+  bool is_built = builder_.build(instance, patience_, progress);
   if (uploading.valid()) uploading.get();
   while (!is_built) {
-    Draft next = builder_.draft(draft.symbols, draft.forced);
+    PlanInstance next = builder_.instantiate(instance.symbols, instance.forced);
     is_built = builder_.build(next, patience_, progress);
-    draft = std::move(next);
+    instance = std::move(next);
   }
 }
 
@@ -121,7 +121,7 @@ void DeviceExecutor::upload_weights(Progress& progress) {
   });
   has_weights_ = true;
   builder_.offer_weights(workspace_.buffers(plan::Arena::weights));
-  context_.log()(LogLevel::debug, "uploaded {} parts of weights in {:.1f} ms", residents.weights.size(),
+  runtime_.log()(LogLevel::debug, "uploaded {} parts of weights in {:.1f} ms", residents.weights.size(),
                  uploading.milliseconds());
 }
 
@@ -175,9 +175,9 @@ vulkan::RecordOptions DeviceExecutor::record_options(vulkan::Timing timing) cons
   return {timing, settings_.poison, settings_.submission_flops};
 }
 
-std::unique_ptr<vulkan::Recording> DeviceExecutor::record(const Draft& draft, vulkan::Timing timing) {
-  return std::make_unique<vulkan::Recording>(context_.device(), draft.plan, vulkan::Routes(draft.plan, workspace_),
-                                             draft.pipelines, record_options(timing));
+std::unique_ptr<vulkan::Recording> DeviceExecutor::record(const PlanInstance& instance, vulkan::Timing timing) {
+  return std::make_unique<vulkan::Recording>(runtime_.device(), instance.plan, vulkan::IoBindings(instance.plan, workspace_),
+                                             instance.pipelines, record_options(timing));
 }
 
 void DeviceExecutor::forget_recordings() {
@@ -223,11 +223,11 @@ std::vector<Tensor> DeviceExecutor::read_outputs(const plan::Plan& plan) {
 
 std::vector<Tensor> DeviceExecutor::run(std::span<const Tensor> inputs, const SymbolValues& symbols) {
   Entry& entry = ready(symbols);
-  write_inputs(entry.draft.plan, inputs);
+  write_inputs(entry.instance.plan, inputs);
   is_unsettled_ = true;
   entry.recording->replay(patience_);
   is_unsettled_ = false;
-  return read_outputs(entry.draft.plan);
+  return read_outputs(entry.instance.plan);
 }
 
 void DeviceExecutor::prepare(BoundRun& run) {
@@ -236,7 +236,7 @@ void DeviceExecutor::prepare(BoundRun& run) {
   const Entry& entry = ready(run.symbols());
   if (run.is_recorded()) return;
   bound_runs_.reserve(bound_runs_.size() + 1);
-  run.record(entry.draft, workspace_, record_options(vulkan::Timing::none), patience_);
+  run.record(entry.instance, workspace_, record_options(vulkan::Timing::none), patience_);
   bound_runs_.push_back(&run);
 }
 
@@ -246,7 +246,7 @@ void DeviceExecutor::release(BoundRun& run) {
 }
 
 Summary DeviceExecutor::summary(const SymbolValues& symbols) {
-  const plan::Plan& plan = entry_for(symbols).draft.plan;
+  const plan::Plan& plan = entry_for(symbols).instance.plan;
   require_memory(plan);
   Summary summary = summary_of(plan);
   summary.staging_bytes = workspace_.staging_bytes(plan);
@@ -256,21 +256,21 @@ Summary DeviceExecutor::summary(const SymbolValues& symbols) {
 Trial DeviceExecutor::try_out(std::span<const Tensor> inputs, const SymbolValues& symbols, const Choices& forced,
                               int repeats) {
   settle();
-  Draft draft = builder_.draft(symbols, forced);
-  build([&]() -> Draft& { return draft; });
-  tried_pipelines_.insert(draft.pipelines.begin(), draft.pipelines.end());
-  make_room(draft.plan);
+  PlanInstance instance = builder_.instantiate(symbols, forced);
+  build([&]() -> PlanInstance& { return instance; });
+  tried_pipelines_.insert(instance.pipelines.begin(), instance.pipelines.end());
+  make_room(instance.plan);
   reset();
-  write_inputs(draft.plan, inputs);
-  const auto whole = record(draft, vulkan::Timing::whole);
+  write_inputs(instance.plan, inputs);
+  const auto whole = record(instance, vulkan::Timing::whole);
   whole->replay(patience_);
-  Trial trial{draft.offers, read_outputs(draft.plan), {summarize(draft.plan).dispatches}};
+  Trial trial{instance.offers, read_outputs(instance.plan), {summarize(instance.plan).dispatches}};
   if (repeats == 0) return trial;
   // An idle GPU takes a while to raise its clocks.
   constexpr double warm_up_ms = 50;
   for (const Stopwatch warming; warming.milliseconds() + whole->intervals()[0] < warm_up_ms;) whole->replay(patience_);
   trial.profile.gpu_ms = median_intervals(*whole, patience_, repeats)[0];
-  const std::vector<double> times = median_intervals(*record(draft, vulkan::Timing::each), patience_, repeats);
+  const std::vector<double> times = median_intervals(*record(instance, vulkan::Timing::each), patience_, repeats);
   for (size_t i = 0; i < times.size(); ++i) trial.profile.dispatches[i].gpu_ms = times[i];
   return trial;
 }
@@ -282,8 +282,8 @@ Profile DeviceExecutor::profile(std::span<const Tensor> inputs, const SymbolValu
 void DeviceExecutor::tune(std::span<const Tensor> inputs, const SymbolValues& symbols) {
   const Choices winners =
       find_fastest([&](const Choices& forced, int repeats) { return try_out(inputs, symbols, forced, repeats); },
-                   settings_.model.precision, context_.log());
-  context_.saved_choices().use(winners);
+                   settings_.model.precision, runtime_.log());
+  runtime_.saved_choices().use(winners);
   forget_recordings();
   by_symbols_.clear();
   entries_.clear();
@@ -298,7 +298,7 @@ std::optional<Fault> DeviceExecutor::locate(std::span<const Tensor> inputs, cons
   const auto run_once = [&] {
     reset();
     Snapshot snapshot{.state_before = workspace_.download(Arena::state, patience_)};
-    write_inputs(entry.draft.plan, inputs);
+    write_inputs(entry.instance.plan, inputs);
     entry.recording->replay(patience_);
     for (const Arena arena : {Arena::state, Arena::inputs, Arena::outputs, Arena::scratch}) {
       snapshot.after.at(static_cast<size_t>(arena)) = workspace_.download(arena, patience_);
@@ -306,7 +306,7 @@ std::optional<Fault> DeviceExecutor::locate(std::span<const Tensor> inputs, cons
     return snapshot;
   };
   return locate_fault(
-      {builder_.optimised_graph(), entry.draft.plan, builder_.steps(entry.draft), symbols, settings_.model.precision},
+      {builder_.optimised_graph(), entry.instance.plan, builder_.steps(entry.instance), symbols, settings_.model.precision},
       run_once, repeats);
 }
 

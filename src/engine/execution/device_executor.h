@@ -23,7 +23,7 @@ struct Trial {
 class DeviceExecutor final : public Executor {
  public:
   /// `model_bytes` counts the device memory of all executors that share the memory limit; null if there is no other.
-  DeviceExecutor(const Graph& graph, Context& context, const Settings& settings, uint64_t* model_bytes = nullptr);
+  DeviceExecutor(const Graph& graph, Runtime& runtime, const Settings& settings, uint64_t* model_bytes = nullptr);
   ~DeviceExecutor() override { forget_recordings(); }
 
   std::vector<Tensor> run(std::span<const Tensor> inputs, const SymbolValues& symbols) override;
@@ -40,7 +40,7 @@ class DeviceExecutor final : public Executor {
 
  private:
   struct Entry {
-    Draft draft;
+    PlanInstance instance;
     bool is_built = false;
     std::unique_ptr<vulkan::Recording> recording;
   };
@@ -48,7 +48,7 @@ class DeviceExecutor final : public Executor {
   Entry& entry_for(const SymbolValues& symbols);
   Entry& ready(const SymbolValues& symbols);
   /// Uploads the weights, if that is still to do, while it plans and builds pipelines.
-  void build(const std::function<Draft&()>& get_draft);
+  void build(const std::function<PlanInstance&()>& get_instance);
   void upload_weights(Progress& progress);
   /// Fills the states that no other method shares.
   void fill_own_state();
@@ -56,7 +56,7 @@ class DeviceExecutor final : public Executor {
   Summary summary_of(const plan::Plan& plan) const;
   void require_memory(const plan::Plan& plan) const;
   void make_room(const plan::Plan& plan);
-  std::unique_ptr<vulkan::Recording> record(const Draft& draft, vulkan::Timing timing);
+  std::unique_ptr<vulkan::Recording> record(const PlanInstance& instance, vulkan::Timing timing);
   vulkan::RecordOptions record_options(vulkan::Timing timing) const;
   void forget_recordings();
   /// Waits until the device is done with the workspace.
@@ -66,7 +66,7 @@ class DeviceExecutor final : public Executor {
   Trial try_out(std::span<const Tensor> inputs, const SymbolValues& symbols, const Choices& forced, int repeats);
 
   const Graph& graph_;
-  Context& context_;
+  Runtime& runtime_;
   const Settings& settings_;
   SharedState* shared_state_;
   vulkan::Patience patience_;

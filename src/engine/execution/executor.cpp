@@ -23,10 +23,10 @@ Tensor copy_of(const Tensor& tensor) {
   return copy;
 }
 
-std::unique_ptr<Executor> make_executor(const Graph& graph, Context& context, const Settings& settings) {
-  if (context.is_reference()) return make_reference_executor(graph, settings);
-  if (has_data_dependent_sizes(graph)) return make_segmented_executor(graph, context, settings);
-  return std::make_unique<DeviceExecutor>(graph, context, settings);
+std::unique_ptr<Executor> make_executor(const Graph& graph, Runtime& runtime, const Settings& settings) {
+  if (runtime.is_reference()) return make_reference_executor(graph, settings);
+  if (has_data_dependent_sizes(graph)) return make_segmented_executor(graph, runtime, settings);
+  return std::make_unique<DeviceExecutor>(graph, runtime, settings);
 }
 
 }  // namespace pumice::engine

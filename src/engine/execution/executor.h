@@ -74,10 +74,10 @@ class Executor {
 void enforce(const Check& check, const std::byte* holds);
 Tensor copy_of(const Tensor& tensor);
 
-// The graph, the context and the settings must outlive an executor.
-std::unique_ptr<Executor> make_executor(const Graph& graph, Context& context, const Settings& settings);
+// The graph, the runtime and the settings must outlive an executor.
+std::unique_ptr<Executor> make_executor(const Graph& graph, Runtime& runtime, const Settings& settings);
 std::unique_ptr<Executor> make_reference_executor(const Graph& graph, const Settings& settings = {});
 /// For a graph with sizes that depend on data.
-std::unique_ptr<Executor> make_segmented_executor(const Graph& graph, Context& context, const Settings& settings);
+std::unique_ptr<Executor> make_segmented_executor(const Graph& graph, Runtime& runtime, const Settings& settings);
 
 }  // namespace pumice::engine

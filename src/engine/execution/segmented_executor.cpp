@@ -20,11 +20,11 @@ void append(std::vector<T>& items, const std::vector<T>& more) {
 
 class SegmentedExecutor final : public Executor {
  public:
-  SegmentedExecutor(const Graph& graph, Context& context, const Settings& settings)
+  SegmentedExecutor(const Graph& graph, Runtime& runtime, const Settings& settings)
       : graph_(graph),
         segments_(split_into_segments(graph)),
-        state_(graph, settings.shared_state, patience_for(settings.model, context.info())) {
-    for (const Segment& segment : segments_) executors_.emplace_back(segment.graph, context, settings, &model_bytes_);
+        state_(graph, settings.shared_state, patience_for(settings.model, runtime.info())) {
+    for (const Segment& segment : segments_) executors_.emplace_back(segment.graph, runtime, settings, &model_bytes_);
   }
 
   std::vector<Tensor> run(std::span<const Tensor> inputs, const SymbolValues& symbols) override {
@@ -143,8 +143,8 @@ class SegmentedExecutor final : public Executor {
 
 }  // namespace
 
-std::unique_ptr<Executor> make_segmented_executor(const Graph& graph, Context& context, const Settings& settings) {
-  return std::make_unique<SegmentedExecutor>(graph, context, settings);
+std::unique_ptr<Executor> make_segmented_executor(const Graph& graph, Runtime& runtime, const Settings& settings) {
+  return std::make_unique<SegmentedExecutor>(graph, runtime, settings);
 }
 
 }  // namespace pumice::engine

@@ -15,8 +15,8 @@ std::vector<Tensor> initial_values(std::span<const StateSlot> slots) {
 
 }  // namespace
 
-SharedState::SharedState(std::span<const StateSlot> slots, std::shared_ptr<Context> context)
-    : context_(std::move(context)), initial_(initial_values(slots)), on_host_(initial_) {}
+SharedState::SharedState(std::span<const StateSlot> slots, std::shared_ptr<Runtime> runtime)
+    : runtime_(std::move(runtime)), initial_(initial_values(slots)), on_host_(initial_) {}
 
 std::vector<Tensor>& SharedState::on_host(const vulkan::Patience& patience) {
   if (on_host_) return *on_host_;
@@ -34,7 +34,7 @@ const std::vector<vulkan::Buffer>& SharedState::on_device(const plan::Residents&
                                                           const vulkan::Patience& patience) {
   if (!workspace_) {
     for (size_t i = 0; i < initial_.size(); ++i) regions_.push_back(residents.states.at(i).region);
-    workspace_.emplace(context_->device(), false);
+    workspace_.emplace(runtime_->device(), false);
   }
   for (size_t i = 0; i < regions_.size(); ++i) {
     const plan::Region& own = residents.states.at(i).region;

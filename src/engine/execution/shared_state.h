@@ -14,7 +14,7 @@ namespace pumice::engine {
 /// method that keeps state there.
 class SharedState {
  public:
-  SharedState(std::span<const StateSlot> slots, std::shared_ptr<Context> context);
+  SharedState(std::span<const StateSlot> slots, std::shared_ptr<Runtime> runtime);
 
   /// All calls of the sharing methods take turns at this, and so need no other lock here.
   std::mutex& mutex() { return mutex_; }
@@ -26,7 +26,7 @@ class SharedState {
   const std::vector<vulkan::Buffer>& on_device(const plan::Residents& residents, const vulkan::Patience& patience);
 
  private:
-  std::shared_ptr<Context> context_;
+  std::shared_ptr<Runtime> runtime_;
   std::mutex mutex_;
   std::vector<Tensor> initial_;
   /// While this is set, the device's copy is stale.

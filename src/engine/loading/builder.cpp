@@ -30,10 +30,10 @@ void Progress::step() {
   if (options_.progress) options_.progress(++done_, total_);
 }
 
-Builder::Builder(const Graph& graph, Context& context, const Settings& settings)
-    : context_(context),
+Builder::Builder(const Graph& graph, Runtime& runtime, const Settings& settings)
+    : runtime_(runtime),
       settings_(settings),
-      capabilities_(settings.capabilities.value_or(context.capabilities())),
+      capabilities_(settings.capabilities.value_or(runtime.capabilities())),
       program_(graph, capabilities_,
                {.precision = settings.precision(),
                 .reuse_memory = settings.reuse_memory,
@@ -51,20 +51,20 @@ bool Builder::shares_weights() const {
 
 plan::Borrowed Builder::borrow(const Graph& graph, const std::vector<NodeId>& weights) {
   if (!shares_weights()) return {};
-  loan_ = context_.weights().borrow(graph, weights);
+  loan_ = runtime_.weights().borrow(graph, weights);
   if (const size_t count = loan_.places.regions.size(); count > 0) {
-    context_.log()(LogLevel::debug, "sharing {} weights with models already on the device", count);
+    runtime_.log()(LogLevel::debug, "sharing {} weights with models already on the device", count);
   }
   return loan_.places;
 }
 
 void Builder::offer_weights(const std::vector<vulkan::Buffer>& buffers) {
-  if (shares_weights()) context_.weights().offer(program_, buffers);
+  if (shares_weights()) runtime_.weights().offer(program_, buffers);
 }
 
 size_t Builder::choose(const std::string& problem, const std::vector<std::string>& variants,
                        const Choices& forced) const {
-  const SavedChoices& saved = context_.saved_choices();
+  const SavedChoices& saved = runtime_.saved_choices();
   size_t wanted = variants.size();
   if (const auto entry = forced.find(problem); entry != forced.end()) {
     wanted = std::find(variants.begin(), variants.end(), entry->second) - variants.begin();
@@ -75,27 +75,27 @@ size_t Builder::choose(const std::string& problem, const std::vector<std::string
   return saved.choose(problem, variants);
 }
 
-Draft Builder::draft(const SymbolValues& symbols, const Choices& forced) {
+PlanInstance Builder::instantiate(const SymbolValues& symbols, const Choices& forced) {
   const Stopwatch planning;
-  Draft draft{symbols, forced};
-  draft.plan = program_.plan(symbols, [&](const std::string& problem, const std::vector<std::string>& variants) {
+  PlanInstance instance{symbols, forced};
+  instance.plan = program_.plan(symbols, [&](const std::string& problem, const std::vector<std::string>& variants) {
     // Where every variant has failed before, trying the plainest again gives the driver's own reason.
     const size_t chosen = std::min(choose(problem, variants, forced), variants.size() - 1);
-    draft.offers[problem] = {variants, variants.at(chosen)};
+    instance.offers[problem] = {variants, variants.at(chosen)};
     return chosen;
   });
-  if (settings_.verify_plans) verify(draft.plan, capabilities_);
-  context_.log()(LogLevel::debug, "planned {} dispatches in {:.1f} ms", draft.plan.dispatches.size(),
+  if (settings_.verify_plans) verify(instance.plan, capabilities_);
+  runtime_.log()(LogLevel::debug, "planned {} dispatches in {:.1f} ms", instance.plan.dispatches.size(),
                  planning.milliseconds());
-  return draft;
+  return instance;
 }
 
-bool Builder::build(Draft& draft, const vulkan::Patience& patience, Progress& progress) {
-  context_.device().api();  // A failure to open the device must not be blamed on a kernel.
+bool Builder::build(PlanInstance& instance, const vulkan::Patience& patience, Progress& progress) {
+  runtime_.device().api();  // A failure to open the device must not be blamed on a kernel.
   const Stopwatch building;
   std::vector<const plan::Module*> modules;
-  for (const plan::Dispatch& dispatch : draft.plan.dispatches) {
-    if (draft.pipelines.emplace(dispatch.module->hash, nullptr).second) modules.push_back(dispatch.module.get());
+  for (const plan::Dispatch& dispatch : instance.plan.dispatches) {
+    if (instance.pipelines.emplace(dispatch.module->hash, nullptr).second) modules.push_back(dispatch.module.get());
   }
   // The longest compiles start first, so that the cores finish together.
   std::sort(modules.begin(), modules.end(), [](auto* a, auto* b) { return a->words.size() > b->words.size(); });
@@ -105,7 +105,7 @@ bool Builder::build(Draft& draft, const vulkan::Patience& patience, Progress& pr
   parallel_for(static_cast<int64_t>(modules.size()), [&](int64_t i) {
     patience.throw_if_cancelled();
     try {
-      draft.pipelines.at(modules[i]->hash) = context_.pipelines().get(*modules[i]);
+      instance.pipelines.at(modules[i]->hash) = runtime_.pipelines().get(*modules[i]);
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::device) throw;
       const std::lock_guard lock(mutex);
@@ -114,18 +114,18 @@ bool Builder::build(Draft& draft, const vulkan::Patience& patience, Progress& pr
     progress.step();
   });
 
-  const auto cached = std::count_if(draft.pipelines.begin(), draft.pipelines.end(),
+  const auto cached = std::count_if(instance.pipelines.begin(), instance.pipelines.end(),
                                     [](const auto& entry) { return entry.second && entry.second->was_cached; });
-  context_.log()(LogLevel::debug, "built {} pipelines ({} from the cache) in {:.1f} ms", modules.size(), cached,
+  runtime_.log()(LogLevel::debug, "built {} pipelines ({} from the cache) in {:.1f} ms", modules.size(), cached,
                  building.milliseconds());
-  avoid(draft, refusals);
+  avoid(instance, refusals);
   return refusals.empty();
 }
 
-void Builder::avoid(const Draft& draft, const std::map<uint64_t, Refusal>& refusals) {
-  SavedChoices& saved = context_.saved_choices();
+void Builder::avoid(const PlanInstance& instance, const std::map<uint64_t, Refusal>& refusals) {
+  SavedChoices& saved = runtime_.saved_choices();
   std::set<std::string> problems;
-  for (const plan::Dispatch& dispatch : draft.plan.dispatches) {
+  for (const plan::Dispatch& dispatch : instance.plan.dispatches) {
     const auto found = refusals.find(dispatch.module->hash);
     if (found == refusals.end() || !problems.insert(dispatch.problem).second) continue;
     const auto& [reason, lasting] = found->second;
@@ -134,15 +134,15 @@ void Builder::avoid(const Draft& draft, const std::map<uint64_t, Refusal>& refus
       fail(ErrorKind::device, "the driver builds no variant of {} for '{}': {}", dispatch.problem, dispatch.origin,
            reason);
     }
-    context_.log()(LogLevel::warning, "avoiding the variant '{}' of {}: {}", dispatch.variant, dispatch.problem,
+    runtime_.log()(LogLevel::warning, "avoiding the variant '{}' of {}: {}", dispatch.variant, dispatch.problem,
                    reason);
     saved.avoid(dispatch.problem, dispatch.variant, lasting);
   }
 }
 
-std::vector<plan::Step> Builder::steps(const Draft& draft) const {
-  return program_.steps(draft.symbols, [&](const std::string& problem, const std::vector<std::string>& variants) {
-    return std::find(variants.begin(), variants.end(), draft.offers.at(problem).chosen) - variants.begin();
+std::vector<plan::Step> Builder::steps(const PlanInstance& instance) const {
+  return program_.steps(instance.symbols, [&](const std::string& problem, const std::vector<std::string>& variants) {
+    return std::find(variants.begin(), variants.end(), instance.offers.at(problem).chosen) - variants.begin();
   });
 }
 

@@ -29,7 +29,7 @@ struct Offer {
   std::string chosen;
 };
 
-struct Draft {
+struct PlanInstance {
   SymbolValues symbols;
   Choices forced;
   plan::Plan plan;
@@ -39,22 +39,22 @@ struct Draft {
 
 class Builder {
  public:
-  Builder(const Graph& graph, Context& context, const Settings& settings);
+  Builder(const Graph& graph, Runtime& runtime, const Settings& settings);
   Builder(const Builder&) = delete;
   Builder& operator=(const Builder&) = delete;
-  ~Builder() { context_.weights().withdraw(program_); }
+  ~Builder() { runtime_.weights().withdraw(program_); }
 
   const plan::Residents& residents() const { return program_.residents(); }
   const Loan& loan() const { return loan_; }
   /// Lets later models borrow from the buffers that now hold the weights.
   void offer_weights(const std::vector<vulkan::Buffer>& buffers);
   /// Plans with the `forced` variants, and the usual ones for all other problems.
-  Draft draft(const SymbolValues& symbols, const Choices& forced = {});
+  PlanInstance instantiate(const SymbolValues& symbols, const Choices& forced = {});
   /// Builds the pipelines on all cores. If the driver refuses a variant, that is avoided from now on, and the result
-  /// is false: draft again.
-  bool build(Draft& draft, const vulkan::Patience& patience, Progress& progress);
+  /// is false: plan again.
+  bool build(PlanInstance& instance, const vulkan::Patience& patience, Progress& progress);
 
-  std::vector<plan::Step> steps(const Draft& draft) const;
+  std::vector<plan::Step> steps(const PlanInstance& instance) const;
   const Graph& optimised_graph() const { return program_.graph(); }
 
  private:
@@ -65,10 +65,10 @@ class Builder {
   bool shares_weights() const;
   plan::Borrowed borrow(const Graph& graph, const std::vector<NodeId>& weights);
   /// `refusals` is by module hash.
-  void avoid(const Draft& draft, const std::map<uint64_t, Refusal>& refusals);
+  void avoid(const PlanInstance& instance, const std::map<uint64_t, Refusal>& refusals);
   size_t choose(const std::string& problem, const std::vector<std::string>& variants, const Choices& forced) const;
 
-  Context& context_;
+  Runtime& runtime_;
   const Settings& settings_;
   Capabilities capabilities_;
   Loan loan_;

@@ -17,7 +17,7 @@ std::vector<U32> pack(std::span<const Element> values, DType dtype) {
     if (dtype == DType::f16) {
       if (i % 2 == 0)
         words.push_back(
-            pack_halves(values[i].real(), i + 1 < values.size() ? values[i + 1].real() : values[i].shader->f32(0)));
+            pack_halves(values[i].f32(), i + 1 < values.size() ? values[i + 1].f32() : values[i].shader->f32(0)));
     } else if (const std::vector<U32> bits = to_bits(values[i]); i * bytes % 4 == 0) {
       words.insert(words.end(), bits.begin(), bits.end());
     } else {
@@ -29,12 +29,12 @@ std::vector<U32> pack(std::span<const Element> values, DType dtype) {
 
 }  // namespace
 
-U32 Slot::shifted(U32 position, int unit_bytes) const {
+U32 BufferView::shifted(U32 position, int unit_bytes) const {
   if (!binding_.offset) return position;
   return position + shader_->push_constant(*binding_.offset) * static_cast<uint32_t>(16 / unit_bytes);
 }
 
-void Slot::in_its_binding(U32 position, int unit_bytes, const std::function<void(const Buffer&, U32)>& access) const {
+void BufferView::in_its_binding(U32 position, int unit_bytes, const std::function<void(const Buffer&, U32)>& access) const {
   if (binding_.count == 1) return access(Buffer(*shader_, binding_.first, usage_), shifted(position, unit_bytes));
   const auto span = static_cast<uint32_t>(binding_.span_bytes / unit_bytes);
   for (uint32_t i = 0; i < binding_.count; ++i) {
@@ -42,7 +42,7 @@ void Slot::in_its_binding(U32 position, int unit_bytes, const std::function<void
   }
 }
 
-std::vector<U32> Slot::load(U32 position, int width) const {
+std::vector<U32> BufferView::load(U32 position, int width) const {
   if (binding_.count == 1) return Buffer(*shader_, binding_.first, usage_).load(shifted(position, 4 * width), width);
   // Selects rather than branches, so that equal loads still merge; the idle bindings read their first word.
   const auto span = static_cast<uint32_t>(binding_.span_bytes / 4 / width);
@@ -57,54 +57,54 @@ std::vector<U32> Slot::load(U32 position, int width) const {
   return words;
 }
 
-void Slot::store(U32 position, const std::vector<U32>& words) const {
+void BufferView::store(U32 position, const std::vector<U32>& words) const {
   in_its_binding(position, static_cast<int>(4 * words.size()),
                  [&](const Buffer& buffer, U32 at) { buffer.store(at, words); });
 }
 
-U32 Slot::atomic(shader::Atomic operation, U32 position, U32 value) const {
+U32 BufferView::atomic(shader::Atomic operation, U32 position, U32 value) const {
   const shader::Variable<uint32_t> earlier(shader_->u32(0));
   in_its_binding(position, 4, [&](const Buffer& buffer, U32 at) { earlier.set(buffer.atomic(operation, at, value)); });
   return earlier.get();
 }
 
-std::pair<Buffer, U32> Slot::halves_at(const Expr& address) const {
+std::pair<Buffer, U32> BufferView::halves_at(const Expr& address) const {
   ensure(binding_.count == 1, "a matrix is loaded through one binding");
   return {Buffer(*shader_, binding_.first, usage_), shifted(shader_->value(address), 2)};
 }
 
-Slot::Vector Slot::load_around(const Expr& address, DType dtype, Bool guard) const {
+BufferView::Vector BufferView::load_around(const Expr& address, DType dtype, Bool guard) const {
   const auto bytes = static_cast<int64_t>(size_of(dtype));
   const int64_t aligned = (address - address.offset()).divisor();
-  int64_t lanes = 16 / bytes;
-  while (lanes > 1 && lanes * bytes > 4 && aligned % lanes != 0) lanes /= 2;
-  const U32 position = shader_->value(address / lanes);
-  const auto width = static_cast<int>(lanes * bytes / 4);
-  if (binding_.count > 1) return {load(select(guard, position, 0U), width), address % lanes};
+  int64_t vector_width = 16 / bytes;
+  while (vector_width > 1 && vector_width * bytes > 4 && aligned % vector_width != 0) vector_width /= 2;
+  const U32 position = shader_->value(address / vector_width);
+  const auto width = static_cast<int>(vector_width * bytes / 4);
+  if (binding_.count > 1) return {load(select(guard, position, 0U), width), address % vector_width};
   // The binding may begin after the tensor does, so an idle load goes to the binding's own start.
   return {Buffer(*shader_, binding_.first, usage_).load(select(guard, shifted(position, 4 * width), 0U), width),
-          address % lanes};
+          address % vector_width};
 }
 
-void Slot::touch(const Expr& address, DType dtype, Bool guard) const { load_around(address, dtype, guard); }
+void BufferView::touch(const Expr& address, DType dtype, Bool guard) const { load_around(address, dtype, guard); }
 
-U32 Slot::load_bytes(const Expr& address, Bool guard) const {
-  const auto [words, lane] = load_around(address, DType::i8, guard);
-  return words[lane.is_constant() ? lane.value() / 4 : 0];
+U32 BufferView::load_bytes(const Expr& address, Bool guard) const {
+  const auto [words, component] = load_around(address, DType::i8, guard);
+  return words[component.is_constant() ? component.value() / 4 : 0];
 }
 
-Element Slot::load_element(const Expr& address, DType dtype, Bool guard) const {
+Element BufferView::load_element(const Expr& address, DType dtype, Bool guard) const {
   const auto bytes = static_cast<int64_t>(size_of(dtype));
-  const auto [words, lane] = load_around(address, dtype, guard);
-  if (bytes == 8) return from_bits({words[2 * lane.value()], words[2 * lane.value() + 1]}, dtype);
-  const U32 word = words[lane.is_constant() ? lane.value() * bytes / 4 : 0];
-  const Expr shift = lane * bytes % 4 * 8;
+  const auto [words, component] = load_around(address, dtype, guard);
+  if (bytes == 8) return from_bits({words[2 * component.value()], words[2 * component.value() + 1]}, dtype);
+  const U32 word = words[component.is_constant() ? component.value() * bytes / 4 : 0];
+  const Expr shift = component * bytes % 4 * 8;
   if (dtype != DType::f16) return from_bits({word >> shader_->value(shift)}, dtype);
   if (shift.is_constant()) return Element::of(unpack_half(word, shift == 0 ? 0 : 1), dtype);
   return Element::of(unpack_half(word >> shader_->value(shift), 0), dtype);
 }
 
-void Slot::store_narrow(const Expr& address, U32 bits, int bytes) const {
+void BufferView::store_narrow(const Expr& address, U32 bits, int bytes) const {
   if (bytes == 2 ? capabilities_->storage_16bit : capabilities_->storage_8bit) {
     return in_its_binding(shader_->value(address), bytes,
                           [&](const Buffer& buffer, U32 at) { buffer.store_narrow(at, bits, 8 * bytes); });
@@ -117,7 +117,7 @@ void Slot::store_narrow(const Expr& address, U32 bits, int bytes) const {
   });
 }
 
-void Slot::store_elements(const std::vector<Expr>& addresses, const std::vector<Element>& values, DType dtype) const {
+void BufferView::store_elements(const std::vector<Expr>& addresses, const std::vector<Element>& values, DType dtype) const {
   const size_t bytes = size_of(dtype);
   for (size_t i = 0; i < addresses.size();) {
     const Expr& first = addresses[i];

@@ -23,9 +23,9 @@ struct Binding {
   bool operator==(const Binding&) const = default;
 };
 
-class Slot {
+class BufferView {
  public:
-  Slot(Shader& shader, const Capabilities& capabilities, Binding binding, Usage usage)
+  BufferView(Shader& shader, const Capabilities& capabilities, Binding binding, Usage usage)
       : shader_(&shader), capabilities_(&capabilities), binding_(binding), usage_(usage) {}
 
   /// Vectors of 1, 2 or 4 words, as in `shader::Buffer`.
@@ -49,7 +49,7 @@ class Slot {
  private:
   struct Vector {
     std::vector<U32> words;
-    Expr lane;
+    Expr component;
   };
   Vector load_around(const Expr& address, DType dtype, Bool guard) const;
   U32 shifted(U32 position, int unit_bytes) const;

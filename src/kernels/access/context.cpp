@@ -45,9 +45,9 @@ Expr Context::clamped(const Expr& position, const Expr& extent) const {
   return shader_.named(min(shader_.value(position), shader_.value(extent - 1)), position, extent);
 }
 
-Expr Context::clamped_lane(const Expr& first, int lane, int lanes, const Expr& extent) const {
-  if (extent.divisor() % lanes != 0) return clamped(first + lane, extent);
-  return clamped(first / lanes, extent / lanes) * lanes + lane;
+Expr Context::clamped_component(const Expr& first, int component, int vector_width, const Expr& extent) const {
+  if (extent.divisor() % vector_width != 0) return clamped(first + component, extent);
+  return clamped(first / vector_width, extent / vector_width) * vector_width + component;
 }
 
 Index Context::unravel(const Expr& position, const Shape& shape) const {
@@ -102,7 +102,7 @@ U32 Context::load_bytes(int operand, const std::vector<Index>& four, Bool guard,
     word = shader_.u32(0);
     for (uint32_t i = 0; i < 4; ++i) {
       const Element value = load(operand, four[i], guard);
-      if (!reads_alone) word = *word | ((shader::bitcast<uint32_t>(to_signed(value.real())) & 255U) << (8 * i));
+      if (!reads_alone) word = *word | ((shader::bitcast<uint32_t>(to_signed(value.f32())) & 255U) << (8 * i));
     }
   }
   reads_alone_ = false;
@@ -118,7 +118,7 @@ std::optional<U32> Context::read_word(NodeId id, std::vector<Index> four, Bool g
     }
     nodes_read_.insert(id);
     accesses_.insert(accesses_.end(), {{&*home, first}, {&*home, first + 3}});
-    return slot({home->allocation, Usage::read}).load_bytes(first, guard);
+    return buffer({home->allocation, Usage::read}).load_bytes(first, guard);
   }
   const Node& node = problem_.graph[id];
   const auto* view = node.as<op::View>();
@@ -156,7 +156,7 @@ void Context::store(const std::vector<Index>& indices, const std::vector<Element
     addresses.push_back(with_offset_pushed(group.destination, 0, accesses_.back().address));
   }
   anchor_value_.reset();
-  slot({group.destination.allocation, Usage::write}).store_elements(addresses, results, group.destination.dtype);
+  buffer({group.destination.allocation, Usage::write}).store_elements(addresses, results, group.destination.dtype);
 }
 
 void Context::prefetch_for_store(const Index& index) {
@@ -170,11 +170,11 @@ void Context::prefetch_for_store(const Index& index) {
   anchor_value_.reset();
 }
 
-Slot Context::memory_of(const PlainHalves& operand) {
+BufferView Context::memory_of(const PlainHalves& operand) {
   nodes_read_.insert(operand.node);
   const Storage& home = problem_.layout.homes[operand.node].value();
   accesses_.push_back({&home, home.address(axes_of(problem_.graph[operand.node].shape))});
-  return slot({home.allocation, Usage::read});
+  return buffer({home.allocation, Usage::read});
 }
 
 Element Context::read(NodeId id, Frame& frame) {
@@ -188,7 +188,7 @@ Element Context::read(NodeId id, Frame& frame) {
 Element Context::read_memory(NodeId id, const Frame& frame) {
   const Storage& home = problem_.layout.homes[id].value();
   nodes_read_.insert(id);
-  const Slot memory = slot({home.allocation, Usage::read});
+  const BufferView memory = buffer({home.allocation, Usage::read});
   accesses_.push_back({&home, home.address(frame.index)});
   const Expr address = with_offset_pushed(home, frame.path, accesses_.back().address);
   if (reads_alone_) {

@@ -35,9 +35,9 @@ class Context {
   U32 argument(int position) const { return shader_.push_constant(shader::push::Argument{position}); }
   /// `min(position, extent - 1)`, as an index that is known to be in range.
   Expr clamped(const Expr& position, const Expr& extent) const;
-  /// One lane of the vector that starts at the aligned position `first`. Where `extent` allows, the vector is moved
+  /// One component of the vector that starts at the aligned position `first`. Where `extent` allows, the vector is moved
   /// into range as a whole, which keeps it one load.
-  Expr clamped_lane(const Expr& first, int lane, int lanes, const Expr& extent) const;
+  Expr clamped_component(const Expr& first, int component, int vector_width, const Expr& extent) const;
   /// `unflatten`, with each position computed once and then taken as given.
   Index unravel(const Expr& position, const Shape& shape) const;
 
@@ -56,8 +56,8 @@ class Context {
   void prefetch_for_store(const Index& index);
 
   /// The memory behind an operand that needs no fused work.
-  Slot memory_of(const PlainHalves& operand);
-  Slot temporary(int position, Usage usage) { return slot({-1 - position, usage}); }
+  BufferView memory_of(const PlainHalves& operand);
+  BufferView temporary(int position, Usage usage) { return buffer({-1 - position, usage}); }
 
   /// The nodes that were read from memory.
   const std::set<NodeId>& nodes_read() const { return nodes_read_; }
@@ -71,7 +71,7 @@ class Context {
 
  private:
   struct Frame;
-  Slot slot(const Use& use) { return {shader_, problem_.capabilities, bind_(use), use.usage}; }
+  BufferView buffer(const Use& use) { return {shader_, problem_.capabilities, bind_(use), use.usage}; }
   /// `index` into a view of this shape. If the view would multiply it to a large expression, its positions are computed
   /// first and taken as given, so that a chain of views costs its length.
   Index ready_for(const op::View& view, Index index, const Shape& shape) const;

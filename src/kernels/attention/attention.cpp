@@ -44,8 +44,8 @@ class AttentionWriter {
         },
         unrolling_for(steps));
     softmax->normalize();
-    for (const Piece& piece : result->collect(handout_for(tiling_.result, 8, 4, tiling_.result_passes, 0)))
-      store(piece);
+    for (const Fragment& fragment : result->collect(thread_map_for(tiling_.result, 8, 4, tiling_.result_passes, 0)))
+      store(fragment);
   }
 
  private:
@@ -81,22 +81,22 @@ class AttentionWriter {
     return product;
   }
 
-  void store(const Piece& piece) {
+  void store(const Fragment& fragment) {
     const Node& node = context_.problem().node();
     const Expr& columns = node.shape.back();
-    auto together = static_cast<int>(piece.values.size());
+    auto together = static_cast<int>(fragment.values.size());
     while (columns.divisor() % together != 0) together /= 2;
-    for (int first = 0; first < static_cast<int>(piece.values.size()); first += together) {
-      const Expr column = first_column_ + piece.column + first;
+    for (int first = 0; first < static_cast<int>(fragment.values.size()); first += together) {
+      const Expr column = first_column_ + fragment.column + first;
       shader_.when(
-          piece.real && shader_.less(block_.first_query + piece.row, block_.query_count()) &&
+          fragment.valid && shader_.less(block_.first_query + fragment.row, block_.query_count()) &&
               shader_.less(column, columns),
           [&] {
             std::vector<Index> indices;
             std::vector<Element> values;
-            for (int lane = 0; lane < together; ++lane) {
-              indices.push_back(block_.index(piece.row, context_.clamped_lane(column, lane, together, columns)));
-              values.push_back(convert(Element::of(piece.values[first + lane]), node.dtype));
+            for (int component = 0; component < together; ++component) {
+              indices.push_back(block_.index(fragment.row, context_.clamped_component(column, component, together, columns)));
+              values.push_back(convert(Element::of(fragment.values[first + component]), node.dtype));
             }
             context_.store(indices, values);
           });
@@ -132,7 +132,7 @@ Expr keys_in_sight(Context& context, const Index& batch, const Expr& first_query
 }
 
 F32 load_mask(Context& context, const Index& index) {
-  const U32 bits = shader::bitcast<uint32_t>(context.load(op::Attention::mask, index).real());
+  const U32 bits = shader::bitcast<uint32_t>(context.load(op::Attention::mask, index).f32());
   return shader::bitcast<float>(select(bits - std::bit_cast<uint32_t>(hidden_score) < 2U, bits - 1U, bits));
 }
 

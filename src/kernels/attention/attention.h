@@ -21,13 +21,13 @@ struct AttentionTiling {
   // Shared memory, in order. The weights take the place of the keys that they came from.
   int keys_base() const { return queries.vectors(); }
   int values_base() const { return keys_base() + std::max(keys.vectors(), in_matrices ? 0 : weights.vectors()); }
-  int spill_base() const { return values_base() + values.vectors(); }
+  int staging_base() const { return values_base() + values.vectors(); }
   int scale_base() const {
-    return std::max(spill_base() + (in_matrices ? 0 : scores.spill_vectors(1)), result.spill_vectors(result_passes));
+    return std::max(staging_base() + (in_matrices ? 0 : scores.staging_vectors(1)), result.staging_vectors(result_passes));
   }
   int shared_vectors() const { return scale_base() + (in_matrices ? 0 : Product::scale_vectors(result)); }
 
-  Handout score_handout() const { return handout_for(scores, weights.lanes(), 4, 1, spill_base()); }
+  ThreadMap score_thread_map() const { return thread_map_for(scores, weights.vector_width(), 4, 1, staging_base()); }
   /// [batch..., blocks of queries, blocks of the result's columns]
   Shape grid(const Problem& problem) const;
   std::string name() const;

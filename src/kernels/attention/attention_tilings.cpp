@@ -62,10 +62,10 @@ std::optional<AttentionTiling> fitted(const Problem& problem, const ProductShape
     tiling.shuffles = can_shuffle(capabilities, scores.threads());
     tiling.in_matrices = in_matrices;
     tiling.result_passes = in_matrices ? scores.row_units() : 1;
-    const Handout handout = tiling.score_handout();
-    const bool team_in_subgroup = tiling.shuffles && handout.team <= static_cast<int>(capabilities.subgroup_size);
+    const ThreadMap thread_map = tiling.score_thread_map();
+    const bool team_in_subgroup = tiling.shuffles && thread_map.team <= static_cast<int>(capabilities.subgroup_size);
     const int team_bytes =
-        team_in_subgroup || in_matrices ? 0 : 4 * std::max(scores.threads(), scores.rows * handout.team);
+        team_in_subgroup || in_matrices ? 0 : 4 * std::max(scores.threads(), scores.rows * thread_map.team);
     if (tiling.shared_vectors() * 16 + team_bytes <= static_cast<int>(capabilities.max_shared_bytes)) return tiling;
   }
   return std::nullopt;

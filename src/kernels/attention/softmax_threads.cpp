@@ -12,22 +12,22 @@ class ThreadSoftmax final : public OnlineSoftmax {
         shader_(block.context.shader()),
         result_(result),
         weights_(block.context, block.memory, block.tiling.keys_base(), block.tiling.weights),
-        handout_(block.tiling.score_handout()),
-        team_(block.context, handout_.team, 1, block.tiling.shuffles) {
-    for (const Piece& piece : Product::make(block.context, block.tiling.scores, block.memory)->places(handout_)) {
-      if (!rows_.empty() && rows_.back() == piece.row) continue;
-      rows_.push_back(piece.row);
+        thread_map_(block.tiling.score_thread_map()),
+        team_(block.context, thread_map_.team, 1, block.tiling.shuffles) {
+    for (const Fragment& fragment : Product::make(block.context, block.tiling.scores, block.memory)->places(thread_map_)) {
+      if (!rows_.empty() && rows_.back() == fragment.row) continue;
+      rows_.push_back(fragment.row);
       peaks_.emplace_back(shader_.f32(lowest_score));
       totals_.emplace_back(shader_.f32(0));
     }
   }
 
   void add(Product& scores, const Expr& first_key, const Tile& values) override {
-    // The weights overwrite the keys. A spill has its own barrier.
-    if (!block_.tiling.scores.spills()) shader_.barrier();
-    std::vector<Piece> pieces = scores.collect(handout_);
-    for (Piece& piece : pieces) scale_and_mask(piece, first_key);
-    result_.scale_rows(rows_, weigh(pieces), handout_, block_.tiling.scale_base());
+    // The weights overwrite the keys. Staging the sums has its own barrier.
+    if (!block_.tiling.scores.stages_sums()) shader_.barrier();
+    std::vector<Fragment> fragments = scores.collect(thread_map_);
+    for (Fragment& fragment : fragments) scale_and_mask(fragment, first_key);
+    result_.scale_rows(rows_, weigh(fragments), thread_map_, block_.tiling.scale_base());
     result_.accumulate(weights_, values);
   }
 
@@ -36,50 +36,50 @@ class ThreadSoftmax final : public OnlineSoftmax {
     for (const shader::Variable<float>& total : totals_) factors.push_back(total.get());
     factors = team_.reduce(factors, Combine::sum);
     for (F32& total : factors) total = select(total != 0.0F, shader_.f32(1) / total, 0.0F);
-    result_.scale_rows(rows_, factors, handout_, block_.tiling.scale_base());
+    result_.scale_rows(rows_, factors, thread_map_, block_.tiling.scale_base());
   }
 
  private:
-  void scale_and_mask(Piece& piece, const Expr& first_key) const {
+  void scale_and_mask(Fragment& fragment, const Expr& first_key) const {
     Context& context = block_.context;
-    const auto lanes = static_cast<int>(piece.values.size());
-    for (int lane = 0; lane < lanes; ++lane) {
-      const Expr key = first_key + piece.column + lane;
-      F32 score = piece.values[lane] * static_cast<float>(block_.op().scale);
+    const auto vector_width = static_cast<int>(fragment.values.size());
+    for (int component = 0; component < vector_width; ++component) {
+      const Expr key = first_key + fragment.column + component;
+      F32 score = fragment.values[component] * static_cast<float>(block_.op().scale);
       if (context.problem().node().inputs.size() > 3) {
-        score = score + load_mask(context, block_.index(piece.row, context.clamped_lane(key - lane, lane, lanes,
+        score = score + load_mask(context, block_.index(fragment.row, context.clamped_component(key - component, component, vector_width,
                                                                                         block_.key_count())));
       }
       Bool visible = shader_.less(key, block_.key_count());
-      if (block_.op().causal) visible = visible && shader_.non_negative(block_.first_query + piece.row - key);
-      piece.values[lane] = select(visible, score, hidden_score);
+      if (block_.op().causal) visible = visible && shader_.non_negative(block_.first_query + fragment.row - key);
+      fragment.values[component] = select(visible, score, hidden_score);
     }
   }
 
   /// Turns scores into the tile of weights. Returns the factor by which each row's earlier sums must shrink.
-  std::vector<F32> weigh(std::vector<Piece>& scores) {
+  std::vector<F32> weigh(std::vector<Fragment>& scores) {
     const size_t in_row = scores.size() / rows_.size();
     Team::Values peaks;
     for (const shader::Variable<float>& peak : peaks_) peaks.push_back(Element::of(peak.get()));
     for (size_t i = 0; i < scores.size(); ++i) {
-      for (const F32 score : scores[i].values) peaks[i / in_row] = Element::of(max(peaks[i / in_row].real(), score));
+      for (const F32 score : scores[i].values) peaks[i / in_row] = Element::of(max(peaks[i / in_row].f32(), score));
     }
     // A NaN may be lost here, but it reaches the result through its own weight.
     peaks = team_.reduce(peaks, [](Team::Values a, const Team::Values& b) {
-      for (size_t i = 0; i < a.size(); ++i) a[i] = Element::of(max(a[i].real(), b[i].real()));
+      for (size_t i = 0; i < a.size(); ++i) a[i] = Element::of(max(a[i].f32(), b[i].f32()));
       return a;
     });
     std::vector<F32> factors;
     for (size_t row = 0; row < rows_.size(); ++row) {
-      const F32 peak = peaks[row].real();
+      const F32 peak = peaks[row].f32();
       factors.push_back(call(shader::Builtin::exp, peaks_[row].get() - peak));
       F32 total = totals_[row].get() * factors.back();
-      for (Piece& piece : std::span(scores).subspan(row * in_row, in_row)) {
-        for (F32& value : piece.values) {
+      for (Fragment& fragment : std::span(scores).subspan(row * in_row, in_row)) {
+        for (F32& value : fragment.values) {
           value = call(shader::Builtin::exp, value - peak);
           total = total + value;
         }
-        shader_.when(piece.real, [&] { weights_.put(piece.row, piece.column, piece.values); });
+        shader_.when(fragment.valid, [&] { weights_.put(fragment.row, fragment.column, fragment.values); });
       }
       peaks_[row].set(peak);
       totals_[row].set(total);
@@ -91,7 +91,7 @@ class ThreadSoftmax final : public OnlineSoftmax {
   Shader& shader_;
   Product& result_;
   Tile weights_;
-  Handout handout_;
+  ThreadMap thread_map_;
   Team team_;
   std::vector<Expr> rows_;
   std::vector<shader::Variable<float>> peaks_, totals_;

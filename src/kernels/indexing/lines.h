@@ -10,7 +10,7 @@ namespace pumice::kernels {
 /// Lines are numbered so that neighbours lie close in memory.
 class Lines {
  public:
-  Lines(const Problem& problem, int axis) : axis_(axis), order_(order_by_step(problem.operand_steps(0))) {
+  Lines(const Problem& problem, int axis) : axis_(axis), order_(order_by_stride(problem.operand_strides(0))) {
     std::erase(order_, axis);
     sizes_ = pick(problem.operand(0).shape, order_);
   }

@@ -27,19 +27,19 @@ using Box = std::array<F32, 4>;
 Box box_at(Context& context, U32 number) {
   const Expr row = context.shader().index(number, context.problem().node().shape[0]);
   Box box;
-  for (int i = 0; i < 4; ++i) box.at(i) = context.load(0, {row, i}).real();
+  for (int i = 0; i < 4; ++i) box.at(i) = context.load(0, {row, i}).f32();
   return box;
 }
 
 /// Rounded at each step as torchvision's is, so that an overlap at the threshold falls on the same side.
 Bool overlap(Context& context, const Box& a, const Box& b) {
-  const double threshold = context.problem().node().as<op::Suppress>()->threshold;
+  const double threshold = context.problem().node().as<op::Nms>()->threshold;
   const auto nearest = static_cast<float>(threshold);
   F32 ratio;
   context.shader().exactly([&] {
     const auto area = [](const Box& box) { return (box[2] - box[0]) * (box[3] - box[1]); };
     const F32 shared = max(min(a[2], b[2]) - max(a[0], b[0]), 0.0F) * max(min(a[3], b[3]) - max(a[1], b[1]), 0.0F);
-    ratio = real::divide(shared, area(a) + area(b) - shared);
+    ratio = math::divide(shared, area(a) + area(b) - shared);
   });
   return ratio > (nearest > threshold ? std::nextafter(nearest, -INFINITY) : nearest);
 }
@@ -144,7 +144,7 @@ int64_t overlap_count(int64_t boxes) { return boxes * divide_up(boxes, 32); }
 
 }  // namespace
 
-std::vector<Recipe> suppress_recipes(const Problem& problem) {
+std::vector<Recipe> nms_recipes(const Problem& problem) {
   const int64_t count = problem.now(problem.node().shape[0]);
   int64_t block = largest_block;
   while (block > 32 && overlap_count(block) * 8 > static_cast<int64_t>(problem.capabilities.max_binding_bytes))

@@ -12,7 +12,7 @@ namespace pumice::kernels {
 namespace {
 
 constexpr int threads = 128;
-constexpr int lanes = 4;
+constexpr int vector_width = 4;
 /// Every block adds up the totals of those before it.
 constexpr int64_t most_blocks = 1024;
 /// Of one team: enough to bound both the rounding error of the carry and the time that a workgroup takes.
@@ -73,36 +73,36 @@ class Scanner {
   void each_tile(const std::function<void(const Expr&)>& body) {
     const U32 tiles = context_.argument(tiles_in_block);
     shader_.loop(0U, tiles, 1U, [&](U32 tile) {
-      body((shader_.index(block_ * tiles + tile, INT32_MAX / (threads * lanes)) * team_ + member_) * lanes);
+      body((shader_.index(block_ * tiles + tile, INT32_MAX / (threads * vector_width)) * team_ + member_) * vector_width);
     });
   }
 
   /// How many neighbours are in or out of the line together.
-  int width() const { return length_.divisor() % lanes == 0 ? lanes : 1; }
+  int width() const { return length_.divisor() % vector_width == 0 ? vector_width : 1; }
 
-  Index index_at(const Expr& first, int lane) const {
-    const Expr vector = context_.clamped((first + lane) / width(), length_ / width());
-    return lines_.index(line_, vector * width() + lane % width());
+  Index index_at(const Expr& first, int component) const {
+    const Expr vector = context_.clamped((first + component) / width(), length_ / width());
+    return lines_.index(line_, vector * width() + component % width());
   }
 
-  Bool is_inside(const Expr& first, int lane) const { return shader_.less(first + lane - lane % width(), length_); }
+  Bool is_inside(const Expr& first, int component) const { return shader_.less(first + component - component % width(), length_); }
 
   /// The running results within this thread's elements.
   std::vector<Element> running(const Expr& first) {
     std::vector<Element> values;
-    for (int lane = 0; lane < lanes; ++lane) {
-      const Element loaded = convert(context_.load(0, index_at(first, lane)), nothing_.dtype);
-      const Element value = choose(is_inside(first, lane), loaded, nothing_);
-      values.push_back(lane == 0 ? value : join(values.back(), value));
+    for (int component = 0; component < vector_width; ++component) {
+      const Element loaded = convert(context_.load(0, index_at(first, component)), nothing_.dtype);
+      const Element value = choose(is_inside(first, component), loaded, nothing_);
+      values.push_back(component == 0 ? value : join(values.back(), value));
     }
     return values;
   }
 
   void store(const Expr& first, const std::vector<Element>& values) {
-    for (int start = 0; start < lanes; start += width()) {
+    for (int start = 0; start < vector_width; start += width()) {
       shader_.when(is_real_ && is_inside(first, start), [&] {
         std::vector<Index> indices;
-        for (int lane = start; lane < start + width(); ++lane) indices.push_back(index_at(first, lane));
+        for (int component = start; component < start + width(); ++component) indices.push_back(index_at(first, component));
         context_.store(indices, {values.begin() + start, values.begin() + start + width()});
       });
     }
@@ -152,7 +152,7 @@ class Scanner {
 Recipe whole_lines(const Expr& lines, int64_t length, int team) {
   Stage stage{threads, ceil_div(lines, threads / team),
               [team](Context& context) { Scanner(context, team, false).write_scan(false); }};
-  stage.arguments = {1, static_cast<uint32_t>(divide_up(length, int64_t{team} * lanes))};
+  stage.arguments = {1, static_cast<uint32_t>(divide_up(length, int64_t{team} * vector_width))};
   return {fmt::format("team {}", team), {std::move(stage)}};
 }
 
@@ -175,14 +175,14 @@ std::vector<Recipe> scan_recipes(const Problem& problem) {
   const int axis = problem.node().as<op::Scan>()->axis;
   const Expr lines = Lines(problem, axis).count();
   const int64_t length = problem.now(problem.node().shape[axis]);
-  const int64_t tiles = std::max<int64_t>(divide_up(length, int64_t{threads} * lanes), 1);
-  const bool is_strided = order_by_step(problem.operand_steps(0)).back() != axis;
+  const int64_t tiles = std::max<int64_t>(divide_up(length, int64_t{threads} * vector_width), 1);
+  const bool is_strided = order_by_stride(problem.operand_strides(0)).back() != axis;
   // Across a strided axis, neighbouring lines make the coalesced reads, so a thread takes a line if there are enough.
   const bool has_many_lines = problem.now(lines) >= problem.compute_units() * 256;
   const int best_team = length <= 16 || (is_strided && has_many_lines) ? 1 : length <= 256 ? 16 : threads;
   std::vector<Recipe> recipes;
   for (const int team : {best_team, best_team == threads ? 16 : threads, best_team == 1 ? 16 : 1}) {
-    if (length <= most_tiles * team * lanes) recipes.push_back(whole_lines(lines, length, team));
+    if (length <= most_tiles * team * vector_width) recipes.push_back(whole_lines(lines, length, team));
   }
   const bool should_cut = tiles > 8 && problem.now(lines) < problem.compute_units() * 4;
   if (tiles > 1) recipes.insert(should_cut ? recipes.begin() : recipes.end(), cut_lines(problem, lines, tiles));

@@ -114,7 +114,7 @@ void write_tiles(Context& context, const SortJob& job, uint32_t span, std::optio
     const U32 position = run * span + place % span;
     SortEntry entry = job.key(context, shader.index(min(line, shader.value(job.lines - 1)), job.lines),
                               shader.index(min(position, shader.value(job.length - 1)), job.length));
-    // Padding has the greatest key and a later position than any real entry, so it sorts last.
+    // Padding has the greatest key and a later position than any true entry, so it sorts last.
     for (U32& word : entry) word = select(position < shader.value(job.length), word, ~0U);
     entry.push_back(position);
     tile.store(place, entry);
@@ -177,7 +177,7 @@ std::vector<U32> key_of(const Element& x) {
   constexpr uint32_t sign = 0x80000000U;
   if (x.dtype == DType::i64) return {x.high_word() ^ sign, x.word()};
   if (!is_float(x.dtype)) return {convert(x, DType::i32).word() ^ sign};
-  const U32 bits = shader::bitcast<uint32_t>(x.real());
+  const U32 bits = shader::bitcast<uint32_t>(x.f32());
   const U32 magnitude = bits & ~sign;
   return {select(magnitude <= 0x7f800000U, select(bits < sign, magnitude, -magnitude) + sign, ~0U)};
 }

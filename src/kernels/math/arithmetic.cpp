@@ -3,7 +3,7 @@
 
 #include "kernels/math/parts.h"
 
-namespace pumice::kernels::real {
+namespace pumice::kernels::math {
 namespace {
 
 /// `target - a * b` without rounding the product, for a product near `target`. Vulkan's `fma` may round it.
@@ -125,4 +125,4 @@ F32 round_to_bf16(F32 x) {
   return replaced_if(magnitude_bits(x) > infinity_bits, not_a_number, bitcast<float>(rounded));
 }
 
-}  // namespace pumice::kernels::real
+}  // namespace pumice::kernels::math

@@ -5,7 +5,7 @@
 #include "kernels/math/parts.h"
 #include "shader/wide.h"
 
-namespace pumice::kernels::real {
+namespace pumice::kernels::math {
 namespace {
 
 using shader::Wide;
@@ -103,4 +103,4 @@ F32 atan2(F32 y, F32 x) {
   return replaced_if(greater > infinity_bits, not_a_number, copysign(angle, y));
 }
 
-}  // namespace pumice::kernels::real
+}  // namespace pumice::kernels::math

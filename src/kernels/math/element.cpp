@@ -39,8 +39,8 @@ Element from_wide(Wide x, DType dtype) {
 }
 
 Element rounded(F32 x, DType dtype) {
-  if (dtype == DType::f16) return Element::of(real::round_to_f16(x), dtype);
-  return Element::of(dtype == DType::bf16 ? real::round_to_bf16(x) : x, dtype);
+  if (dtype == DType::f16) return Element::of(math::round_to_f16(x), dtype);
+  return Element::of(dtype == DType::bf16 ? math::round_to_bf16(x) : x, dtype);
 }
 
 /// The functions whose result is a value of their operands' type, and so needs no rounding.
@@ -48,15 +48,15 @@ std::optional<F32> exact_function(Function function, F32 a, F32 b) {
   // clang-format off
   switch (function) {
     case Function::neg: return bitcast<float>(bitcast<uint32_t>(a) ^ 0x80000000U);
-    case Function::abs: return real::abs(a);
+    case Function::abs: return math::abs(a);
     case Function::floor: return call(Builtin::floor, a);
     case Function::ceil: return call(Builtin::ceil, a);
     case Function::trunc: return call(Builtin::trunc, a);
     case Function::round: return call(Builtin::round_even, a);
-    case Function::min: return real::minimum(a, b);
-    case Function::max: return real::maximum(a, b);
-    case Function::copysign: return real::copysign(a, b);
-    case Function::fmod: return real::fmod(a, b);
+    case Function::min: return math::minimum(a, b);
+    case Function::max: return math::maximum(a, b);
+    case Function::copysign: return math::copysign(a, b);
+    case Function::fmod: return math::fmod(a, b);
     default: return std::nullopt;
   }
   // clang-format on
@@ -65,35 +65,35 @@ std::optional<F32> exact_function(Function function, F32 a, F32 b) {
 F32 inexact_function(Function function, F32 a, F32 b) {
   // clang-format off
   switch (function) {
-    case Function::sqrt: return real::sqrt(a);
+    case Function::sqrt: return math::sqrt(a);
     case Function::rsqrt: return call(Builtin::inverse_sqrt, a);
-    case Function::exp: return real::exp(a);
-    case Function::expm1: return real::expm1(a);
-    case Function::log: return real::log(a);
-    case Function::log1p: return real::log1p(a);
-    case Function::sin: return real::sin(a);
-    case Function::cos: return real::cos(a);
-    case Function::tan: return real::tan(a);
-    case Function::asin: return real::asin(a);
-    case Function::acos: return real::acos(a);
-    case Function::atan: return real::atan(a);
-    case Function::sinh: return real::sinh(a);
-    case Function::cosh: return real::cosh(a);
-    case Function::tanh: return real::tanh(a);
-    case Function::asinh: return real::asinh(a);
-    case Function::acosh: return real::acosh(a);
-    case Function::atanh: return real::atanh(a);
-    case Function::erf: return real::erf(a);
-    case Function::erfc: return real::erfc(a);
-    case Function::sigmoid: return real::sigmoid(a);
+    case Function::exp: return math::exp(a);
+    case Function::expm1: return math::expm1(a);
+    case Function::log: return math::log(a);
+    case Function::log1p: return math::log1p(a);
+    case Function::sin: return math::sin(a);
+    case Function::cos: return math::cos(a);
+    case Function::tan: return math::tan(a);
+    case Function::asin: return math::asin(a);
+    case Function::acos: return math::acos(a);
+    case Function::atan: return math::atan(a);
+    case Function::sinh: return math::sinh(a);
+    case Function::cosh: return math::cosh(a);
+    case Function::tanh: return math::tanh(a);
+    case Function::asinh: return math::asinh(a);
+    case Function::acosh: return math::acosh(a);
+    case Function::atanh: return math::atanh(a);
+    case Function::erf: return math::erf(a);
+    case Function::erfc: return math::erfc(a);
+    case Function::sigmoid: return math::sigmoid(a);
     case Function::add: return a + b;
     case Function::sub: return a - b;
     case Function::mul: return a * b;
-    case Function::div: return real::divide(a, b);
-    case Function::floor_div: return real::floor_div(a, b);
-    case Function::remainder: return real::remainder(a, b);
-    case Function::pow: return real::pow(a, b);
-    case Function::atan2: return real::atan2(a, b);
+    case Function::div: return math::divide(a, b);
+    case Function::floor_div: return math::floor_div(a, b);
+    case Function::remainder: return math::remainder(a, b);
+    case Function::pow: return math::pow(a, b);
+    case Function::atan2: return math::atan2(a, b);
     default: refuse(function, DType::f32);
   }
   // clang-format on
@@ -139,9 +139,9 @@ std::optional<Bool> logical_function(Function function, Bool a, Bool b) {
 
 Bool compare(Function function, const Element& a, const Element& b) {
   if (is_float(a.dtype)) {
-    if (function == Function::equal) return a.real() == b.real();
-    if (function == Function::not_equal) return a.real() != b.real();
-    return function == Function::less ? a.real() < b.real() : a.real() <= b.real();
+    if (function == Function::equal) return a.f32() == b.f32();
+    if (function == Function::not_equal) return a.f32() != b.f32();
+    return function == Function::less ? a.f32() < b.f32() : a.f32() <= b.f32();
   }
   if (function == Function::equal) return wide_of(a) == wide_of(b);
   if (function == Function::not_equal) return !(wide_of(a) == wide_of(b));
@@ -174,10 +174,10 @@ Element literal(Shader& shader, const Literal& value, DType dtype) {
 Element convert(const Element& x, DType dtype) {
   if (x.dtype == dtype) return x;
   if (is_float(x.dtype)) {
-    if (is_float(dtype)) return rounded(x.real(), dtype);
+    if (is_float(dtype)) return rounded(x.f32(), dtype);
     // By its bits, since a device may take a subnormal number for zero.
-    if (dtype == DType::boolean) return Element::of((bitcast<uint32_t>(x.real()) << 1U) != 0U);
-    return from_wide(to_wide(x.real()), dtype);
+    if (dtype == DType::boolean) return Element::of((bitcast<uint32_t>(x.f32()) << 1U) != 0U);
+    return from_wide(to_wide(x.f32()), dtype);
   }
   if (!is_float(dtype)) return from_wide(wide_of(x), dtype);
   if (x.dtype == DType::boolean) return Element::of(select(x.truth(), x.shader->f32(1), 0.0F), dtype);
@@ -193,8 +193,8 @@ Element apply(Function function, DType result, const std::vector<Element>& opera
   if (function == Function::select) return choose(a.truth(), operands[1], b);
   if (function >= Function::equal && function <= Function::less_equal) return Element::of(compare(function, a, b));
   if (is_float(a.dtype)) {
-    const std::optional<F32> exact = exact_function(function, a.real(), b.real());
-    if (!exact) return rounded(inexact_function(function, a.real(), b.real()), result);
+    const std::optional<F32> exact = exact_function(function, a.f32(), b.f32());
+    if (!exact) return rounded(inexact_function(function, a.f32(), b.f32()), result);
     return a.dtype == result && b.dtype == result ? Element::of(*exact, result) : rounded(*exact, result);
   }
   if (a.dtype == DType::boolean) {
@@ -206,7 +206,7 @@ Element apply(Function function, DType result, const std::vector<Element>& opera
 Element choose(Bool condition, const Element& where_true, const Element& where_false) {
   const DType dtype = where_true.dtype;
   if (dtype == DType::boolean) return Element::of(select(condition, where_true.truth(), where_false.truth()));
-  if (is_float(dtype)) return Element::of(select(condition, where_true.real(), where_false.real()), dtype);
+  if (is_float(dtype)) return Element::of(select(condition, where_true.f32(), where_false.f32()), dtype);
   const U32 low = select(condition, where_true.word(), where_false.word());
   if (dtype != DType::i64) return Element::of(low, dtype);
   return Element::of(low, select(condition, where_true.high_word(), where_false.high_word()));
@@ -237,9 +237,9 @@ std::vector<U32> to_bits(const Element& x) {
     case DType::i8: return {x.word() & 0xffU};
     case DType::i16: return {x.word() & 0xffffU};
     case DType::i64: return {x.word(), x.high_word()};
-    case DType::f16: return {pack_halves(x.real(), x.shader->f32(0))};
-    case DType::bf16: return {bitcast<uint32_t>(x.real()) >> 16U};
-    case DType::f32: return {bitcast<uint32_t>(x.real())};
+    case DType::f16: return {pack_halves(x.f32(), x.shader->f32(0))};
+    case DType::bf16: return {bitcast<uint32_t>(x.f32()) >> 16U};
+    case DType::f32: return {bitcast<uint32_t>(x.f32())};
     default: return {x.word()};
   }
   // clang-format on
@@ -262,7 +262,7 @@ ElementVariable::ElementVariable(const Element& initial) : dtype_(initial.dtype)
   if (dtype_ == DType::boolean) {
     truth_.emplace(initial.truth());
   } else if (is_float(dtype_)) {
-    real_.emplace(initial.real());
+    float_.emplace(initial.f32());
   } else {
     words_.emplace_back(initial.word());
     if (dtype_ == DType::i64) words_.emplace_back(initial.high_word());
@@ -271,14 +271,14 @@ ElementVariable::ElementVariable(const Element& initial) : dtype_(initial.dtype)
 
 Element ElementVariable::get() const {
   if (truth_) return Element::of(truth_->get());
-  if (real_) return Element::of(real_->get(), dtype_);
+  if (float_) return Element::of(float_->get(), dtype_);
   const U32 low = words_[0].get();
   return dtype_ == DType::i64 ? Element::of(low, words_[1].get()) : Element::of(low, dtype_);
 }
 
 void ElementVariable::set(const Element& value) const {
   if (truth_) truth_->set(value.truth());
-  if (real_) real_->set(value.real());
+  if (float_) float_->set(value.f32());
   if (!words_.empty()) words_[0].set(value.word());
   if (words_.size() > 1) words_[1].set(value.high_word());
 }

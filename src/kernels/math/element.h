@@ -27,7 +27,7 @@ struct Element {
   static Element of(U32 value, DType dtype) { return {dtype, value.shader, value.id}; }
   static Element of(U32 low, U32 high) { return {DType::i64, low.shader, low.id, high.id}; }
   Bool truth() const { return {shader, low}; }
-  F32 real() const { return {shader, low}; }
+  F32 f32() const { return {shader, low}; }
   U32 word() const { return {shader, low}; }
   U32 high_word() const { return {shader, high}; }
 };
@@ -58,7 +58,7 @@ class ElementVariable {
  private:
   DType dtype_;
   std::optional<shader::Variable<bool>> truth_;
-  std::optional<shader::Variable<float>> real_;
+  std::optional<shader::Variable<float>> float_;
   std::vector<shader::Variable<uint32_t>> words_;
 };
 

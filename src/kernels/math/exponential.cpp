@@ -3,7 +3,7 @@
 
 #include "kernels/math/parts.h"
 
-namespace pumice::kernels::real {
+namespace pumice::kernels::math {
 namespace {
 
 constexpr float log2_e = std::numbers::log2e_v<float>;
@@ -183,4 +183,4 @@ F32 erfc(F32 x) {
   return select(abs(x) < 0.5F || is_nan(x), 1.0F - small_erf(x), select(x < 0.0F, 2.0F - tail, tail));
 }
 
-}  // namespace pumice::kernels::real
+}  // namespace pumice::kernels::math

@@ -7,11 +7,11 @@
 
 #include "shader/shader.h"
 
-namespace pumice::kernels::real {
+namespace pumice::kernels::math {
 
 using shader::F32;
 
-// real_arithmetic.cpp
+// arithmetic.cpp
 F32 abs(F32 x);
 F32 copysign(F32 magnitude, F32 sign);
 /// These keep NaN.
@@ -29,7 +29,7 @@ F32 floor_div(F32 a, F32 b);
 F32 round_to_f16(F32 x);
 F32 round_to_bf16(F32 x);
 
-// real_exponential.cpp
+// exponential.cpp
 F32 exp(F32 x);
 F32 expm1(F32 x);
 F32 log(F32 x);
@@ -45,7 +45,7 @@ F32 atanh(F32 x);
 F32 erf(F32 x);
 F32 erfc(F32 x);
 
-// real_circular.cpp
+// circular.cpp
 F32 sin(F32 x);
 F32 cos(F32 x);
 F32 tan(F32 x);
@@ -54,4 +54,4 @@ F32 acos(F32 x);
 F32 atan(F32 x);
 F32 atan2(F32 y, F32 x);
 
-}  // namespace pumice::kernels::real
+}  // namespace pumice::kernels::math

@@ -1,4 +1,4 @@
-// What the files behind real.h share.
+// What the files behind math.h share.
 #pragma once
 
 #include <bit>
@@ -9,7 +9,7 @@
 #include "kernels/math/math.h"
 #include "shader/emitter.h"
 
-namespace pumice::kernels::real {
+namespace pumice::kernels::math {
 
 using shader::bitcast;
 using shader::Bool;
@@ -48,4 +48,4 @@ F32 scaled(F32 x, I32 exponent);
 /// The result of `body`, whose arithmetic the driver must keep as written.
 F32 exactly(F32 x, const std::function<F32()>& body);
 
-}  // namespace pumice::kernels::real
+}  // namespace pumice::kernels::math

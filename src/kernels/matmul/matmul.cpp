@@ -8,7 +8,7 @@ namespace pumice::kernels {
 namespace {
 
 constexpr int partial_sums = 0;
-constexpr int arrivals = 1;
+constexpr int split_counters = 1;
 
 class MatmulWriter {
  public:
@@ -18,8 +18,8 @@ class MatmulWriter {
         tiling_(tiling),
         shape_(context.problem().node().shape),
         memory_(shader_, tiling.shared_vectors(), 4),
-        block_(context.group() / tiling.split),
-        part_(context.group() % tiling.split) {
+        block_(context.group() / tiling.split_k),
+        part_(context.group() % tiling.split_k) {
     const Shape grid = block_grid(shape_, tiling.product);
     batch_ = context.unravel(block_, grid);
     first_row_ = first_own_row_ = batch_[grid.size() - 2] * tiling.product.rows;
@@ -28,25 +28,25 @@ class MatmulWriter {
   }
 
   void write() {
-    const Handout handout = choose_handout();
-    std::vector<Piece> pieces = tiling_.product.direct ? multiply_directly(handout) : multiply_tiles(handout);
-    if (tiling_.split == 1) return store(pieces);
-    publish(pieces);
-    shader_.when(arrives_last(context_, arrivals, block_, tiling_.split, memory_, tiling_.shared_vectors() - 1), [&] {
-      sum_parts(pieces);
-      store(pieces);
+    const ThreadMap thread_map = choose_thread_map();
+    std::vector<Fragment> fragments = tiling_.product.direct ? multiply_directly(thread_map) : multiply_tiles(thread_map);
+    if (tiling_.split_k == 1) return store(fragments);
+    publish(fragments);
+    shader_.when(is_last_split(context_, split_counters, block_, tiling_.split_k, memory_, tiling_.shared_vectors() - 1), [&] {
+      sum_parts(fragments);
+      store(fragments);
     });
   }
 
  private:
   const Expr& row_count() const { return shape_[shape_.size() - 2]; }
   const Expr& depth_count() const { return context_.problem().operand(0).shape.back(); }
-  Expr steps() const { return max(ceil_div(ceil_div(depth_count(), tiling_.left.depth), tiling_.split), 1); }
+  Expr steps() const { return max(ceil_div(ceil_div(depth_count(), tiling_.left.depth), tiling_.split_k), 1); }
   Expr depth_at(const Expr& step) const { return (part_ * steps() + step) * tiling_.left.depth; }
   TileWindow left_at(const Expr& step) const { return {0, batch_, true, first_row_, depth_at(step)}; }
   TileWindow right_at(const Expr& step) const { return {1, batch_, false, first_column_, depth_at(step)}; }
 
-  std::vector<Piece> multiply_tiles(const Handout& handout) {
+  std::vector<Fragment> multiply_tiles(const ThreadMap& thread_map) {
     const Tile left(context_, memory_, 0, tiling_.left);
     const Tile right(context_, memory_, tiling_.left.vectors(), tiling_.right);
     const std::unique_ptr<Product> product = Product::make(context_, tiling_.product, memory_);
@@ -71,13 +71,13 @@ class MatmulWriter {
           stage(step + 1);
         },
         unrolling_for(steps() - 1));
-    prefetch_epilogue(product->places(handout), handout.lanes);
+    prefetch_epilogue(product->places(thread_map), thread_map.vector_width);
     product->accumulate(left, right);
-    if (tiling_.product.spills()) shader_.barrier();
-    return product->collect(handout);
+    if (tiling_.product.stages_sums()) shader_.barrier();
+    return product->collect(thread_map);
   }
 
-  std::vector<Piece> multiply_directly(const Handout& handout) {
+  std::vector<Fragment> multiply_directly(const ThreadMap& thread_map) {
     // Loads that need no clamping are much faster, so the last block moves back into range.
     const Expr last_start = row_count() - tiling_.product.rows;
     if (proves_less_equal(0, last_start)) first_row_ = context_.clamped(first_row_, last_start + 1);
@@ -89,85 +89,85 @@ class MatmulWriter {
       for (int i = 0; i < unroll; ++i)
         product.accumulate_directly(left_at(round * unroll + i), right_at(round * unroll + i));
     });
-    return product.collect(handout);
+    return product.collect(thread_map);
   }
 
-  Handout choose_handout() const {
+  ThreadMap choose_thread_map() const {
     const Group& group = context_.problem().group;
     const ProductShape& product = tiling_.product;
-    const bool rows_adjoin = group.result_steps[shape_.size() - 2] == 1 && group.result_steps.back() != 1;
+    const bool rows_adjoin = group.result_strides[shape_.size() - 2] == 1 && group.result_strides.back() != 1;
     const bool wide = size_of(group.destination.dtype) == 2 && shape_.back().divisor() % 8 == 0 &&
-                      product.rows / tiling_.spill_passes * product.columns >= 8 * product.threads();
-    return handout_for(product, wide ? 8 : 4, rows_adjoin ? 1 : (wide ? 4 : 8), tiling_.spill_passes, 0);
+                      product.rows / tiling_.staging_passes * product.columns >= 8 * product.threads();
+    return thread_map_for(product, wide ? 8 : 4, rows_adjoin ? 1 : (wide ? 4 : 8), tiling_.staging_passes, 0);
   }
 
-  /// `lanes` neighbours from `column` on, moved into range.
-  std::vector<Index> indices(const Expr& row, const Expr& column, int lanes) const {
-    std::vector<Index> result(lanes, batch_);
-    const Expr first = context_.clamped((first_column_ + column) / lanes, shape_.back() / lanes) * lanes;
-    for (int lane = 0; lane < lanes; ++lane) {
-      result[lane].insert(result[lane].end(), {context_.clamped(first_row_ + row, row_count()), first + lane});
+  /// `vector_width` neighbours from `column` on, moved into range.
+  std::vector<Index> indices(const Expr& row, const Expr& column, int vector_width) const {
+    std::vector<Index> result(vector_width, batch_);
+    const Expr first = context_.clamped((first_column_ + column) / vector_width, shape_.back() / vector_width) * vector_width;
+    for (int component = 0; component < vector_width; ++component) {
+      result[component].insert(result[component].end(), {context_.clamped(first_row_ + row, row_count()), first + component});
     }
     return result;
   }
 
-  void prefetch_epilogue(const std::vector<Piece>& pieces, int lanes) {
-    if (pieces.size() * lanes > 32 || shape_.back().divisor() % lanes != 0) return;
-    for (const Piece& piece : pieces) {
-      for (const Index& index : indices(piece.row, piece.column, lanes)) context_.prefetch_for_store(index);
+  void prefetch_epilogue(const std::vector<Fragment>& fragments, int vector_width) {
+    if (fragments.size() * vector_width > 32 || shape_.back().divisor() % vector_width != 0) return;
+    for (const Fragment& fragment : fragments) {
+      for (const Index& index : indices(fragment.row, fragment.column, vector_width)) context_.prefetch_for_store(index);
     }
   }
 
-  void store(const std::vector<Piece>& pieces) {
-    for (const Piece& piece : pieces) {
-      auto together = static_cast<int>(piece.values.size());
+  void store(const std::vector<Fragment>& fragments) {
+    for (const Fragment& fragment : fragments) {
+      auto together = static_cast<int>(fragment.values.size());
       while (shape_.back().divisor() % together != 0) together /= 2;
-      for (int first = 0; first < static_cast<int>(piece.values.size()); first += together) {
-        const std::vector<Index> at = indices(piece.row, piece.column + first, together);
+      for (int first = 0; first < static_cast<int>(fragment.values.size()); first += together) {
+        const std::vector<Index> at = indices(fragment.row, fragment.column + first, together);
         std::vector<Element> values;
-        for (int lane = 0; lane < together; ++lane)
-          values.push_back(convert(Element::of(piece.values[first + lane]), context_.problem().node().dtype));
-        const Bool inside = shader_.less(first_row_ + piece.row, row_count()) &&
-                            shader_.non_negative(first_row_ + piece.row - first_own_row_) &&
-                            shader_.less(first_column_ + piece.column + first, shape_.back());
-        // Outside the branch, the reads of all pieces can be in flight together.
+        for (int component = 0; component < together; ++component)
+          values.push_back(convert(Element::of(fragment.values[first + component]), context_.problem().node().dtype));
+        const Bool inside = shader_.less(first_row_ + fragment.row, row_count()) &&
+                            shader_.non_negative(first_row_ + fragment.row - first_own_row_) &&
+                            shader_.less(first_column_ + fragment.column + first, shape_.back());
+        // Outside the branch, the reads of all fragments can be in flight together.
         for (const Index& index : at) context_.prefetch_for_store(index);
-        shader_.when(piece.real && inside, [&] { context_.store(at, values); });
+        shader_.when(fragment.valid && inside, [&] { context_.store(at, values); });
       }
     }
   }
 
-  U32 partial_position(const Expr& part, const Piece& piece, size_t lane) const {
+  U32 partial_position(const Expr& part, const Fragment& fragment, size_t component) const {
     const ProductShape& product = tiling_.product;
-    return shader_.value((((block_ * tiling_.split + part) * product.rows + piece.row) * product.columns +
-                          piece.column + static_cast<int64_t>(lane)) /
+    return shader_.value((((block_ * tiling_.split_k + part) * product.rows + fragment.row) * product.columns +
+                          fragment.column + static_cast<int64_t>(component)) /
                          4);
   }
 
-  void publish(const std::vector<Piece>& pieces) {
-    const Slot partials = context_.temporary(partial_sums, Usage::coherent);
-    for (const Piece& piece : pieces) {
-      shader_.when(piece.real, [&] {
-        for (size_t first = 0; first < piece.values.size(); first += 4) {
+  void publish(const std::vector<Fragment>& fragments) {
+    const BufferView partials = context_.temporary(partial_sums, Usage::coherent);
+    for (const Fragment& fragment : fragments) {
+      shader_.when(fragment.valid, [&] {
+        for (size_t first = 0; first < fragment.values.size(); first += 4) {
           std::vector<U32> words;
-          for (size_t lane = first; lane < first + 4; ++lane)
-            words.push_back(shader::bitcast<uint32_t>(piece.values[lane]));
-          partials.store(partial_position(part_, piece, first), words);
+          for (size_t component = first; component < first + 4; ++component)
+            words.push_back(shader::bitcast<uint32_t>(fragment.values[component]));
+          partials.store(partial_position(part_, fragment, first), words);
         }
       });
     }
   }
 
   /// Adds the parts in their own order, whichever came last, so the bits never change.
-  void sum_parts(std::vector<Piece>& pieces) {
+  void sum_parts(std::vector<Fragment>& fragments) {
     shader_.fence();
-    const Slot partials = context_.temporary(partial_sums, Usage::coherent);
-    for (Piece& piece : pieces) {
-      for (size_t first = 0; first < piece.values.size(); first += 4) {
-        for (int part = 0; part < tiling_.split; ++part) {
-          size_t lane = first;
-          for (const U32 word : partials.load(partial_position(part, piece, first), 4)) {
-            F32& sum = piece.values[lane++];
+    const BufferView partials = context_.temporary(partial_sums, Usage::coherent);
+    for (Fragment& fragment : fragments) {
+      for (size_t first = 0; first < fragment.values.size(); first += 4) {
+        for (int part = 0; part < tiling_.split_k; ++part) {
+          size_t component = first;
+          for (const U32 word : partials.load(partial_position(part, fragment, first), 4)) {
+            F32& sum = fragment.values[component++];
             sum = part == 0 ? shader::bitcast<float>(word) : sum + shader::bitcast<float>(word);
           }
         }
@@ -201,12 +201,12 @@ std::vector<Recipe> matmul_recipes(const Problem& problem) {
   for (const MatmulTiling& tiling : matmul_tilings(problem)) {
     const ProductShape& product = tiling.product;
     const Expr blocks = element_count(block_grid(problem.node().shape, product));
-    Stage stage{static_cast<uint32_t>(product.threads()), blocks * tiling.split,
+    Stage stage{static_cast<uint32_t>(product.threads()), blocks * tiling.split_k,
                 [tiling](Context& context) { MatmulWriter(context, tiling).write(); }};
     stage.uses_subgroups = stage.uses_matrices = product.matrix.has_value();
     Recipe recipe{tiling.name(), {std::move(stage)}, {}, flops};
-    if (tiling.split > 1) {
-      recipe.temporaries = {{problem.now(blocks) * tiling.split * product.rows * product.columns * 4},
+    if (tiling.split_k > 1) {
+      recipe.temporaries = {{problem.now(blocks) * tiling.split_k * product.rows * product.columns * 4},
                             {problem.now(blocks) * 4, true}};
     }
     recipes.push_back(std::move(recipe));

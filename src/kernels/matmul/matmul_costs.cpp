@@ -22,7 +22,7 @@ struct Costs {
     double step;
     double multiply, read, move, uneven, finish;
     double pad, load;        ///< More for each vector that may be padding, and each load in it beyond the first.
-    double join, join_part;  ///< Of a split: once, and for each partial sum.
+    double join, join_part;  ///< Of split-K: once, and for each partial sum.
   } chain;
   struct Registers {
     double least, sum, vector, load, pad, read;
@@ -92,28 +92,28 @@ double estimate(const MatmulTraits& traits, const MatmulTiling& tiling) {
   const auto& [work, chain, registers, overlap, even] = shape.matrix ? matrix_costs : register_costs;
   // Bytes cost as much as the halves or floats that would fill the same words.
   const double depth = tiling.left.depth / (shape.of_bytes ? (shape.matrix ? 2.0 : 4.0) : 1.0);
-  const int line = tiling.left.depth / tiling.left.lanes();
+  const int line = tiling.left.depth / tiling.left.vector_width();
   const double threads = shape.threads();
   const double area = 1.0 * shape.rows * shape.columns;
   const double vectors = 1.0 * (shape.rows + shape.columns) * line;
   const double padded = traits.left_is_padded ? 1.0 * shape.rows * line : 0;
   const double loads = 1.0 * shape.rows * line * ((shape.matrix ? traits.left_loads_of_8 : traits.left_loads_of_4) - 1);
   const double reads = (1.0 * shape.rows * shape.column_workers + 1.0 * shape.columns * shape.row_workers) * depth;
-  const auto steps = static_cast<double>(divide_up(divide_up(traits.depth, tiling.left.depth), tiling.split));
+  const auto steps = static_cast<double>(divide_up(divide_up(traits.depth, tiling.left.depth), tiling.split_k));
   const double uneven = shape.threads() % line != 0 ? 1 : 0;
   const double narrow = line < 8 ? 1 : 0;
-  const double splits = tiling.split > 1 ? 1 : 0;
+  const double is_split = tiling.split_k > 1 ? 1 : 0;
 
   const double busy = steps * (area * depth * work.multiply + reads * work.read +
                                vectors * (work.move + uneven * work.uneven + narrow * work.narrow)) +
-                      area * (shape.slices + splits) * work.finish;
+                      area * (shape.k_slices + is_split) * work.finish;
   const double in_step = area * depth * chain.multiply + reads * chain.read +
                          vectors * (chain.move + uneven * chain.uneven) + padded * chain.pad + loads * chain.load;
   const double waiting = steps * (chain.step + in_step / threads) + area / threads * chain.finish +
-                         splits * (chain.join + tiling.split * area * chain.join_part);
+                         is_split * (chain.join + tiling.split_k * area * chain.join_part);
 
   const double held =
-      registers.least + (area * shape.slices * registers.sum + vectors * registers.vector + loads * registers.load +
+      registers.least + (area * shape.k_slices * registers.sum + vectors * registers.vector + loads * registers.load +
                          padded * registers.pad + reads / depth * registers.read) /
                             threads;
   const double by_memory = unit_shared_bytes / (16.0 * tiling.shared_vectors() + reserved_shared_bytes);
@@ -123,7 +123,7 @@ double estimate(const MatmulTraits& traits, const MatmulTiling& tiling) {
   const auto round_of = [&, norm = overlap](double workgroups) {
     return std::pow(std::pow(waiting, norm) + std::pow(workgroups * busy, norm), 1 / norm);
   };
-  const double share = static_cast<double>(traits.blocks(shape) * tiling.split) / static_cast<double>(traits.units);
+  const double share = static_cast<double>(traits.blocks(shape) * tiling.split_k) / static_cast<double>(traits.units);
   const double full_rounds = std::floor((std::ceil(share) - 1) / resident);
   const double left_over = share - full_rounds * resident;
   if (full_rounds <= 0) return round_of(std::ceil(share));

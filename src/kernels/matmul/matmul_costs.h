@@ -16,7 +16,7 @@ struct MatmulTraits {
   int64_t batch, rows, columns, depth;
   int64_t units;
   bool left_is_padded;
-  /// Of `loads_in_vector` for the left factor, with vectors of 4 and of 8 lanes.
+  /// Of `loads_in_vector` for the left factor, with vectors of 4 and of 8 components.
   int left_loads_of_4, left_loads_of_8;
 
   explicit MatmulTraits(const Problem& problem);

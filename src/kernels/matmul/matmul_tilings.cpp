@@ -15,8 +15,8 @@ std::vector<ProductShape> register_shapes() {
   for (const auto& [thread_rows, thread_columns] : {std::pair(4, 4), {8, 4}, {8, 8}}) {
     for (const int rows : {16, 32, 64, 128}) {
       for (const int columns : {16, 32, 64, 128}) {
-        for (const int slices : {1, 2, 4, 8})
-          shapes.push_back({rows, columns, rows / thread_rows, columns / thread_columns, slices});
+        for (const int k_slices : {1, 2, 4, 8})
+          shapes.push_back({rows, columns, rows / thread_rows, columns / thread_columns, k_slices});
       }
     }
   }
@@ -43,11 +43,11 @@ std::vector<ProductShape> matrix_shapes(MatrixShape matrix, int subgroup_size) {
                                      {4, 4}}) {
     for (const auto& [row_workers, column_workers] :
          {std::pair(1, 1), {1, 2}, {2, 1}, {2, 2}, {4, 1}, {1, 4}, {4, 2}, {2, 4}, {8, 1}}) {
-      for (const int slices : {1, 2, 4, 8}) {
-        const int workers = row_workers * column_workers * slices;
+      for (const int k_slices : {1, 2, 4, 8}) {
+        const int workers = row_workers * column_workers * k_slices;
         if (workers < 4 || workers > 8) continue;
         shapes.push_back({down * row_workers * matrix.m, across * column_workers * matrix.n, row_workers,
-                          column_workers, slices, matrix, subgroup_size});
+                          column_workers, k_slices, matrix, subgroup_size});
       }
     }
   }
@@ -56,7 +56,7 @@ std::vector<ProductShape> matrix_shapes(MatrixShape matrix, int subgroup_size) {
   return shapes;
 }
 
-/// One workgroup-wide fragment. Larger ones than these take two to four times as long on an H100.
+/// One workgroup-wide matrix. Larger ones than these take two to four times as long on an H100.
 std::vector<ProductShape> direct_shapes() {
   std::vector<ProductShape> shapes;
   for (const auto& [rows, columns] : {std::pair(32, 64), {64, 64}}) {
@@ -70,17 +70,17 @@ std::vector<ProductShape> direct_shapes() {
 bool fit_to_device(const Capabilities& capabilities, int64_t workgroups_on_unit, MatmulTiling& tiling) {
   const ProductShape& shape = tiling.product;
   if (shape.threads() > static_cast<int>(std::min(capabilities.max_threads, 256U))) return false;
-  const int vectors = (shape.rows + shape.columns) * tiling.left.depth / tiling.left.lanes();
+  const int vectors = (shape.rows + shape.columns) * tiling.left.depth / tiling.left.vector_width();
   if (vectors > (capabilities.is_software ? 4 : 16) * shape.threads()) return false;
   // A software driver spends longer compiling a large block than running it.
   if (capabilities.is_software && shape.row_units() * shape.column_units() > 2) return false;
   const int most = static_cast<int>(capabilities.max_shared_bytes) / 16;
-  // Spilled sums take more memory than the tiles only where that keeps no other workgroup off the unit.
+  // Staged sums take more memory than the tiles only where that keeps no other workgroup off the unit.
   const auto sharers = static_cast<int>(std::clamp<int64_t>(workgroups_on_unit, 1, 512 / shape.threads() + 1));
   const int wanted = std::min(most, std::max((unit_shared_bytes / sharers - reserved_shared_bytes) / 16,
                                              tiling.left.vectors() + tiling.right.vectors() + 1));
-  for (tiling.spill_passes = 1; tiling.spill_passes < shape.row_units(); ++tiling.spill_passes) {
-    if (shape.row_units() % tiling.spill_passes == 0 && tiling.shared_vectors() <= wanted) break;
+  for (tiling.staging_passes = 1; tiling.staging_passes < shape.row_units(); ++tiling.staging_passes) {
+    if (shape.row_units() % tiling.staging_passes == 0 && tiling.shared_vectors() <= wanted) break;
   }
   return tiling.shared_vectors() <= most;
 }
@@ -91,7 +91,7 @@ std::vector<Scored> ranked(const Problem& problem, const MatmulTraits& traits, c
                            size_t count) {
   std::vector<Scored> scored;
   for (const ProductShape& shape : shapes) {
-    const int unit = shape.depth_unit() * shape.slices;
+    const int unit = shape.depth_unit() * shape.k_slices;
     const int64_t blocks = traits.blocks(shape);
     for (const int depth : {8, 16, 32, 48, 64, 96, 128, 192, 256}) {
       if (shape.direct && (depth != unit || traits.depth % depth != 0)) continue;
@@ -101,26 +101,26 @@ std::vector<Scored> ranked(const Problem& problem, const MatmulTraits& traits, c
       MatmulTiling tiling{shape, shape.left_tile(depth, runs_along_depth(problem, 0, true)),
                           shape.right_tile(depth, runs_along_depth(problem, 1, false))};
       const int64_t steps = divide_up(traits.depth, depth);
-      for (const int split : {1, 2, 3, 4, 6, 8, 9, 12, 16, 32}) {
-        const bool none_idle = split == 1 || divide_up(steps, split) * (split - 1) < steps;
-        if (split > 1 &&
-            (!may_split(problem.capabilities) || !none_idle || blocks * split > 4 * problem.compute_units()))
+      for (const int split_k : {1, 2, 3, 4, 6, 8, 9, 12, 16, 32}) {
+        const bool none_idle = split_k == 1 || divide_up(steps, split_k) * (split_k - 1) < steps;
+        if (split_k > 1 &&
+            (!can_split_k(problem.capabilities) || !none_idle || blocks * split_k > 4 * problem.compute_units()))
           continue;
-        tiling.split = split;
-        if (fit_to_device(problem.capabilities, divide_up(blocks * split, traits.units), tiling))
+        tiling.split_k = split_k;
+        if (fit_to_device(problem.capabilities, divide_up(blocks * split_k, traits.units), tiling))
           scored.emplace_back(estimate(traits, tiling), tiling);
       }
     }
   }
   std::stable_sort(scored.begin(), scored.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
-  // Near twins teach a tuner little, so each block size appears a few times at most.
+  // Near duplicates teach a tuner little, so each block size appears a few times at most.
   std::vector<Scored> best;
   for (const auto& [cycles, tiling] : scored) {
     const ProductShape& shape = tiling.product;
-    const auto twins = std::count_if(best.begin(), best.end(), [&](const Scored& other) {
+    const auto near_duplicates = std::count_if(best.begin(), best.end(), [&](const Scored& other) {
       return other.second.product.rows == shape.rows && other.second.product.columns == shape.columns;
     });
-    if (twins < (shape.direct ? 2 : 3)) best.emplace_back(cycles, tiling);
+    if (near_duplicates < (shape.direct ? 2 : 3)) best.emplace_back(cycles, tiling);
     if (best.size() == count) break;
   }
   return best;
@@ -157,10 +157,10 @@ bool can_load_directly(const Problem& problem) {
 std::string MatmulTiling::name() const {
   if (product.direct)
     return fmt::format("coopmat2 {}x{}x{} threads {} split {}", product.rows, product.columns, left.depth,
-                       product.threads(), split);
+                       product.threads(), split_k);
   return fmt::format("{}{} {}x{}x{} by {}x{}x{} split {}", product.of_bytes ? "int8 " : "",
                      product.matrix ? "coopmat" : "portable", product.rows, product.columns, left.depth,
-                     product.row_workers, product.column_workers, product.slices, split);
+                     product.row_workers, product.column_workers, product.k_slices, split_k);
 }
 
 std::optional<MatrixShape> usable_matrices(const Problem& problem) {

@@ -11,14 +11,14 @@ namespace pumice::kernels {
 struct MatmulTiling {
   ProductShape product;
   TileShape left, right;
-  /// Workgroups that share one block of the result, each summing a part of the depth.
-  int split = 1;
-  int spill_passes = 1;
+  /// Split-K: workgroups that share one block of the result, each summing a part of the depth.
+  int split_k = 1;
+  int staging_passes = 1;
 
-  /// The tiles and the spilled sums take turns in the same memory.
+  /// The tiles and the staged sums take turns in the same memory.
   int shared_vectors() const {
-    return std::max(product.direct ? 0 : left.vectors() + right.vectors(), product.spill_vectors(spill_passes)) +
-           (split > 1 ? 1 : 0);
+    return std::max(product.direct ? 0 : left.vectors() + right.vectors(), product.staging_vectors(staging_passes)) +
+           (split_k > 1 ? 1 : 0);
   }
   std::string name() const;
 };

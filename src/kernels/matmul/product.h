@@ -13,15 +13,15 @@ namespace pumice::kernels {
 struct ProductShape {
   int rows = 0, columns = 0;
   int row_workers = 1, column_workers = 1;
-  /// Sets of workers that each sum their own part of every tile's depth.
-  int slices = 1;
+  /// Sliced-K: sets of workers that each sum their own part of every tile's depth.
+  int k_slices = 1;
   std::optional<MatrixShape> matrix;
   int worker_threads = 1;
   /// Whether the one worker is the workgroup, whose matrices the driver loads straight from buffers.
   bool direct = false;
   bool of_bytes = false;
 
-  int threads() const { return row_workers * column_workers * slices * worker_threads; }
+  int threads() const { return row_workers * column_workers * k_slices * worker_threads; }
   /// A worker's rows come in runs of this many, dealt out in turn.
   int row_unit() const { return matrix ? matrix->m : std::min(4, rows / row_workers); }
   int column_unit() const { return matrix ? matrix->n : 4; }
@@ -40,33 +40,33 @@ struct ProductShape {
             of_bytes ? std::min(depth_unit(), 16) : 0};
   }
 
-  /// Whether sums pass through shared memory on their way to the threads that finish them.
-  bool spills() const { return matrix || slices > 1; }
-  int spill_pitch() const { return columns / 4 | 1; }
+  /// Epilogue staging: whether sums pass through shared memory on their way to the threads that finish them.
+  bool stages_sums() const { return matrix || k_slices > 1; }
+  int staging_pitch() const { return columns / 4 | 1; }
   /// The vectors of shared memory that this takes, when done in `passes`.
-  int spill_vectors(int passes) const { return spills() ? slices * rows / passes * spill_pitch() : 0; }
+  int staging_vectors(int passes) const { return stages_sums() ? k_slices * rows / passes * staging_pitch() : 0; }
 };
 
 /// The blocks of a result [batch..., rows, columns].
 Shape block_grid(Shape result, const ProductShape& block);
 
 /// Neighbouring sums in one row, held by one thread.
-struct Piece {
+struct Fragment {
   Expr row, column;
-  Bool real;  ///< False in threads for which none is left.
+  Bool valid;  ///< False in threads for which none is left.
   std::vector<F32> values;
 };
 
-/// How sums are handed out to threads.
-struct Handout {
-  int lanes = 4;
+/// Which thread gets which sums.
+struct ThreadMap {
+  int vector_width = 4;
   /// Neighbouring threads that share a row.
   int team = 1;
   int passes = 1;
   int base = 0;  ///< In shared memory.
 };
-/// The handout of pieces of `lanes` that is closest to `team` threads a row.
-Handout handout_for(const ProductShape& shape, int lanes, int team, int passes, int base);
+/// The map of fragments of `vector_width` that is closest to `team` threads a row.
+ThreadMap thread_map_for(const ProductShape& shape, int vector_width, int team, int passes, int base);
 
 class Product {
  public:
@@ -80,15 +80,15 @@ class Product {
   virtual void accumulate(const Tile& left, const Tile& right) = 0;
   /// Multiplies rows by factors, given for each of the `rows` that this thread holds of a product with the same
   /// rows and workers. It includes a barrier, and on matrices uses `scale_vectors` of shared memory from `base`.
-  virtual void scale_rows(const std::vector<Expr>& rows, const std::vector<F32>& factors, const Handout& holders,
+  virtual void scale_rows(const std::vector<Expr>& rows, const std::vector<F32>& factors, const ThreadMap& holders,
                           int base) = 0;
   static int scale_vectors(const ProductShape& shape) { return shape.matrix ? shape.rows * shape.matrix->n / 4 : 0; }
 
-  /// Where this thread's pieces lie, row by row; they have no values.
-  std::vector<Piece> places(const Handout& handout) const;
-  /// The same with their sums. If the shape spills, its shared memory must be free; it is in use until the next
+  /// Where this thread's fragments lie, row by row; they have no values.
+  std::vector<Fragment> places(const ThreadMap& thread_map) const;
+  /// The same with their sums. If the shape stages its sums, its shared memory must be free; it is in use until the next
   /// barrier.
-  std::vector<Piece> collect(const Handout& handout);
+  std::vector<Fragment> collect(const ThreadMap& thread_map);
 
  protected:
   Context& context() const { return context_; }
@@ -99,9 +99,9 @@ class Product {
   Expr column_of(int unit) const { return (column_worker_ + unit * shape_.column_workers) * shape_.column_unit(); }
   const Expr& slice() const { return slice_; }
 
-  /// Stores one unit of sums, with rows `spill_pitch` apart.
-  virtual void spill(int row_unit, int column_unit, const Expr& position) = 0;
-  /// In the order of `places`, for a shape that does not spill.
+  /// Stores one unit of sums, with rows `staging_pitch` apart.
+  virtual void stage_sums(int row_unit, int column_unit, const Expr& position) = 0;
+  /// In the order of `places`, for a shape that does not stage them.
   virtual std::vector<F32> held() const { return {}; }
 
  private:

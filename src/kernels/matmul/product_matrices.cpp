@@ -38,15 +38,15 @@ void MatrixProduct::accumulate_step(const std::function<Matrix(int)>& left, cons
 }
 
 void MatrixProduct::accumulate(const Tile& left, const Tile& right) {
-  const int steps = left.shape().depth / size_.k / shape().slices;
+  const int steps = left.shape().depth / size_.k / shape().k_slices;
   const auto multiply = [&](const Expr& step) {
     const Expr depth = (slice() * steps + step) * size_.k;
-    const auto fragment = [&](int unit) {
+    const auto left_matrix = [&](int unit) {
       return load_matrix(memory(),
                          {left.position(row_of(unit), depth), left.shape().pitch(), !left.shape().along_depth},
                          type(MatrixUse::a));
     };
-    accumulate_step(fragment, right, depth);
+    accumulate_step(left_matrix, right, depth);
   };
   // A software driver expands each multiply into hundreds of instructions, and is slow to compile them.
   if (context().problem().capabilities.is_software) return context().shader().repeat(steps, multiply);
@@ -76,8 +76,8 @@ void MatrixProduct::accumulate_directly(const TileWindow& left, const TileWindow
                [&](int unit) { return load_directly(right, right.first_row + column_of(unit), MatrixUse::b); });
 }
 
-/// Which thread holds which element of a fragment is hidden, so the factors are loaded as a fragment too.
-void MatrixProduct::scale_rows(const std::vector<Expr>& rows, const std::vector<F32>& factors, const Handout& holders,
+/// Which thread holds which element of a matrix is hidden, so the factors are loaded as a matrix too.
+void MatrixProduct::scale_rows(const std::vector<Expr>& rows, const std::vector<F32>& factors, const ThreadMap& holders,
                                int base) {
   Shader& shader = context().shader();
   const int pitch = size_.n / 4;
@@ -97,8 +97,8 @@ void MatrixProduct::scale_rows(const std::vector<Expr>& rows, const std::vector<
   }
 }
 
-void MatrixProduct::spill(int row_unit, int column_unit, const Expr& position) {
-  store_matrix(memory(), {context().shader().value(position), shape().spill_pitch()}, sum(row_unit, column_unit).get());
+void MatrixProduct::stage_sums(int row_unit, int column_unit, const Expr& position) {
+  store_matrix(memory(), {context().shader().value(position), shape().staging_pitch()}, sum(row_unit, column_unit).get());
 }
 
 }  // namespace pumice::kernels

@@ -1,4 +1,4 @@
-// The cooperative-matrix tiers: each worker keeps a few fragments of sums.
+// The cooperative-matrix tiers: each worker keeps a few matrices of sums.
 #pragma once
 
 #include "kernels/matmul/product.h"
@@ -15,7 +15,7 @@ class MatrixProduct final : public Product {
   void accumulate_directly(const TileWindow& left, const TileWindow& right);
   /// One step from `depth` on, with a left factor for each row unit that is already in registers.
   void accumulate_step(const std::function<shader::Matrix(int)>& left, const Tile& right, const Expr& depth);
-  void scale_rows(const std::vector<Expr>& rows, const std::vector<F32>& factors, const Handout& holders,
+  void scale_rows(const std::vector<Expr>& rows, const std::vector<F32>& factors, const ThreadMap& holders,
                   int base) override;
 
   shader::MatrixType type(shader::MatrixUse use) const;
@@ -27,7 +27,7 @@ class MatrixProduct final : public Product {
  private:
   shader::Matrix load_directly(const TileWindow& window, const Expr& first_row, shader::MatrixUse use) const;
   void add_products(const std::function<shader::Matrix(int)>& left, const std::function<shader::Matrix(int)>& right);
-  void spill(int row_unit, int column_unit, const Expr& position) override;
+  void stage_sums(int row_unit, int column_unit, const Expr& position) override;
 
   MatrixShape size_;
   std::vector<shader::MatrixVariable> sums_;

@@ -9,8 +9,8 @@ namespace {
 
 F32 add_product(U32 a, U32 b, F32 sum) { return fma(shader::bitcast<float>(a), shader::bitcast<float>(b), sum); }
 I32 add_product(U32 a, U32 b, I32 sum) { return sum + dot_bytes(a, b); }
-F32 as_real(F32 sum) { return sum; }
-F32 as_real(I32 sum) { return to_float(sum); }
+F32 as_float(F32 sum) { return sum; }
+F32 as_float(I32 sum) { return to_float(sum); }
 
 template <class Sum>
 class RegisterProduct final : public Product {
@@ -23,7 +23,7 @@ class RegisterProduct final : public Product {
   }
 
   void accumulate(const Tile& left, const Tile& right) override {
-    const int steps = left.shape().depth / shape().depth_unit() / shape().slices;
+    const int steps = left.shape().depth / shape().depth_unit() / shape().k_slices;
     // Unrolled up to about 512 multiplies; more only slows the driver's compiler down.
     int unroll = steps;
     while (unroll % 2 == 0 && unroll * rows_ * columns_ > 128) unroll /= 2;
@@ -44,7 +44,7 @@ class RegisterProduct final : public Product {
     });
   }
 
-  void scale_rows(const std::vector<Expr>& /*rows*/, const std::vector<F32>& factors, const Handout& /*holders*/,
+  void scale_rows(const std::vector<Expr>& /*rows*/, const std::vector<F32>& factors, const ThreadMap& /*holders*/,
                   int /*base*/) override {
     if constexpr (std::is_same_v<Sum, float>) {
       for (int i = 0; i < rows_ * columns_; ++i) sums_[i].set(sums_[i].get() * factors[i / columns_]);
@@ -62,26 +62,26 @@ class RegisterProduct final : public Product {
       const Expr first = first_of(i / unit);
       const std::vector<U32> words = tile.memory().load(along_depth ? tile.position(first + i % unit, depth)
                                                                     : tile.position(first, depth + i % 4));
-      for (int lane = 0; lane < 4; ++lane) {
-        (along_depth ? values[i][lane] : values[i / 4 * 4 + lane][i % 4]) = words[lane];
+      for (int component = 0; component < 4; ++component) {
+        (along_depth ? values[i][component] : values[i / 4 * 4 + component][i % 4]) = words[component];
       }
     }
     return values;
   }
 
-  void spill(int row_unit, int column_unit, const Expr& position) override {
+  void stage_sums(int row_unit, int column_unit, const Expr& position) override {
     for (int row = 0; row < shape().row_unit(); ++row) {
       const int first = (row_unit * shape().row_unit() + row) * columns_ + column_unit * 4;
       std::vector<U32> words;
-      for (int lane = 0; lane < 4; ++lane) words.push_back(shader::bitcast<uint32_t>(sums_[first + lane].get()));
-      memory().store(context().shader().value(position + row * shape().spill_pitch()), words);
+      for (int component = 0; component < 4; ++component) words.push_back(shader::bitcast<uint32_t>(sums_[first + component].get()));
+      memory().store(context().shader().value(position + row * shape().staging_pitch()), words);
     }
   }
 
   std::vector<F32> held() const override {
     std::vector<F32> sums;
     sums.reserve(sums_.size());
-    for (const shader::Variable<Sum>& sum : sums_) sums.push_back(as_real(sum.get()));
+    for (const shader::Variable<Sum>& sum : sums_) sums.push_back(as_float(sum.get()));
     return sums;
   }
 

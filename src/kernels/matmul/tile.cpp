@@ -5,43 +5,43 @@
 namespace pumice::kernels {
 namespace {
 
-/// The loads behind the elements of a node from `first` to `last`, which are `lanes` neighbours. It looks at no more
+/// The loads behind the elements of a node from `first` to `last`, which are `vector_width` neighbours. It looks at no more
 /// than `visits` nodes.
-int count_loads(const Problem& problem, NodeId id, const Index& first, const Index& last, int lanes, int& visits) {
+int count_loads(const Problem& problem, NodeId id, const Index& first, const Index& last, int vector_width, int& visits) {
   if (const std::optional<Storage>& home = problem.layout.homes[id]) {
     const Expr distance = home->address(last) - home->address(first);
     if (distance == 0) return 1;
-    return distance == lanes - 1 ? std::max(1, lanes * static_cast<int>(size_of(home->dtype)) / 16) : lanes;
+    return distance == vector_width - 1 ? std::max(1, vector_width * static_cast<int>(size_of(home->dtype)) / 16) : vector_width;
   }
   const Node& node = problem.graph[id];
   if (--visits < 0) return 0;
   if (node.is<op::Gather, op::Concat>()) return static_cast<int>(node.inputs.size());
   if (const auto* view = node.as<op::View>()) {
-    if (composition_exceeds(view->index, first, most_index_atoms)) return lanes;
-    return count_loads(problem, node.inputs[0], compose(view->index, first), compose(view->index, last), lanes, visits);
+    if (composition_exceeds(view->index, first, most_index_atoms)) return vector_width;
+    return count_loads(problem, node.inputs[0], compose(view->index, first), compose(view->index, last), vector_width, visits);
   }
   int loads = 0;
-  for (const NodeId input : node.inputs) loads += count_loads(problem, input, first, last, lanes, visits);
+  for (const NodeId input : node.inputs) loads += count_loads(problem, input, first, last, vector_width, visits);
   return loads;
 }
 
 }  // namespace
 
 bool runs_along_depth(const Problem& problem, int operand, bool depth_is_last) {
-  const Steps& steps = problem.operand_steps(operand);
-  const size_t last = steps.size() - 1;
-  return steps[depth_is_last ? last : last - 1] == 1 || steps[depth_is_last ? last - 1 : last] != 1;
+  const StrideEstimates& strides = problem.operand_strides(operand);
+  const size_t last = strides.size() - 1;
+  return strides[depth_is_last ? last : last - 1] == 1 || strides[depth_is_last ? last - 1 : last] != 1;
 }
 
-int loads_in_vector(const Problem& problem, int operand, bool depth_is_last, int lanes) {
+int loads_in_vector(const Problem& problem, int operand, bool depth_is_last, int vector_width) {
   const Shape& shape = problem.operand(operand).shape;
   const size_t along = shape.size() - (runs_along_depth(problem, operand, depth_is_last) == depth_is_last ? 1 : 2);
   Index first = axes_of(shape);
-  first[along] = Expr::axis(static_cast<int>(along), max(shape[along] / lanes, 1)) * lanes;
+  first[along] = Expr::axis(static_cast<int>(along), max(shape[along] / vector_width, 1)) * vector_width;
   Index last = first;
-  last[along] = last[along] + (lanes - 1);
+  last[along] = last[along] + (vector_width - 1);
   int visits = 32;
-  return std::clamp(count_loads(problem, problem.node().inputs[operand], first, last, lanes, visits), 1, 2 * lanes);
+  return std::clamp(count_loads(problem, problem.node().inputs[operand], first, last, vector_width, visits), 1, 2 * vector_width);
 }
 
 shader::Unroll unrolling_for(const Expr& steps) {
@@ -51,7 +51,7 @@ shader::Unroll unrolling_for(const Expr& steps) {
 U32 Tile::position(const Expr& row, const Expr& depth) const {
   const int spread = shape_.row_spread;
   const Expr line = shape_.along_depth ? row % spread * (shape_.rows / spread) + row / spread : depth;
-  return context_.shader().value(line * shape_.pitch() + (shape_.along_depth ? depth : row) / shape_.lanes() + base_);
+  return context_.shader().value(line * shape_.pitch() + (shape_.along_depth ? depth : row) / shape_.vector_width() + base_);
 }
 
 void Tile::put(const Expr& row, const Expr& depth, const std::vector<F32>& values) const {
@@ -73,9 +73,9 @@ std::vector<U32> Tile::load_bytes(const TileWindow& window, const Expr& row, con
   std::vector<U32> words(4, shader.u32(0));
   for (int first = 0; first < shape_.bytes; first += 4) {
     std::vector<Index> four(4, window.batch);
-    for (int lane = first; lane < first + 4; ++lane) {
-      const Expr d = context_.clamped_lane(depth + lane / together * together, lane % together, together, depth_count);
-      four[lane % 4].insert(four[lane % 4].end(), {window.depth_is_last ? row : d, window.depth_is_last ? d : row});
+    for (int component = first; component < first + 4; ++component) {
+      const Expr d = context_.clamped_component(depth + component / together * together, component % together, together, depth_count);
+      four[component % 4].insert(four[component % 4].end(), {window.depth_is_last ? row : d, window.depth_is_last ? d : row});
     }
     const U32 word = context_.load_bytes(window.operand, four, shader.non_negative(depth_count - 1), reads_alone);
     if (!reads_alone) words[first / 4] = select(shader.less(depth + first, depth_count), word, 0U);
@@ -88,13 +88,13 @@ void Tile::transfer(const TileWindow& window, bool reads_alone) const {
   const Shape& sizes = context_.problem().operand(window.operand).shape;
   const Expr& row_count = sizes[sizes.size() - (window.depth_is_last ? 2 : 1)];
   const Expr& depth_count = sizes[sizes.size() - (window.depth_is_last ? 1 : 2)];
-  const int lanes = shape_.lanes();
+  const int vector_width = shape_.vector_width();
 
   const int total = shape_.lines() * shape_.vectors_in_line();
   for (int start = 0; start < total; start += static_cast<int>(shader.threads())) {
     const Expr vector = context_.clamped(context_.thread() + start, total);
     const Expr line = vector / shape_.vectors_in_line();
-    const Expr within = vector % shape_.vectors_in_line() * lanes;
+    const Expr within = vector % shape_.vectors_in_line() * vector_width;
     const Expr& row = shape_.along_depth ? line : within;
     const Expr& depth = shape_.along_depth ? within : line;
     const Expr at_row = window.first_row + row;
@@ -106,10 +106,10 @@ void Tile::transfer(const TileWindow& window, bool reads_alone) const {
       continue;
     }
     std::vector<F32> values;
-    for (int lane = 0; lane < lanes; ++lane) {
+    for (int component = 0; component < vector_width; ++component) {
       const Expr r = shape_.along_depth ? context_.clamped(at_row, row_count)
-                                        : context_.clamped_lane(at_row, lane, lanes, row_count);
-      const Expr d = shape_.along_depth ? context_.clamped_lane(at_depth, lane, lanes, depth_count)
+                                        : context_.clamped_component(at_row, component, vector_width, row_count);
+      const Expr d = shape_.along_depth ? context_.clamped_component(at_depth, component, vector_width, depth_count)
                                         : context_.clamped(at_depth, depth_count);
       Index index = window.batch;
       index.insert(index.end(), {window.depth_is_last ? r : d, window.depth_is_last ? d : r});
@@ -119,8 +119,8 @@ void Tile::transfer(const TileWindow& window, bool reads_alone) const {
         context_.prefetch(window.operand, index, exists);
         continue;
       }
-      const Bool real = shader.less(at_depth + (shape_.along_depth ? lane : 0), depth_count);
-      values.push_back(select(real, context_.load(window.operand, index, exists).real(), 0.0F));
+      const Bool valid = shader.less(at_depth + (shape_.along_depth ? component : 0), depth_count);
+      values.push_back(select(valid, context_.load(window.operand, index, exists).f32(), 0.0F));
     }
     if (!reads_alone) shader.when(shader.less(context_.thread() + start, total), [&] { put(row, depth, values); });
   }

@@ -18,9 +18,9 @@ struct TileShape {
   /// If not 0, each vector starts with this many signed bytes, and runs along the depth.
   int bytes = 0;
 
-  int lanes() const { return bytes != 0 ? bytes : (halves ? 8 : 4); }
+  int vector_width() const { return bytes != 0 ? bytes : (halves ? 8 : 4); }
   int lines() const { return along_depth ? rows : depth; }
-  int vectors_in_line() const { return (along_depth ? depth : rows) / lanes(); }
+  int vectors_in_line() const { return (along_depth ? depth : rows) / vector_width(); }
   /// Odd, so that the same vector of neighbouring lines lies in different banks.
   int pitch() const { return vectors_in_line() | 1; }
   int vectors() const { return lines() * pitch(); }
@@ -38,7 +38,7 @@ struct TileWindow {
 bool runs_along_depth(const Problem& problem, int operand, bool depth_is_last);
 
 /// About how many loads it takes to stage one vector of a tile of this operand, with all that is fused into it.
-int loads_in_vector(const Problem& problem, int operand, bool depth_is_last, int lanes);
+int loads_in_vector(const Problem& problem, int operand, bool depth_is_last, int vector_width);
 
 /// For a loop that stages tiles. Unrolling a short one lets loads start earlier. Unrolling a long one only takes
 /// registers and time to compile.

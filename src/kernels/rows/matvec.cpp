@@ -11,7 +11,7 @@ std::optional<F32> take_common_scale(std::vector<Element>& values) {
   std::vector<Element> unscaled;
   std::optional<F32> scale;
   for (const Element& value : values) {
-    const auto factors = factors_of(value.real());
+    const auto factors = factors_of(value.f32());
     if (!factors || (scale && scale->id != factors->second.id)) return std::nullopt;
     unscaled.push_back(Element::of(factors->first));
     scale = factors->second;
@@ -39,7 +39,7 @@ void write_matvec(Rows& rows) {
     const std::optional<F32> scale = context.problem().is_packed(1) ? take_common_scale(b) : std::nullopt;
     Element part = apply(Function::mul, sum, {a[0], b[0]});
     for (size_t i = 1; i < a.size(); ++i) part = combine(Combine::sum, part, apply(Function::mul, sum, {a[i], b[i]}));
-    return scale ? Element::of(part.real() * *scale) : part;
+    return scale ? Element::of(part.f32() * *scale) : part;
   });
   for (Element& total : totals) total = convert(total, dtype);
   rows.store_rows(totals);
@@ -53,9 +53,9 @@ std::vector<Recipe> matvec_recipes(const Problem& problem) {
   space.shape.push_back(problem.operand(0).shape.back());
   const bool left_is_larger =
       problem.now(space.shape[space.shape.size() - 3]) > problem.now(space.shape[space.shape.size() - 2]);
-  space.steps = problem.operand_steps(left_is_larger ? 0 : 1);
-  if (!left_is_larger) std::swap(space.steps[space.steps.size() - 2], space.steps.back());
-  space.steps.insert(space.steps.end() - (left_is_larger ? 1 : 2), 0);
+  space.strides = problem.operand_strides(left_is_larger ? 0 : 1);
+  if (!left_is_larger) std::swap(space.strides[space.strides.size() - 2], space.strides.back());
+  space.strides.insert(space.strides.end() - (left_is_larger ? 1 : 2), 0);
   return row_recipes(problem, space, write_matvec);
 }
 

@@ -6,13 +6,13 @@ namespace {
 
 using Visit = Rows::Visit;
 
-F32 of_one(Function function, F32 x) { return apply(function, DType::f32, {Element::of(x)}).real(); }
+F32 of_one(Function function, F32 x) { return apply(function, DType::f32, {Element::of(x)}).f32(); }
 
 std::vector<F32> over_rows(Rows& rows, Combine how, const std::function<F32(const Visit&)>& term) {
   std::vector<F32> values;
   for (const Element& value :
        rows.reduce(how, DType::f32, [&](const Visit& visit) { return Element::of(term(visit)); })) {
-    values.push_back(value.real());
+    values.push_back(value.f32());
   }
   return values;
 }
@@ -24,7 +24,7 @@ void store(Rows& rows, const std::function<F32(const Visit&)>& value) {
 
 void write_softmax(Rows& rows) {
   Context& context = rows.context();
-  const auto x = [&](const Visit& visit) { return context.load(0, visit.index).real(); };
+  const auto x = [&](const Visit& visit) { return context.load(0, visit.index).f32(); };
   const std::vector<F32> peak = over_rows(rows, Combine::max, x);
   const auto weight = [&](const Visit& visit) { return of_one(Function::exp, x(visit) - peak[visit.row]); };
   const std::vector<F32> total = over_rows(rows, Combine::sum, weight);
@@ -42,10 +42,10 @@ void write_norm(Rows& rows) {
   const Node& node = context.problem().node();
   const op::Norm& op = *node.as<op::Norm>();
   const F32 length = to_float(shader.value(element_count(pick(node.shape, op.axes))));
-  const auto x = [&](const Visit& visit) { return context.load(0, visit.index).real(); };
+  const auto x = [&](const Visit& visit) { return context.load(0, visit.index).f32(); };
   std::vector<F32> mean;
   if (op.centered) mean = over_rows(rows, Combine::sum, x);
-  for (F32& sum : mean) sum = apply(Function::div, DType::f32, {Element::of(sum), Element::of(length)}).real();
+  for (F32& sum : mean) sum = apply(Function::div, DType::f32, {Element::of(sum), Element::of(length)}).f32();
   const auto centered = [&](const Visit& visit) { return op.centered ? x(visit) - mean[visit.row] : x(visit); };
   std::vector<F32> scale = over_rows(rows, Combine::sum, [&](const Visit& visit) {
     const F32 deviation = centered(visit);

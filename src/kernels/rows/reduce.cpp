@@ -20,7 +20,7 @@ void write_reduce(Rows& rows) {
 Bool beats(Combine how, const Element& a, const Element& b) {
   const Bool ahead =
       apply(Function::less, DType::boolean, how == Combine::max ? std::vector{b, a} : std::vector{a, b}).truth();
-  return is_float(a.dtype) ? ahead || (is_nan(a.real()) && !is_nan(b.real())) : ahead;
+  return is_float(a.dtype) ? ahead || (is_nan(a.f32()) && !is_nan(b.f32())) : ahead;
 }
 
 /// Of each pair of a value and its position, the better value or else the earlier position.
@@ -46,7 +46,7 @@ void write_arg_reduce(Rows& rows) {
     state.emplace_back(Element::of(shader.u32(INT32_MAX), DType::i32));
   }
   // Elements that are visited twice cannot change the result, so they need no mask.
-  rows.walk([&](const std::vector<Rows::Visit>& visits, Bool /*real*/) {
+  rows.walk([&](const std::vector<Rows::Visit>& visits, Bool /*valid*/) {
     for (const Rows::Visit& visit : visits) {
       const Expr position = flatten(pick(visit.index, op.axes), pick(operand.shape, op.axes));
       const Team::Values best =

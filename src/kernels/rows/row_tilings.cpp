@@ -14,7 +14,7 @@ constexpr size_t most_recipes = 12;
 RowTiling orient(const RowSpace& space) {
   const std::vector<int>& axes = space.axes;
   RowTiling tiling{space.shape};
-  for (const int d : order_by_step(space.steps)) {
+  for (const int d : order_by_stride(space.strides)) {
     tiling.along_rows = std::find(axes.begin(), axes.end(), d) != axes.end();
     (tiling.along_rows ? tiling.walked : tiling.kept).push_back(d);
   }
@@ -22,11 +22,11 @@ RowTiling orient(const RowSpace& space) {
 }
 
 /// Whether neighbouring rows along the second fastest kept dimension read some of the same elements.
-bool windows_overlap(const Problem& problem, const Steps& steps, const RowTiling& tiling) {
+bool windows_overlap(const Problem& problem, const StrideEstimates& strides, const RowTiling& tiling) {
   if (tiling.along_rows || tiling.kept.size() < 2 || tiling.walked.empty() || !problem.node().is<op::Reduce>())
     return false;
-  const double between_rows = steps[tiling.kept[tiling.kept.size() - 2]];
-  const double tap = steps[tiling.walked.back()];
+  const double between_rows = strides[tiling.kept[tiling.kept.size() - 2]];
+  const double tap = strides[tiling.walked.back()];
   const auto taps = static_cast<double>(problem.now(tiling.shape[tiling.walked.back()]));
   return tap > 0 && between_rows >= tap && between_rows < tap * taps;
 }
@@ -34,15 +34,15 @@ bool windows_overlap(const Problem& problem, const Steps& steps, const RowTiling
 /// Cycles, roughly: a thread's chain of waits for memory, against the instructions that all threads must issue.
 double estimate(const Problem& problem, const RowTiling& tiling, int64_t length) {
   const auto tiles = static_cast<double>(problem.now(element_count(kept_tiles(tiling))));
-  const auto rounds = static_cast<double>(divide_up(length / (tiling.along_rows ? tiling.lanes : 1), tiling.team));
-  const double rows = tiling.run * (tiling.along_rows ? 1.0 : tiling.lanes);
+  const auto rounds = static_cast<double>(divide_up(length / (tiling.along_rows ? tiling.vector_width : 1), tiling.team));
+  const double rows = tiling.run * (tiling.along_rows ? 1.0 : tiling.vector_width);
   const double levels = std::log2(tiling.team);
   const double teams = static_cast<double>(tiling.threads) / tiling.team;
   // Threads of a subgroup that read less than a cache line together waste the rest of it.
-  const double together = tiling.lanes * std::min(32.0, tiling.along_rows ? tiling.team : teams);
+  const double together = tiling.vector_width * std::min(32.0, tiling.along_rows ? tiling.team : teams);
   const double load = 10 * std::max(1.0, 32 / together);
   const double instructions =
-      rounds * (load * (1 + (tiling.run - 1) * 0.4) + 3.0 * tiling.lanes * tiling.run) + rows * (3 * levels + 8) + 40;
+      rounds * (load * (1 + (tiling.run - 1) * 0.4) + 3.0 * tiling.vector_width * tiling.run) + rows * (3 * levels + 8) + 40;
   const bool meets_in_memory =
       tiling.team > 1 && (!tiling.shuffles || (tiling.along_rows ? tiling.team : tiling.threads) >
                                                   static_cast<int>(problem.capabilities.subgroup_size));
@@ -59,23 +59,23 @@ std::vector<RowTiling> candidates(const Problem& problem, const RowSpace& space)
   RowTiling tiling = orient(space);
   const Expr length = element_count(pick(shape, space.axes));
   const Expr fastest = shape.empty() ? 1 : shape[tiling.along_rows ? tiling.walked.back() : tiling.kept.back()];
-  const bool overlap = windows_overlap(problem, space.steps, tiling);
+  const bool overlap = windows_overlap(problem, space.strides, tiling);
   const bool is_product = problem.node().is<op::Matmul>() && tiling.along_rows;
-  // Packed weights fill a 16-byte load only with many lanes.
-  const int most_lanes =
+  // Packed weights fill a 16-byte load only in wide vectors.
+  const int widest =
       is_product && (problem.is_packed(0) || problem.is_packed(1)) && !capabilities.is_software ? 16 : 8;
   std::vector<RowTiling> tilings;
-  for (int lanes = 1; lanes <= most_lanes; lanes *= 2) {
-    if (fastest.divisor() % lanes != 0 || (lanes < 4 && fastest.divisor() % (lanes * 4) == 0)) continue;
-    tiling.lanes = lanes;
-    const Expr vectors = tiling.along_rows ? length / lanes : length;
+  for (int vector_width = 1; vector_width <= widest; vector_width *= 2) {
+    if (fastest.divisor() % vector_width != 0 || (vector_width < 4 && fastest.divisor() % (vector_width * 4) == 0)) continue;
+    tiling.vector_width = vector_width;
+    const Expr vectors = tiling.along_rows ? length / vector_width : length;
     for (tiling.team = 1; tiling.team <= 1024 && tiling.team < 2 * std::max<int64_t>(problem.now(vectors), 1);
          tiling.team *= 2) {
       // One thread has all of a short window in flight at once, and its fused multiply-adds round less often.
       if (tiling.team > 1 && tiling.walked.size() > 1 && proves_less_equal(length, 9)) break;
       tiling.threads = std::max(128, tiling.team * (tiling.along_rows || tiling.team > 128 ? 1 : 4));
       if (tiling.threads > static_cast<int>(capabilities.max_threads)) tiling.threads = std::max(128, tiling.team);
-      const int rows = tiling.along_rows ? 1 : lanes;
+      const int rows = tiling.along_rows ? 1 : vector_width;
       if (tiling.threads > static_cast<int>(capabilities.max_threads) ||
           (tiling.team > 1 &&
            tiling.threads * rows * space.state_words * 4 > static_cast<int>(capabilities.max_shared_bytes))) {
@@ -88,7 +88,7 @@ std::vector<RowTiling> candidates(const Problem& problem, const RowSpace& space)
           continue;
         tiling.run = run;
         const int64_t rounds = vectors.is_constant() ? divide_up(vectors.value(), tiling.team) : 0;
-        tiling.rounds = rounds <= 27 && rounds * lanes * run <= 160 ? static_cast<int>(rounds) : 0;
+        tiling.rounds = rounds <= 27 && rounds * vector_width * run <= 160 ? static_cast<int>(rounds) : 0;
         tilings.push_back(tiling);
       }
     }
@@ -119,7 +119,7 @@ std::vector<Recipe> row_recipes(const Problem& problem, const RowSpace& space, c
                 }};
     stage.uses_subgroups = tiling.shuffles;
     recipes.push_back(
-        {fmt::format("lanes {} run {} team {} of {}", tiling.lanes, tiling.run, tiling.team, tiling.threads),
+        {fmt::format("lanes {} run {} team {} of {}", tiling.vector_width, tiling.run, tiling.team, tiling.threads),
          {std::move(stage)},
          {},
          2.0 * static_cast<double>(problem.now(element_count(shape)))});

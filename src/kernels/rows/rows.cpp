@@ -5,12 +5,12 @@
 namespace pumice::kernels {
 
 RowSpace operand_space(const Problem& problem, const std::vector<int>& axes, int state_words) {
-  return {problem.operand(0).shape, problem.operand_steps(0), axes, state_words};
+  return {problem.operand(0).shape, problem.operand_strides(0), axes, state_words};
 }
 
 Shape kept_tiles(const RowTiling& tiling) {
   Shape tiles = pick(tiling.shape, tiling.kept);
-  if (!tiling.along_rows && !tiles.empty()) tiles.back() = tiles.back() / tiling.lanes;
+  if (!tiling.along_rows && !tiles.empty()) tiles.back() = tiles.back() / tiling.vector_width;
   if (tiling.run > 1) tiles[tiling.run_position()] = ceil_div(tiles[tiling.run_position()], tiling.run);
   return tiles;
 }
@@ -22,7 +22,7 @@ Rows::Rows(Context& context, const RowTiling& tiling)
   Shader& shader = context.shader();
   const Shape& shape = tiling.shape;
   walked_shape_ = pick(shape, tiling.walked);
-  if (tiling.along_rows) walked_shape_.back() = walked_shape_.back() / tiling.lanes;
+  if (tiling.along_rows) walked_shape_.back() = walked_shape_.back() / tiling.vector_width;
 
   // Neighbouring threads read neighbouring memory.
   const int teams = tiling.threads / tiling.team;
@@ -30,13 +30,13 @@ Rows::Rows(Context& context, const RowTiling& tiling)
   member_ = tiling.along_rows ? thread % tiling.team : thread / teams;
   const Expr tile = context.group() * teams + (tiling.along_rows ? thread / tiling.team : thread % teams);
   const Shape tiles = kept_tiles(tiling);
-  const Bool real = shader.less(tile, element_count(tiles));
+  const Bool valid = shader.less(tile, element_count(tiles));
   const Index start = context.unravel(context.clamped(tile, element_count(tiles)), tiles);
   Index index(shape.size());
   for (size_t d = 0; d < start.size(); ++d) index[tiling.kept[d]] = start[d];
 
   for (int step = 0; step < tiling.run; ++step) {
-    Bool mine = real;
+    Bool mine = valid;
     if (tiling.run > 1) {
       // The last run moves back to stay in range, and leaves the rows that it repeats to their owner.
       const int d = tiling.kept[tiling.run_position()];
@@ -44,24 +44,24 @@ Rows::Rows(Context& context, const RowTiling& tiling)
       index[d] = context.clamped(wanted, shape[d] - tiling.run + 1) + step;
       mine = mine && shader.non_negative(index[d] - wanted);
     }
-    for (int lane = 0; lane < (tiling.along_rows ? 1 : tiling.lanes); ++lane) {
-      if (!tiling.along_rows && !start.empty()) index[tiling.kept.back()] = start.back() * tiling.lanes + lane;
+    for (int component = 0; component < (tiling.along_rows ? 1 : tiling.vector_width); ++component) {
+      if (!tiling.along_rows && !start.empty()) index[tiling.kept.back()] = start.back() * tiling.vector_width + component;
       rows_.push_back({index, mine});
     }
   }
 }
 
-void Rows::visit(const Index& positions, Bool real, const Visitor& visitor) const {
+void Rows::visit(const Index& positions, Bool valid, const Visitor& visitor) const {
   std::vector<Visit> visits;
   for (size_t row = 0; row < rows_.size(); ++row) {
     Index index = rows_[row].index;
     for (size_t d = 0; d < positions.size(); ++d) index[tiling_.walked[d]] = positions[d];
-    for (int lane = 0; lane < (tiling_.along_rows ? tiling_.lanes : 1); ++lane) {
-      if (tiling_.along_rows) index[tiling_.walked.back()] = positions.back() * tiling_.lanes + lane;
+    for (int component = 0; component < (tiling_.along_rows ? tiling_.vector_width : 1); ++component) {
+      if (tiling_.along_rows) index[tiling_.walked.back()] = positions.back() * tiling_.vector_width + component;
       visits.push_back({row, index});
     }
   }
-  visitor(visits, real);
+  visitor(visits, valid);
 }
 
 /// A loop over the outer walked dimensions with the last one unrolled, which needs no division for it.
@@ -95,14 +95,14 @@ void Rows::walk(const Visitor& visitor) {
     return walk_alone(visitor);
   }
   // Several loads in flight hide each other's latency.
-  const int unroll = tiling_.lanes * tiling_.run > 32 ? 2 : 4;
+  const int unroll = tiling_.vector_width * tiling_.run > 32 ? 2 : 4;
   shader.repeat(ceil_div(length, tiling_.team * unroll), [&](const Expr& outer) {
     for (int i = 0; i < unroll; ++i) round(outer * unroll + i);
   });
 }
 
 std::vector<Element> Rows::reduce(Combine how, DType dtype, const std::function<Element(const Visit&)>& term) {
-  // The lanes of a row are joined first, which shortens the chain of roundings.
+  // The components of a vector are joined first, which shortens the chain of roundings.
   return reduce_runs(how, dtype, [&](std::span<const Visit> visits) {
     Element part = term(visits[0]);
     for (const Visit& visit : visits.subspan(1)) part = combine(how, part, term(visit));
@@ -115,11 +115,11 @@ std::vector<Element> Rows::reduce_runs(Combine how, DType dtype,
   const Element nothing = identity(context_.shader(), how, dtype);
   std::vector<ElementVariable> totals;
   for (size_t row = 0; row < count(); ++row) totals.emplace_back(nothing);
-  walk([&](const std::vector<Visit>& visits, Bool real) {
-    const size_t lanes = visits.size() / count();
+  walk([&](const std::vector<Visit>& visits, Bool valid) {
+    const size_t vector_width = visits.size() / count();
     for (size_t row = 0; row < count(); ++row) {
-      const Element part = run(std::span(visits).subspan(row * lanes, lanes));
-      totals[row].set(combine(how, totals[row].get(), choose(real, part, nothing)));
+      const Element part = run(std::span(visits).subspan(row * vector_width, vector_width));
+      totals[row].set(combine(how, totals[row].get(), choose(valid, part, nothing)));
     }
   });
   std::vector<Element> values;
@@ -136,21 +136,21 @@ void Rows::store_rows(const std::vector<Element>& values) {
     std::vector<Index> indices;
     for (size_t row = first; row < first + together; ++row) indices.push_back(pick(rows_[row].index, kept));
     const auto begin = values.begin() + static_cast<ptrdiff_t>(first);
-    shader.when(rows_[first].real && shader.less(member_, 1), [&] {
+    shader.when(rows_[first].valid && shader.less(member_, 1), [&] {
       context_.store(indices, {begin, begin + static_cast<ptrdiff_t>(together)});
     });
   }
 }
 
 void Rows::store_elements(const std::function<Element(const Visit&)>& value) {
-  walk([&](const std::vector<Visit>& visits, Bool real) {
+  walk([&](const std::vector<Visit>& visits, Bool valid) {
     std::vector<Index> indices;
     std::vector<Element> values;
     for (const Visit& visit : visits) {
       indices.push_back(visit.index);
       values.push_back(value(visit));
     }
-    context_.shader().when(real && rows_[0].real, [&] { context_.store(indices, values); });
+    context_.shader().when(valid && rows_[0].valid, [&] { context_.store(indices, values); });
   });
 }
 

@@ -13,7 +13,7 @@ namespace pumice::kernels {
 /// What is walked: usually the anchor's first operand.
 struct RowSpace {
   Shape shape;
-  Steps steps;
+  StrideEstimates strides;
   std::vector<int> axes;
   int state_words = 1;  ///< That a thread keeps for each of its rows.
 };
@@ -22,9 +22,9 @@ RowSpace operand_space(const Problem& problem, const std::vector<int>& axes, int
 struct RowTiling {
   Shape shape;
   std::vector<int> kept, walked;  ///< The operand's dimensions, each slowest first.
-  /// Whether the operand's fastest dimension is walked. If so, `lanes` lie along a row; if not, across rows.
+  /// Whether the operand's fastest dimension is walked. If so, vectors lie along a row; if not, across rows.
   bool along_rows = false;
-  int lanes = 1;
+  int vector_width = 1;
   /// A thread takes this many rows along the next kept dimension, where they share loads: overlapping windows, or the
   /// rows of a matrix that meet one vector.
   int run = 1;
@@ -52,8 +52,8 @@ class Rows {
     size_t row;
     Index index;
   };
-  /// Elements that are best loaded together. Where `real` is false they repeat others and must not count.
-  using Visitor = std::function<void(const std::vector<Visit>& visits, Bool real)>;
+  /// Elements that are best loaded together. Where `valid` is false they repeat others and must not count.
+  using Visitor = std::function<void(const std::vector<Visit>& visits, Bool valid)>;
 
   Context& context() const { return context_; }
   size_t count() const { return rows_.size(); }
@@ -72,9 +72,9 @@ class Rows {
  private:
   struct Row {
     Index index;  ///< With zeros in the walked dimensions.
-    Bool real;
+    Bool valid;
   };
-  void visit(const Index& positions, Bool real, const Visitor& visitor) const;
+  void visit(const Index& positions, Bool valid, const Visitor& visitor) const;
   void walk_alone(const Visitor& visitor) const;
 
   Context& context_;

@@ -82,7 +82,7 @@ std::vector<F32> Team::reduce(const std::vector<F32>& values, Combine how) {
   Values elements;
   for (const F32 value : values) elements.push_back(Element::of(value));
   std::vector<F32> results;
-  for (const Element& element : reduce(std::move(elements), how)) results.push_back(element.real());
+  for (const Element& element : reduce(std::move(elements), how)) results.push_back(element.f32());
   return results;
 }
 

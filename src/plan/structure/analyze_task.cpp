@@ -17,9 +17,9 @@ uint64_t hash_of(const kernels::Storage& storage) {
   return mix_all(static_cast<uint64_t>(storage.dtype), storage.strides);
 }
 
-class Surveyor {
+class TaskAnalyzer {
  public:
-  Surveyor(const Graph& graph, const kernels::Layout& layout, Task& task)
+  TaskAnalyzer(const Graph& graph, const kernels::Layout& layout, Task& task)
       : graph_(graph), layout_(layout), task_(task) {}
 
   uint64_t visit(NodeId id) {
@@ -53,10 +53,10 @@ class Surveyor {
 
 }  // namespace
 
-void survey(const Graph& graph, const kernels::Layout& layout, Task& task) {
-  Surveyor surveyor(graph, layout, task);
-  surveyor.note_origin(graph[task.group.anchor].origin);
-  task.structure = hash_mix(surveyor.visit(task.group.root), hash_of(task.group.destination));
+void analyze_task(const Graph& graph, const kernels::Layout& layout, Task& task) {
+  TaskAnalyzer analyzer(graph, layout, task);
+  analyzer.note_origin(graph[task.group.anchor].origin);
+  task.structure = hash_mix(analyzer.visit(task.group.root), hash_of(task.group.destination));
 }
 
 }  // namespace pumice::plan

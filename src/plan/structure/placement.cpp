@@ -22,7 +22,7 @@ class Placer {
         groups_(fusion.groups),
         writers_(graph.size()),
         parts_(graph.size()) {
-    result_.layout = {std::vector<std::optional<Storage>>(graph.size()), arrangement_.steps};
+    result_.layout = {std::vector<std::optional<Storage>>(graph.size()), arrangement_.strides};
   }
 
   Placement run() {
@@ -170,9 +170,9 @@ class Placer {
     for (const size_t index : order) {
       Task task{groups_[index]};
       Group& group = task.group;
-      const kernels::Steps steps = steps_of(group.destination.strides, graph_[group.root].shape, hints_);
-      group.result_steps = steps_through(steps, group.root_index, graph_[group.anchor].shape, hints_);
-      survey(graph_, result_.layout, task);
+      const kernels::StrideEstimates strides = estimate_strides(group.destination.strides, graph_[group.root].shape, hints_);
+      group.result_strides = strides_through(strides, group.root_index, graph_[group.anchor].shape, hints_);
+      analyze_task(graph_, result_.layout, task);
       for (const NodeId read : task.reads) collect_writers(read, task.after);
       for (size_t& writer : task.after) writer = position[writer];
       if (index >= first_commit) {

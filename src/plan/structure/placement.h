@@ -40,6 +40,6 @@ struct Placement {
 Placement place(const Graph& graph, const Fusion& fusion, std::vector<DType> dtypes);
 
 /// Fills in a task's reads, structure and origin.
-void survey(const Graph& graph, const kernels::Layout& layout, Task& task);
+void analyze_task(const Graph& graph, const kernels::Layout& layout, Task& task);
 
 }  // namespace pumice::plan
