@@ -26,7 +26,7 @@ constexpr int64_t infinite = Range::unbounded;
 constexpr int64_t most_atoms = 1 << 18;
 
 unsigned bit(AtomKind kind) { return 1U << static_cast<unsigned>(kind); }
-bool is_variable(AtomKind kind) { return kind <= AtomKind::local; }
+bool is_variable(AtomKind kind) { return kind == AtomKind::symbol || kind == AtomKind::axis || kind == AtomKind::local; }
 bool is_infinite(int64_t bound) { return bound >= infinite || bound <= -infinite; }
 
 int64_t bound_product(int64_t a, int64_t b) {

@@ -76,7 +76,7 @@ Value apply(Function function, std::vector<Value> operands) {
   Shape shape;
   for (const Value& operand : operands) shape = broadcast_shapes(shape, operand.shape());
   for (Value& operand : operands) operand = expand(operand, shape);
-  const bool compares = function >= Function::equal && function <= Function::less_equal;
+  const bool compares = traits_of(function).compares;
   const Value& last = operands.at(operands.size() - 1);
   return add_node(*last.graph, op::Elementwise{function}, operands, compares ? DType::boolean : last.dtype(), shape);
 }
@@ -159,6 +159,7 @@ Value norm(const Value& x, std::vector<int> axes, double epsilon, bool centered)
 Value attention(const Value& q, const Value& k, const Value& v, const std::optional<Value>& mask, op::Attention how) {
   const Shape batch = broadcast_shapes(batch_of(q), broadcast_shapes(batch_of(k), batch_of(v)));
   std::vector<Value> operands{with_batch(q, batch), with_batch(k, batch), with_batch(v, batch)};
+  how.has_mask = mask.has_value();
   if (mask) operands.push_back(expand(*mask, with_matrix(batch, q.size(-2), k.size(-2))));
   return add_node(*q.graph, how, operands, q.dtype(), with_matrix(batch, q.size(-2), v.size(-1)));
 }

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <bit>
+#include <map>
 
 namespace pumice {
 namespace {
@@ -24,23 +25,43 @@ bool op::View::operator==(const View& other) const {
   return index == other.index && conditions == other.conditions && (conditions.empty() || same_bits(fill, other.fill));
 }
 
-std::string_view name_of(Function function) {
-  // clang-format off
-  constexpr auto names = std::to_array<std::string_view>({
-      "cast", "bitcast", "neg", "abs", "bit_not",
-      "floor", "ceil", "trunc", "round", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tan", "asin",
-      "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "erf", "erfc", "sigmoid",
-      "add", "sub", "mul", "div", "fmod", "floor_div", "remainder", "pow", "min", "max", "atan2", "copysign",
-      "bit_and", "bit_or", "bit_xor", "shift_left", "shift_right", "equal", "not_equal", "less", "less_equal",
-      "select"});
-  // clang-format on
-  static_assert(names.size() == static_cast<size_t>(Function::select) + 1);
-  return names.at(static_cast<size_t>(function));
-}
-
-int operand_count(Function function) {
-  if (function == Function::select) return 3;
-  return function < Function::add ? 1 : 2;
+const FunctionTraits& traits_of(Function function) {
+  static const auto table = [] {
+    using enum Function;
+    constexpr auto any = FunctionTraits::Domain::any, floats = FunctionTraits::Domain::floats,
+                   integers = FunctionTraits::Domain::integers;
+    std::map<Function, FunctionTraits> traits;
+    const auto rows = [&](FunctionTraits shared, std::initializer_list<std::pair<Function, std::string_view>> named) {
+      for (const auto& [member, name] : named) {
+        shared.name = name;
+        traits[member] = shared;
+      }
+    };
+    // clang-format off
+    rows({.operands = 1, .domain = any}, {{cast, "cast"}, {bitcast, "bitcast"}, {neg, "neg"}, {abs, "abs"}});
+    rows({.operands = 1, .domain = integers}, {{bit_not, "bit_not"}});
+    rows({.operands = 1, .domain = floats, .rounds = true},
+         {{floor, "floor"}, {ceil, "ceil"}, {trunc, "trunc"}, {round, "round"}});
+    rows({.operands = 1, .domain = floats, .is_slow = true},
+         {{sqrt, "sqrt"}, {rsqrt, "rsqrt"}, {exp, "exp"}, {expm1, "expm1"}, {log, "log"}, {log1p, "log1p"},
+          {sin, "sin"}, {cos, "cos"}, {tan, "tan"}, {asin, "asin"}, {acos, "acos"}, {atan, "atan"}, {sinh, "sinh"},
+          {cosh, "cosh"}, {tanh, "tanh"}, {asinh, "asinh"}, {acosh, "acosh"}, {atanh, "atanh"}, {erf, "erf"},
+          {erfc, "erfc"}, {sigmoid, "sigmoid"}});
+    rows({.operands = 2, .domain = any}, {{add, "add"}, {sub, "sub"}, {mul, "mul"}, {min, "min"}, {max, "max"}});
+    rows({.operands = 2, .domain = any, .is_slow = true},
+         {{div, "div"}, {fmod, "fmod"}, {floor_div, "floor_div"}, {remainder, "remainder"}, {pow, "pow"}});
+    rows({.operands = 2, .domain = floats, .is_slow = true}, {{atan2, "atan2"}});
+    rows({.operands = 2, .domain = floats}, {{copysign, "copysign"}});
+    rows({.operands = 2, .domain = integers},
+         {{bit_and, "bit_and"}, {bit_or, "bit_or"}, {bit_xor, "bit_xor"}, {shift_left, "shift_left"},
+          {shift_right, "shift_right"}});
+    rows({.operands = 2, .domain = any, .compares = true},
+         {{equal, "equal"}, {not_equal, "not_equal"}, {less, "less"}, {less_equal, "less_equal"}});
+    rows({.operands = 3, .domain = any}, {{select, "select"}});
+    // clang-format on
+    return traits;
+  }();
+  return table.at(function);
 }
 
 std::string_view name_of(const Op& op) {

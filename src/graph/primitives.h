@@ -37,8 +37,19 @@ enum class Function : uint8_t {
   select,
 };
 // clang-format on
-std::string_view name_of(Function function);
-int operand_count(Function function);
+
+struct FunctionTraits {
+  enum class Domain : uint8_t { any, floats, integers };
+  std::string_view name;
+  int operands = 1;
+  Domain domain = Domain::any;
+  bool compares = false;  ///< Its result is bool.
+  bool rounds = false;    ///< To a whole number.
+  bool is_slow = false;   ///< It takes a GPU many instructions.
+};
+const FunctionTraits& traits_of(Function function);
+inline std::string_view name_of(Function function) { return traits_of(function).name; }
+inline int operand_count(Function function) { return traits_of(function).operands; }
 
 /// How two values join. On bools `sum` and `max` are "or", `product` and `min` are "and". `min` and `max` keep NaN.
 enum class Combine : uint8_t { sum, product, min, max };
@@ -199,10 +210,12 @@ struct Norm {
 /// that the mask leaves to that run.
 struct Attention {
   /// Positions of the operands.
-  static constexpr size_t queries = 0, keys = 1, values = 2, mask = 3, hint = 4;
+  static constexpr int queries = 0, keys = 1, values = 2, mask = 3, hint = 4;
   static constexpr int hint_run = 16;
   double scale;
   bool causal = false;
+  bool has_mask = false;
+  bool has_hint = false;
   bool operator==(const Attention&) const = default;
 };
 

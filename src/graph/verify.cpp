@@ -53,15 +53,13 @@ class Verifier {
     for (size_t i = 0; i < node_.inputs.size(); ++i) require(may_equal(in(i).shape, node_.shape), "one shape");
     if (f == Function::cast) return;
     if (f == Function::bitcast) return require(size_of(in(0).dtype) == size_of(node_.dtype), "types of one size");
-    if (f >= Function::equal && f <= Function::less_equal) {
+    if (traits_of(f).compares) {
       return require(in(0).dtype == in(1).dtype && node_.dtype == DType::boolean, "operands of one dtype");
     }
     if (f == Function::select) require(in(0).dtype == DType::boolean, "a bool condition");
     keeps_dtype(f == Function::select ? 1 : 0);
-    if ((f >= Function::floor && f <= Function::sigmoid) || f == Function::atan2 || f == Function::copysign) floats();
-    if (f == Function::bit_not || (f >= Function::bit_and && f <= Function::shift_right)) {
-      require(!is_float(node_.dtype), "integers");
-    }
+    if (traits_of(f).domain == FunctionTraits::Domain::floats) floats();
+    if (traits_of(f).domain == FunctionTraits::Domain::integers) require(!is_float(node_.dtype), "integers");
   }
 
   void operator()(const op::View& op) const {
@@ -168,10 +166,11 @@ class Verifier {
     axes(op.axes, node_.rank());
   }
 
-  void operator()(const op::Attention& /*op*/) const {
-    operands(std::clamp<size_t>(node_.inputs.size(), 3, 5));
+  void operator()(const op::Attention& op) const {
+    require(op.has_mask || !op.has_hint, "a mask for its hint");
+    operands(op.has_hint ? 5 : (op.has_mask ? 4 : 3));
     for (size_t i = 0; i < node_.inputs.size(); ++i)
-      require(in(i).dtype == (i < 4 ? node_.dtype : DType::i32), "one dtype, and an int32 hint");
+      require(in(i).dtype == (i == op::Attention::hint ? DType::i32 : node_.dtype), "one dtype, and an int32 hint");
     floats();
     require(node_.rank() >= 2 && in(1).rank() == node_.rank(), "one rank of 2 or more");
     const Expr& queries = node_.shape[node_.rank() - 2];
@@ -180,11 +179,11 @@ class Verifier {
     require(may_equal(in(0).shape, with_last(node_.shape, queries, depth)) &&
                 may_equal(in(1).shape, with_last(node_.shape, keys, depth)) &&
                 may_equal(in(2).shape, with_last(node_.shape, keys, node_.shape.back())) &&
-                (node_.inputs.size() == 3 || may_equal(in(3).shape, with_last(node_.shape, queries, keys))),
+                (!op.has_mask || may_equal(in(op::Attention::mask).shape, with_last(node_.shape, queries, keys))),
             "matching sizes");
     Shape runs(node_.shape.begin(), node_.shape.end() - 1);
     runs.back() = ceil_div(queries, op::Attention::hint_run);
-    require(node_.inputs.size() < 5 || may_equal(in(4).shape, runs), "a hint for each run of queries");
+    require(!op.has_hint || may_equal(in(op::Attention::hint).shape, runs), "a hint for each run of queries");
   }
 
   void operator()(const op::Nms& /*op*/) const {

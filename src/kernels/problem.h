@@ -47,14 +47,6 @@ struct Group {
   StrideEstimates result_strides;  ///< Of the destination, along the anchor's dimensions.
 };
 
-/// An operand [batch..., x, y] that is plain halves in memory, with lines that start on 16 bytes.
-struct PlainHalves {
-  NodeId node;  ///< The one with the memory.
-  Expr first;   ///< The address of [batch..., 0, 0], in terms of the batch axes.
-  Expr pitch;
-  bool last_is_dense;  ///< Whether lines run along y, or else along x.
-};
-
 struct Problem {
   const Graph& graph;
   const Layout& layout;
@@ -68,11 +60,6 @@ struct Problem {
   const Node& node() const { return graph[group.anchor]; }
   const Node& operand(int position) const { return graph[node().inputs.at(position)]; }
   const StrideEstimates& operand_strides(int position) const { return layout.strides[node().inputs.at(position)]; }
-  std::optional<PlainHalves> plain_halves(int position) const;
-  /// Whether an operand is signed bytes in memory, that are only viewed and widened to float32.
-  bool holds_bytes(int position) const;
-  /// Whether an operand is a quantized weight.
-  bool is_packed(int position) const;
   int64_t now(const Expr& size) const { return size.evaluate(symbols); }
   /// How many workgroups run side by side at the least. Phones do not tell, and have few cores.
   int64_t compute_units() const { return capabilities.compute_units != 0 ? capabilities.compute_units : 8; }

@@ -2,26 +2,26 @@
 
 namespace pumice::passes {
 
-Graph optimize(const Graph& graph, const Capabilities& capabilities, const PrecisionOptions& precision,
-               const std::function<void()>& checkpoint) {
-  const std::vector<std::function<Graph(const Graph&)>> passes{
-      simplify,
-      fuse_attention,
-      read_masks,
-      recognize_norms,
-      factor_quantized,
-      fold_channel_scales,
-      lower_convolutions,
-      [&](const Graph& given) { return split_large_weights(given, capabilities, precision); },
-      prepare_matmuls,
-      [&](const Graph& given) { return split_long_rows(given, capabilities); },
-      [&](const Graph& given) { return isolate_states(given, capabilities); },
-      [&](const Graph& given) { return halve_weights(given, precision); },
+Graph optimize(const Graph& graph, const Capabilities& capabilities, const PrecisionOptions& precision, const Observer& observe) {
+  const std::vector<std::pair<std::string_view, std::function<Graph(const Graph&)>>> passes{
+      {"simplify", simplify},
+      {"fuse_attention", fuse_attention},
+      {"read_masks", read_masks},
+      {"recognize_norms", recognize_norms},
+      {"factor_quantized", factor_quantized},
+      {"fold_channel_scales", fold_channel_scales},
+      {"lower_convolutions", lower_convolutions},
+      {"split_large_weights", [&](const Graph& given) { return split_large_weights(given, capabilities, precision); }},
+      {"prepare_matmuls", prepare_matmuls},
+      {"split_long_rows", [&](const Graph& given) { return split_long_rows(given, capabilities); }},
+      {"isolate_states", [&](const Graph& given) { return isolate_states(given, capabilities); }},
+      {"halve_weights", [&](const Graph& given) { return halve_weights(given, precision); }},
   };
   Graph result = graph;
-  for (const auto& pass : passes) {
-    checkpoint();
+  observe("lowered", result);
+  for (const auto& [name, pass] : passes) {
     result = pass(result);
+    observe(name, result);
   }
   return result;
 }

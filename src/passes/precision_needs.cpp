@@ -68,7 +68,7 @@ class NeedFinder {
   void seed(const Node& node) {
     if (amplifies_rounding(node)) require_of_operands(node, &Needs::digits);
     if (node.is<op::Softmax>() || node.is(Function::exp)) require_of_operands(node, &Needs::is_score);
-    if (node.is<op::Attention>() && node.inputs.size() > op::Attention::mask)
+    if (node.is<op::Attention>() && node.as<op::Attention>()->has_mask)
       require(node.inputs[op::Attention::mask], &Needs::is_score);
     if (node.is(Function::div)) require(node.inputs[1], &Needs::range);
     const bool meets_extreme = node.is<op::Elementwise>() && !node.is(Function::select) &&

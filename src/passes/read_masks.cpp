@@ -58,14 +58,17 @@ Graph read_masks(const Graph& graph) {
   std::map<NodeId, bool> causal;
   return rewrite(graph, [&](Graph& result, NodeId id, std::vector<Value> operands) -> std::optional<Value> {
     const Node& node = graph[id];
-    if (!node.is<op::Attention>() || operands.size() != 4) return std::nullopt;
+    if (!node.is<op::Attention>()) return std::nullopt;
     op::Attention how = *node.as<op::Attention>();
-    const Value mask = operands[3];
-    if (!causal.contains(mask.id)) causal[mask.id] = known[node.inputs[3]] && is_causal(mask);
+    if (!how.has_mask || how.has_hint) return std::nullopt;
+    const Value mask = operands[op::Attention::mask];
+    if (!causal.contains(mask.id)) causal[mask.id] = known[node.inputs[op::Attention::mask]] && is_causal(mask);
     if (causal[mask.id]) {
       how.causal = true;
+      how.has_mask = false;
       operands.pop_back();
     } else if (hides_keys(mask) && mask.size(-1).evaluate(sizes) >= least_hinted_keys) {
+      how.has_hint = true;
       operands.push_back(hint_for(mask));
     }
     return add_node(result, how, operands, node.dtype, node.shape);

@@ -194,9 +194,9 @@ std::vector<double> attention_scores(const op::Attention& op, const Call& call, 
                  read_matrix<double>(transposed_keys, batch, head, keys), scores, head.length);
   }
   for (double& score : scores) score *= op.scale;
-  if (call.operands.size() > 3) {
+  if (op.has_mask) {
     // The sum is rounded as in float32, where a mask of the least finite value swallows the score.
-    const std::vector<double> mask = read_matrix<double>(call.operands[3], batch, queries, keys);
+    const std::vector<double> mask = read_matrix<double>(call.operands[op::Attention::mask], batch, queries, keys);
     for (size_t i = 0; i < scores.size(); ++i) scores[i] = static_cast<float>(scores[i] + mask[i]);
   }
   for (int64_t i = 0; op.causal && i < std::ssize(scores); ++i) {

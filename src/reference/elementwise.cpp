@@ -94,7 +94,7 @@ bool compare(Function function, std::vector<Lane>& a, const std::vector<Lane>& b
   if (function == Function::not_equal) map(a, b, std::not_equal_to<>());
   if (function == Function::less) map(a, b, std::less<>());
   if (function == Function::less_equal) map(a, b, std::less_equal<>());
-  return function >= Function::equal && function <= Function::less_equal;
+  return traits_of(function).compares;
 }
 
 void apply(Function function, DType dtype, Floats& a, const Floats& b) {

@@ -35,6 +35,9 @@ class GraphState {
   bool in_autocast = false;
   /// What the export proved about integers that were read from tensors.
   std::map<NodeId, Range> known_ranges;
+  /// The counts of boxes that `nms` keeps. torchvision tells the exporter that each is 2 or more, only to spare it the
+  /// cases 0 and 1, so that assertion is not enforced.
+  std::vector<Expr> nms_counts;
 
  private:
   Expr expression_of(const Value& integer, int depth);

@@ -113,14 +113,8 @@ Item unrolled(Call& call, Item::List carried, const Item::List& sequences, const
   return carried;
 }
 
-/// torchvision tells the exporter that `nms` keeps two boxes or more, only to spare it the cases 0 and 1.
-bool is_made_up(const Graph& graph, const Expr& holds) {
-  for (int id = 0; id < std::ssize(graph.symbols); ++id) {
-    const Symbol& symbol = graph.symbols[id];
-    if (symbol.source && symbol.name.starts_with("kept") && holds == 1 - is_less(Expr::symbol(id, symbol.range), 2))
-      return true;
-  }
-  return false;
+bool is_made_up(const GraphState& state, const Expr& holds) {
+  return std::ranges::any_of(state.nms_counts, [&](const Expr& count) { return holds == 1 - is_less(count, 2); });
 }
 
 Item assertion(Call& call) {
@@ -128,7 +122,7 @@ Item assertion(Call& call) {
   const Scalar holds = call.scalar("self");
   if (!holds.exact) {
     call.graph_state.check(holds.to_value(call.graph, DType::boolean), message);
-  } else if (!is_made_up(call.graph, holds.exact->truth())) {
+  } else if (!is_made_up(call.graph_state, holds.exact->truth())) {
     call.graph_state.require(holds.exact->truth(), message);
   }
   return {};

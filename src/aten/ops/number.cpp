@@ -35,8 +35,6 @@ std::string function_name(const std::string& op) {
   return name == "ite" ? "where" : name;
 }
 
-bool is_rounding(Function function) { return function >= Function::floor && function <= Function::round; }
-bool is_comparison(Function function) { return function >= Function::equal && function <= Function::less_equal; }
 
 /// The dtype in which the operands meet.
 DType working_dtype(const Operator& op, const std::vector<Scalar>& operands) {

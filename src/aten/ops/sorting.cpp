@@ -136,13 +136,14 @@ Item unique(Call& call) {
   return results;
 }
 
-Item suppress(Call& call) {
+Item nms(Call& call) {
   const Value scores = call.tensor("scores");
   const Value order = arg_sort(scores, 0, true, scores.size(0));
   const Value boxes = take(call.operand("dets", DType::f32), 0, order);
   const Value is_kept =
       add_node(call.graph, op::Nms{call.real("iou_threshold")}, {boxes}, DType::boolean, {scores.size(0)});
   const Expr count = call.graph_state.count_of(sum_over(cast(is_kept, DType::i32), {0}), scores.size(0), "kept");
+  if (!count.is_constant()) call.graph_state.nms_counts.push_back(count);
   return take(order, 0, first_true_positions(is_kept, count));
 }
 
@@ -161,7 +162,7 @@ Lowerings sorting_lowerings() {
       {"searchsorted bucketize", search},
       {"isin", is_in},
       {"_unique _unique2 unique_consecutive", unique},
-      {"torchvision.nms", suppress},
+      {"torchvision.nms", nms},
   };
 }
 

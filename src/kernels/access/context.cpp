@@ -29,6 +29,7 @@ Expr without_positions(const Expr& e) {
 struct Context::Frame {
   Index index;
   Bool guard;
+  Fetch fetch = Fetch::value;
   uint64_t path = 0;  ///< A hash of the views that led here.
   std::map<NodeId, Element> known;
 };
@@ -90,27 +91,24 @@ Element Context::load(int operand, const Index& index, std::optional<Bool> guard
 }
 
 void Context::prefetch(int operand, const Index& index, std::optional<Bool> guard) {
-  reads_alone_ = true;
-  load(operand, index, guard);
-  reads_alone_ = false;
+  Frame frame{index, guard.value_or(shader_.boolean(true)), Fetch::prefetch};
+  read(problem_.node().inputs.at(operand), frame);
 }
 
-U32 Context::load_bytes(int operand, const std::vector<Index>& four, Bool guard, bool reads_alone) {
-  reads_alone_ = reads_alone;
-  std::optional<U32> word = read_word(problem_.node().inputs.at(operand), four, guard);
-  if (!word) {
-    word = shader_.u32(0);
+U32 Context::load_bytes(int operand, const std::vector<Index>& four, Bool guard, Fetch fetch) {
+  const NodeId id = problem_.node().inputs.at(operand);
+  if (const std::optional<U32> whole = read_word(id, four, guard, fetch)) return *whole;
+  U32 word = shader_.u32(0);
     for (uint32_t i = 0; i < 4; ++i) {
-      const Element value = load(operand, four[i], guard);
-      if (!reads_alone) word = *word | ((shader::bitcast<uint32_t>(to_signed(value.f32())) & 255U) << (8 * i));
+    Frame frame{four[i], guard, fetch};
+    const Element value = read(id, frame);
+    if (fetch == Fetch::value) word = word | ((shader::bitcast<uint32_t>(to_signed(value.f32())) & 255U) << (8 * i));
     }
-  }
-  reads_alone_ = false;
-  return *word;
+  return word;
 }
 
 /// Nothing unless the four are one word in memory, and padded all or none.
-std::optional<U32> Context::read_word(NodeId id, std::vector<Index> four, Bool guard) {
+std::optional<U32> Context::read_word(NodeId id, std::vector<Index> four, Bool guard, Fetch fetch) {
   if (const std::optional<Storage>& home = problem_.layout.homes[id]) {
     const Expr first = home->address(four[0]);
     for (int i = 0; i < 4; ++i) {
@@ -118,11 +116,11 @@ std::optional<U32> Context::read_word(NodeId id, std::vector<Index> four, Bool g
     }
     nodes_read_.insert(id);
     accesses_.insert(accesses_.end(), {{&*home, first}, {&*home, first + 3}});
-    return buffer({home->allocation, Usage::read}).load_bytes(first, guard);
+    return buffer({MemoryId::of(*home), Usage::read}).load_bytes(first, guard);
   }
   const Node& node = problem_.graph[id];
   const auto* view = node.as<op::View>();
-  if (view == nullptr) return read_word(node.inputs[0], std::move(four), guard);
+  if (view == nullptr) return read_word(node.inputs[0], std::move(four), guard, fetch);
   for (Index& index : four) index = ready_for(*view, index, node.shape);
   Bool inside = shader_.boolean(true);
   for (const Expr& condition : view->conditions) {
@@ -133,8 +131,8 @@ std::optional<U32> Context::read_word(NodeId id, std::vector<Index> four, Bool g
     inside = inside && holds;
   }
   for (Index& index : four) index = compose(view->index, index);
-  const std::optional<U32> word = read_word(node.inputs[0], std::move(four), guard && inside);
-  if (!word || reads_alone_) return word;
+  const std::optional<U32> word = read_word(node.inputs[0], std::move(four), guard && inside, fetch);
+  if (!word || fetch == Fetch::prefetch) return word;
   return select(inside, *word, static_cast<uint8_t>(static_cast<int8_t>(to_double(view->fill))) * 0x01010101U);
 }
 
@@ -156,17 +154,15 @@ void Context::store(const std::vector<Index>& indices, const std::vector<Element
     addresses.push_back(with_offset_pushed(group.destination, 0, accesses_.back().address));
   }
   anchor_value_.reset();
-  buffer({group.destination.allocation, Usage::write}).store_elements(addresses, results, group.destination.dtype);
+  buffer({MemoryId::of(group.destination), Usage::write}).store_elements(addresses, results, group.destination.dtype);
 }
 
 void Context::prefetch_for_store(const Index& index) {
   const Group& group = problem_.group;
   if (group.root == group.anchor) return;
-  Frame frame{compose(group.root_index, index), shader_.boolean(true)};
+  Frame frame{compose(group.root_index, index), shader_.boolean(true), Fetch::prefetch};
   anchor_value_ = Element{};
-  reads_alone_ = true;
   evaluate(group.root, frame);
-  reads_alone_ = false;
   anchor_value_.reset();
 }
 
@@ -174,7 +170,7 @@ BufferView Context::memory_of(const PlainHalves& operand) {
   nodes_read_.insert(operand.node);
   const Storage& home = problem_.layout.homes[operand.node].value();
   accesses_.push_back({&home, home.address(axes_of(problem_.graph[operand.node].shape))});
-  return buffer({home.allocation, Usage::read});
+  return buffer({MemoryId::of(home), Usage::read});
 }
 
 Element Context::read(NodeId id, Frame& frame) {
@@ -188,10 +184,10 @@ Element Context::read(NodeId id, Frame& frame) {
 Element Context::read_memory(NodeId id, const Frame& frame) {
   const Storage& home = problem_.layout.homes[id].value();
   nodes_read_.insert(id);
-  const BufferView memory = buffer({home.allocation, Usage::read});
+  const BufferView memory = buffer({MemoryId::of(home), Usage::read});
   accesses_.push_back({&home, home.address(frame.index)});
   const Expr address = with_offset_pushed(home, frame.path, accesses_.back().address);
-  if (reads_alone_) {
+  if (frame.fetch == Fetch::prefetch) {
     memory.touch(address, home.dtype, frame.guard);
     return {};
   }
@@ -218,7 +214,7 @@ Element Context::evaluate(NodeId id, Frame& frame) {
   std::vector<Element> operands;
   operands.reserve(node.inputs.size());
   for (const NodeId input : node.inputs) operands.push_back(read(input, frame));
-  return reads_alone_ ? Element{} : apply(node.as<op::Elementwise>()->function, node.dtype, operands);
+  return frame.fetch == Fetch::prefetch ? Element{} : apply(node.as<op::Elementwise>()->function, node.dtype, operands);
 }
 
 Element Context::evaluate_view(NodeId id, const Frame& frame) {
@@ -228,9 +224,9 @@ Element Context::evaluate_view(NodeId id, const Frame& frame) {
   Bool inside = shader_.boolean(true);
   for (const Expr& condition : view.conditions) inside = inside && shader_.non_negative(condition.at(index));
   if (inside.id == shader_.boolean(false).id) return literal(shader_, view.fill, node.dtype);
-  Frame source{compose(view.index, index), frame.guard && inside, hash_mix(frame.path, id + 1)};
+  Frame source{compose(view.index, index), frame.guard && inside, frame.fetch, hash_mix(frame.path, id + 1)};
   const Element value = read(node.inputs[0], source);
-  if (reads_alone_ || view.conditions.empty()) return value;
+  if (frame.fetch == Fetch::prefetch || view.conditions.empty()) return value;
   return choose(inside, value, literal(shader_, view.fill, node.dtype));
 }
 
@@ -241,20 +237,20 @@ Element Context::evaluate_concat(const Node& node, const Frame& frame) {
   for (const NodeId part : node.inputs) {
     const Expr& size = problem_.graph[part].shape[axis];
     const Bool inside = shader_.non_negative(position) && shader_.less(position, size);
-    Frame source{frame.index, frame.guard && inside, frame.path};
+    Frame source{frame.index, frame.guard && inside, frame.fetch, frame.path};
     source.index[axis] = std::exchange(position, position - size);
     if (inside.id == shader_.boolean(false).id) continue;
     const Element value = read(part, source);
-    result = result && !reads_alone_ ? choose(inside, value, *result) : value;
+    result = result && frame.fetch == Fetch::value ? choose(inside, value, *result) : value;
   }
   return result ? *result : literal(shader_, int64_t{0}, node.dtype);
 }
 
 Element Context::evaluate_gather(const Node& node, Frame& frame) {
   const Shape& shape = problem_.graph[node.inputs[0]].shape;
-  Frame source{{}, frame.guard};
-  Frame here{frame.index, frame.guard, frame.path};
-  const bool was_reads_alone = std::exchange(reads_alone_, false);
+  Frame source{{}, frame.guard, frame.fetch};
+  // Even a prefetch needs the positions' values.
+  Frame here{frame.index, frame.guard, Fetch::value, frame.path};
   size_t next = 1;
   for (const std::optional<Expr>& fixed : node.as<op::Gather>()->index) {
     if (fixed) {
@@ -262,7 +258,7 @@ Element Context::evaluate_gather(const Node& node, Frame& frame) {
       continue;
     }
     const Expr& size = shape[source.index.size()];
-    const Element given = read(node.inputs[next++], was_reads_alone ? here : frame);
+    const Element given = read(node.inputs[next++], frame.fetch == Fetch::prefetch ? here : frame);
     const U32 last = shader_.value(max(size - 1, 0));
     const bool wide = given.dtype == DType::i64;
     U32 position = min(given.word(), last);
@@ -270,7 +266,6 @@ Element Context::evaluate_gather(const Node& node, Frame& frame) {
     position = select(shader::bitcast<int32_t>(wide ? given.high_word() : given.word()) >= 0, position, 0U);
     source.index.push_back(shader_.index(position, size));
   }
-  reads_alone_ = was_reads_alone;
   return read(node.inputs[0], source);
 }
 

@@ -9,17 +9,31 @@
 #include <tuple>
 #include <vector>
 
-#include "kernels/problem.h"
+#include "kernels/access/operand.h"
 #include "kernels/access/buffer_view.h"
 
 namespace pumice::kernels {
 
-/// An allocation or, if negative, the recipe's temporary `-1 - id`; and how a shader uses it.
+/// One of the plan's allocations, or one of the recipe's temporaries.
+struct MemoryId {
+  enum class Kind : uint8_t { allocation, temporary };
+  Kind kind;
+  int index;
+
+  static MemoryId of(const Storage& storage) { return {Kind::allocation, storage.allocation}; }
+  bool operator==(const MemoryId&) const = default;
+};
+
+/// Memory, and how a shader uses it.
 struct Use {
-  int id;
+  MemoryId id;
   Usage usage;
   bool operator==(const Use&) const = default;
 };
+
+/// A prefetch issues the memory reads of a load and none of its arithmetic, so its value means nothing. The real load
+/// later finds those reads already made.
+enum class Fetch : uint8_t { value, prefetch };
 
 class Context {
  public:
@@ -46,8 +60,8 @@ class Context {
   Element load(int operand, const Index& index, std::optional<Bool> guard = {});
   /// Issues the memory reads of the same `load` now, to hide their latency.
   void prefetch(int operand, const Index& index, std::optional<Bool> guard = {});
-  /// Four elements of an operand that `Problem::holds_bytes`, as one word. With `reads_alone` it is a `prefetch`.
-  U32 load_bytes(int operand, const std::vector<Index>& four, Bool guard, bool reads_alone);
+  /// Four elements of an operand that `holds_bytes`, as one word.
+  U32 load_bytes(int operand, const std::vector<Index>& four, Bool guard, Fetch fetch);
   /// An element of an anchor that is itself pointwise.
   Element compute(const Index& index);
   /// Delivers the anchor's elements at `indices`, in its dtype. Each must be delivered once. List neighbours in turn.
@@ -57,7 +71,7 @@ class Context {
 
   /// The memory behind an operand that needs no fused work.
   BufferView memory_of(const PlainHalves& operand);
-  BufferView temporary(int position, Usage usage) { return buffer({-1 - position, usage}); }
+  BufferView temporary(int position, Usage usage) { return buffer({{MemoryId::Kind::temporary, position}, usage}); }
 
   /// The nodes that were read from memory.
   const std::set<NodeId>& nodes_read() const { return nodes_read_; }
@@ -80,7 +94,7 @@ class Context {
   Expr with_offset_pushed(const Storage& storage, uint64_t path, const Expr& address);
   Element read(NodeId id, Frame& frame);
   Element read_memory(NodeId id, const Frame& frame);
-  std::optional<U32> read_word(NodeId id, std::vector<Index> four, Bool guard);
+  std::optional<U32> read_word(NodeId id, std::vector<Index> four, Bool guard, Fetch fetch);
   Element evaluate(NodeId id, Frame& frame);
   Element evaluate_view(NodeId id, const Frame& frame);
   Element evaluate_concat(const Node& node, const Frame& frame);
@@ -91,7 +105,6 @@ class Context {
   Binder bind_;
   Expr group_, thread_;
   std::optional<Element> anchor_value_;
-  bool reads_alone_ = false;
   std::set<NodeId> nodes_read_;
   std::vector<Access> accesses_;
   /// By allocation, path and the elements in a unit; nothing where the offset stays in the code.

@@ -29,7 +29,7 @@ class AttentionWriter {
         (tiling_.in_matrices ? softmax_in_matrices : softmax_in_threads)(block_, *result);
     const int width = tiling_.scores.columns;
     const Expr steps = ceil_div(keys_in_sight(context_, block_.batch, block_.first_query, tiling_.result.rows), width);
-    const Expr chunks = ceil_div(context_.problem().operand(0).shape.back(), tiling_.queries.depth);
+    const Expr chunks = ceil_div(context_.problem().operand(op::Attention::queries).shape.back(), tiling_.queries.depth);
     queries_.prefetch(queries_at(0));
     prefetch(0);
     stage(0, true);
@@ -49,11 +49,11 @@ class AttentionWriter {
   }
 
  private:
-  TileWindow queries_at(const Expr& depth) const { return {0, block_.batch, true, block_.first_query, depth}; }
+  TileWindow queries_at(const Expr& depth) const { return {op::Attention::queries, block_.batch, true, block_.first_query, depth}; }
   TileWindow keys_at(const Expr& first_key, const Expr& depth) const {
-    return {1, block_.batch, true, first_key, depth};
+    return {op::Attention::keys, block_.batch, true, first_key, depth};
   }
-  TileWindow values_at(const Expr& first_key) const { return {2, block_.batch, false, first_column_, first_key}; }
+  TileWindow values_at(const Expr& first_key) const { return {op::Attention::values, block_.batch, false, first_column_, first_key}; }
 
   void prefetch(const Expr& first_key) const {
     keys_.prefetch(keys_at(first_key, 0));
@@ -116,15 +116,15 @@ class AttentionWriter {
 
 Expr keys_in_sight(Context& context, const Index& batch, const Expr& first_query, int count) {
   const Problem& problem = context.problem();
-  Expr keys = problem.operand(1).shape[batch.size()];
-  if (problem.node().inputs.size() == 5) {
+  Expr keys = problem.operand(op::Attention::keys).shape[batch.size()];
+  if (problem.node().as<op::Attention>()->has_hint) {
     constexpr int run = op::Attention::hint_run;
     ensure(run % count == 0 || count % run == 0, "blocks of queries line up with the hint's runs");
     U32 most = context.shader().u32(0);
     for (int first = 0; first < count; first += run) {
       Index index = batch;
-      index.push_back(context.clamped((first_query + first) / run, problem.operand(4).shape.back()));
-      most = max(most, context.load(4, index).word());
+      index.push_back(context.clamped((first_query + first) / run, problem.operand(op::Attention::hint).shape.back()));
+      most = max(most, context.load(op::Attention::hint, index).word());
     }
     keys = context.shader().index(most, keys + 1);
   }
@@ -143,10 +143,10 @@ Index AttentionBlock::index(const Expr& row, const Expr& column) const {
 }
 
 std::vector<Recipe> attention_recipes(const Problem& problem) {
-  const Shape& keys = problem.operand(1).shape;
+  const Shape& keys = problem.operand(op::Attention::keys).shape;
   const double flops =
       2.0 * static_cast<double>(problem.now(keys[keys.size() - 2])) *
-      static_cast<double>(problem.now(element_count(problem.node().shape) + element_count(problem.operand(0).shape)));
+      static_cast<double>(problem.now(element_count(problem.node().shape) + element_count(problem.operand(op::Attention::queries).shape)));
   std::vector<Recipe> recipes;
   if (problem.now(problem.node().shape[keys.size() - 2]) <= 2) recipes = decode_recipes(problem, flops);
   for (const AttentionTiling& tiling : attention_tilings(problem)) {

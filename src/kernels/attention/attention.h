@@ -56,8 +56,8 @@ struct AttentionBlock {
   Expr first_query;
 
   const op::Attention& op() const { return *context.problem().node().as<op::Attention>(); }
-  const Expr& query_count() const { return context.problem().operand(0).shape[batch.size()]; }
-  const Expr& key_count() const { return context.problem().operand(1).shape[batch.size()]; }
+  const Expr& query_count() const { return context.problem().operand(op::Attention::queries).shape[batch.size()]; }
+  const Expr& key_count() const { return context.problem().operand(op::Attention::keys).shape[batch.size()]; }
   /// Into the result or the mask, with the row moved into range.
   Index index(const Expr& row, const Expr& column) const;
 };

@@ -11,30 +11,56 @@
 namespace pumice::kernels {
 namespace {
 
-/// Blocks of scores, and how their workers are arranged.
+/// A block of scores, and the grid of workers that shares it. Its sizes count matrices in the matrix tiers.
+struct ScoreBlock {
+  int queries, keys;
+  int query_workers, key_workers;
+};
+
+// clang-format off
+constexpr std::array<ScoreBlock, 8> matrix_blocks{{
+    // Few queries a workgroup, so that a short sequence still fills the chip.
+    {.queries = 1, .keys = 4, .query_workers = 1, .key_workers = 4},
+    {.queries = 1, .keys = 8, .query_workers = 1, .key_workers = 4},
+    {.queries = 2, .keys = 4, .query_workers = 2, .key_workers = 2},
+    {.queries = 2, .keys = 4, .query_workers = 2, .key_workers = 4},
+    // Many queries, which read the keys less often.
+    {.queries = 4, .keys = 4, .query_workers = 2, .key_workers = 2},
+    {.queries = 4, .keys = 4, .query_workers = 4, .key_workers = 2},
+    // Few keys at a time, for wide heads or little shared memory.
+    {.queries = 4, .keys = 2, .query_workers = 4, .key_workers = 1},
+    {.queries = 2, .keys = 2, .query_workers = 2, .key_workers = 2},
+}};
+/// From 4x4 scores a thread down to 1x4.
+constexpr std::array<ScoreBlock, 6> register_blocks{{
+    {.queries = 64, .keys = 32, .query_workers = 16, .key_workers = 8},
+    {.queries = 32, .keys = 64, .query_workers = 8, .key_workers = 16},
+    {.queries = 32, .keys = 32, .query_workers = 16, .key_workers = 8},
+    {.queries = 16, .keys = 64, .query_workers = 8, .key_workers = 16},
+    {.queries = 16, .keys = 32, .query_workers = 16, .key_workers = 8},
+    {.queries = 16, .keys = 16, .query_workers = 16, .key_workers = 4},
+}};
+/// Each subgroup has whole rows of scores, which coopmat2 can reduce in place.
+constexpr std::array<ScoreBlock, 4> row_wise_blocks{{
+    {.queries = 2, .keys = 4, .query_workers = 2, .key_workers = 1},
+    {.queries = 4, .keys = 4, .query_workers = 4, .key_workers = 1},
+    {.queries = 4, .keys = 8, .query_workers = 4, .key_workers = 1},
+    {.queries = 8, .keys = 4, .query_workers = 8, .key_workers = 1},
+}};
+// clang-format on
+
+ProductShape on_matrices(const Problem& problem, const ScoreBlock& block, const MatrixShape& matrix) {
+  return {.rows = block.queries * matrix.m, .columns = block.keys * matrix.n, .row_workers = block.query_workers,
+          .column_workers = block.key_workers, .matrix = matrix, .worker_threads = static_cast<int>(problem.capabilities.subgroup_size)};
+}
+
 std::vector<ProductShape> score_shapes(const Problem& problem) {
   std::vector<ProductShape> shapes;
   if (const auto matrix = usable_matrices(problem)) {
-    const auto size = static_cast<int>(problem.capabilities.subgroup_size);
-    for (const auto& [down, across, row_workers, column_workers] : {std::array{1, 4, 1, 4},
-                                                                    {1, 8, 1, 4},
-                                                                    {2, 4, 2, 2},
-                                                                    {2, 4, 2, 4},
-                                                                    {4, 4, 2, 2},
-                                                                    {4, 4, 4, 2},
-                                                                    {4, 2, 4, 1},
-                                                                    {2, 2, 2, 2}}) {
-      shapes.push_back({down * matrix->m, across * matrix->n, row_workers, column_workers, 1, matrix, size});
-    }
+    for (const ScoreBlock& block : matrix_blocks) shapes.push_back(on_matrices(problem, block, *matrix));
   }
-  for (const auto& [rows, columns, row_workers, column_workers] : {std::array{64, 32, 16, 8},
-                                                                   {32, 64, 8, 16},
-                                                                   {32, 32, 16, 8},
-                                                                   {16, 64, 8, 16},
-                                                                   {16, 32, 16, 8},
-                                                                   {16, 16, 16, 4}}) {
-    shapes.push_back({rows, columns, row_workers, column_workers});
-  }
+  for (const ScoreBlock& block : register_blocks)
+    shapes.push_back({block.queries, block.keys, block.query_workers, block.key_workers});
   return shapes;
 }
 
@@ -54,11 +80,11 @@ std::optional<AttentionTiling> fitted(const Problem& problem, const ProductShape
   for (const auto& [most_depth, most_columns] : {std::pair(128, 128), {64, 128}, {64, 64}, {32, 64}, {32, 32}}) {
     AttentionTiling tiling{scores, scores};
     tiling.result.columns = chunk(problem.node().shape.back(), most_columns, column_unit);
-    const int depth = chunk(problem.operand(0).shape.back(), most_depth, depth_unit);
-    tiling.queries = scores.left_tile(depth, scores.row_unit() < 4 || runs_along_depth(problem, 0, true));
-    tiling.keys = scores.right_tile(depth, runs_along_depth(problem, 1, true));
+    const int depth = chunk(problem.operand(op::Attention::queries).shape.back(), most_depth, depth_unit);
+    tiling.queries = scores.left_tile(depth, scores.row_unit() < 4 || runs_along_depth(problem, op::Attention::queries, true));
+    tiling.keys = scores.right_tile(depth, runs_along_depth(problem, op::Attention::keys, true));
     tiling.weights = scores.left_tile(scores.columns, true);
-    tiling.values = tiling.result.right_tile(scores.columns, runs_along_depth(problem, 2, false));
+    tiling.values = tiling.result.right_tile(scores.columns, runs_along_depth(problem, op::Attention::values, false));
     tiling.shuffles = can_shuffle(capabilities, scores.threads());
     tiling.in_matrices = in_matrices;
     tiling.result_passes = in_matrices ? scores.row_units() : 1;
@@ -74,7 +100,7 @@ std::optional<AttentionTiling> fitted(const Problem& problem, const ProductShape
 /// Cycles, roughly: the latency of one workgroup's blocks, and the work of the others on its unit.
 double estimate(const Problem& problem, const AttentionTiling& tiling) {
   const ProductShape& scores = tiling.scores;
-  const Shape& keys = problem.operand(1).shape;
+  const Shape& keys = problem.operand(op::Attention::keys).shape;
   const auto blocks = static_cast<double>(divide_up(problem.now(keys[keys.size() - 2]), scores.columns));
   const auto chunks = static_cast<double>(divide_up(problem.now(keys.back()), tiling.keys.depth));
   const double load = std::ceil(static_cast<double>(problem.now(element_count(tiling.grid(problem)))) /
@@ -89,18 +115,14 @@ double estimate(const Problem& problem, const AttentionTiling& tiling) {
   return blocks * (600 * chunks + work * (128.0 / scores.threads() + 0.5) + (load - 1) * work);
 }
 
-/// Blocks in which each subgroup has whole rows of scores.
 std::vector<ProductShape> row_wise_shapes(const Problem& problem) {
   const auto matrix = usable_matrices(problem);
   const Node& node = problem.node();
-  if (!matrix || !problem.capabilities.matrix2 || matrix->n != matrix->k || node.inputs.size() > 3 ||
+  if (!matrix || !problem.capabilities.matrix2 || matrix->n != matrix->k || node.as<op::Attention>()->has_mask ||
       !(node.as<op::Attention>()->scale > 0))
     return {};
   std::vector<ProductShape> shapes;
-  for (const auto& [down, across, workers] : {std::array{2, 4, 2}, {4, 4, 4}, {4, 8, 4}, {8, 4, 8}}) {
-    shapes.push_back({down * matrix->m, across * matrix->n, workers, 1, 1, matrix,
-                      static_cast<int>(problem.capabilities.subgroup_size)});
-  }
+  for (const ScoreBlock& block : row_wise_blocks) shapes.push_back(on_matrices(problem, block, *matrix));
   return shapes;
 }
 

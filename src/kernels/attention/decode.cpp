@@ -49,7 +49,7 @@ class DecodeWriter {
         member_(context.thread() % tiling.team),
         batch_(context.unravel(row_, {node_.shape.begin(), node_.shape.end() - 1})),
         query_(batch_.back()),
-        key_count_(context.problem().operand(1).shape[batch_.size() - 1]),
+        key_count_(context.problem().operand(op::Attention::keys).shape[batch_.size() - 1]),
         team_(context, tiling.team, 1, tiling.shuffles) {
     batch_.pop_back();
   }
@@ -89,12 +89,12 @@ class DecodeWriter {
     std::vector<F32> masks;
     for (const Expr& key : keys) {
       const Expr row = context_.clamped(key, key_count_);
-      const std::vector<F32> vector_width = load_vector(1, row);
+      const std::vector<F32> vector_width = load_vector(op::Attention::keys, row);
       F32 dot = query[0] * vector_width[0];
       for (int component = 1; component < tiling_.vector_width; ++component) dot = fma(query[component], vector_width[component], dot);
       scores.push_back(
-          select(shader_.less(member_ * tiling_.vector_width, context_.problem().operand(0).shape.back()), dot, 0.0F));
-      if (node_.inputs.size() > 3) masks.push_back(load_mask(context_, index(query_, row)));
+          select(shader_.less(member_ * tiling_.vector_width, context_.problem().operand(op::Attention::queries).shape.back()), dot, 0.0F));
+      if (op.has_mask) masks.push_back(load_mask(context_, index(query_, row)));
     }
     scores = team_.reduce(scores, Combine::sum);
     for (size_t i = 0; i < keys.size(); ++i) {
@@ -110,7 +110,7 @@ class DecodeWriter {
     const shader::Variable<float> peak(shader_.f32(lowest_score));
     std::vector<shader::Variable<float>> sums;
     for (int component = 0; component <= tiling_.vector_width; ++component) sums.emplace_back(shader_.f32(0));
-    const std::vector<F32> query = load_vector(0, query_);
+    const std::vector<F32> query = load_vector(op::Attention::queries, query_);
     const Expr rounds = ceil_div(keys_in_sight(context_, batch_, query_, 1), tiling_.keys_in_round());
     shader_.repeat(rounds, [&](const Expr& round) {
       Index keys;
@@ -118,7 +118,7 @@ class DecodeWriter {
       for (int i = 0; i < tiling_.in_flight; ++i) {
         keys.push_back(((round * tiling_.key_splits + part_) * tiling_.in_flight + i) * tiling_.teams() +
                        context_.thread() / tiling_.team);
-        values.push_back(load_vector(2, context_.clamped(keys.back(), key_count_)));
+        values.push_back(load_vector(op::Attention::values, context_.clamped(keys.back(), key_count_)));
         values.back().push_back(shader_.f32(1));
       }
       const std::vector<F32> scores = scores_of(query, keys);
@@ -215,7 +215,7 @@ double estimate(const Problem& problem, const DecodeTiling& tiling, int64_t rows
 
 std::vector<DecodeTiling> decode_tilings(const Problem& problem) {
   const Capabilities& capabilities = problem.capabilities;
-  const Expr& head = problem.operand(0).shape.back();
+  const Expr& head = problem.operand(op::Attention::queries).shape.back();
   const Expr& features = problem.node().shape.back();
   if (!head.is_constant() || !features.is_constant() || head == 0) return {};
   DecodeTiling tiling{.in_flight = capabilities.is_software ? 1 : 4};
@@ -241,7 +241,7 @@ std::vector<Recipe> decode_recipes(const Problem& problem, double flops) {
   const Shape& shape = problem.node().shape;
   const Expr rows = element_count({shape.begin(), shape.end() - 1});
   const int64_t row_count = problem.now(rows);
-  const int64_t keys = problem.now(problem.operand(1).shape[shape.size() - 2]);
+  const int64_t keys = problem.now(problem.operand(op::Attention::keys).shape[shape.size() - 2]);
   std::vector<DecodeTiling> tilings = decode_tilings(problem);
   std::erase_if(tilings,
                 [&](const DecodeTiling& tiling) { return tiling.key_splits > 1 && tiling.keys_in_round() >= 2 * keys; });

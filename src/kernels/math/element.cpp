@@ -191,7 +191,7 @@ Element apply(Function function, DType result, const std::vector<Element>& opera
   if (function == Function::cast) return convert(a, result);
   if (function == Function::bitcast) return from_bits(to_bits(a), result);
   if (function == Function::select) return choose(a.truth(), operands[1], b);
-  if (function >= Function::equal && function <= Function::less_equal) return Element::of(compare(function, a, b));
+  if (traits_of(function).compares) return Element::of(compare(function, a, b));
   if (is_float(a.dtype)) {
     const std::optional<F32> exact = exact_function(function, a.f32(), b.f32());
     if (!exact) return rounded(inexact_function(function, a.f32(), b.f32()), result);

@@ -62,15 +62,6 @@ constexpr Costs matrix_costs{
     .overlap = 1.48,
     .even = 0.044};
 
-bool is_padded(const Problem& problem, int operand) {
-  const Graph& graph = problem.graph;
-  for (NodeId id = problem.node().inputs[operand]; !problem.layout.homes[id] && !graph[id].inputs.empty();
-       id = graph[id].inputs[0]) {
-    if (const auto* view = graph[id].as<op::View>(); view != nullptr && !view->conditions.empty()) return true;
-  }
-  return false;
-}
-
 }  // namespace
 
 MatmulTraits::MatmulTraits(const Problem& problem)
@@ -79,7 +70,7 @@ MatmulTraits::MatmulTraits(const Problem& problem)
       columns(problem.now(problem.node().shape.back())),
       depth(problem.now(problem.operand(0).shape.back())),
       units(problem.compute_units()),
-      left_is_padded(is_padded(problem, 0)),
+      left_is_padded(describe_operand(problem, 0).is_padded),
       left_loads_of_4(loads_in_vector(problem, 0, true, 4)),
       left_loads_of_8(loads_in_vector(problem, 0, true, 8)) {}
 

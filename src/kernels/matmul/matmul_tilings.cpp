@@ -1,6 +1,7 @@
 #include "kernels/matmul/matmul_tilings.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/error.h"
 #include "base/integer.h"
@@ -10,9 +11,20 @@
 namespace pumice::kernels {
 namespace {
 
+struct Extent {
+  int rows, columns;
+};
+
+/// The sums that one thread holds.
+constexpr std::array<Extent, 3> thread_tiles{{{4, 4}, {8, 4}, {8, 8}}};
+/// The matrices of sums that one subgroup holds.
+constexpr std::array<Extent, 13> subgroup_tiles{{{1, 1}, {1, 2}, {2, 1}, {1, 3}, {2, 2}, {2, 3}, {3, 2}, {2, 4}, {4, 2}, {3, 3}, {4, 3}, {3, 4}, {4, 4}}};
+/// How the subgroups of a workgroup lie side by side.
+constexpr std::array<Extent, 9> subgroup_grids{{{1, 1}, {1, 2}, {2, 1}, {2, 2}, {4, 1}, {1, 4}, {4, 2}, {2, 4}, {8, 1}}};
+
 std::vector<ProductShape> register_shapes() {
   std::vector<ProductShape> shapes;
-  for (const auto& [thread_rows, thread_columns] : {std::pair(4, 4), {8, 4}, {8, 8}}) {
+  for (const auto& [thread_rows, thread_columns] : thread_tiles) {
     for (const int rows : {16, 32, 64, 128}) {
       for (const int columns : {16, 32, 64, 128}) {
         for (const int k_slices : {1, 2, 4, 8})
@@ -28,21 +40,8 @@ std::vector<ProductShape> register_shapes() {
 
 std::vector<ProductShape> matrix_shapes(MatrixShape matrix, int subgroup_size) {
   std::vector<ProductShape> shapes;
-  for (const auto& [down, across] : {std::pair(1, 1),
-                                     {1, 2},
-                                     {2, 1},
-                                     {1, 3},
-                                     {2, 2},
-                                     {2, 3},
-                                     {3, 2},
-                                     {2, 4},
-                                     {4, 2},
-                                     {3, 3},
-                                     {4, 3},
-                                     {3, 4},
-                                     {4, 4}}) {
-    for (const auto& [row_workers, column_workers] :
-         {std::pair(1, 1), {1, 2}, {2, 1}, {2, 2}, {4, 1}, {1, 4}, {4, 2}, {2, 4}, {8, 1}}) {
+  for (const auto& [down, across] : subgroup_tiles) {
+    for (const auto& [row_workers, column_workers] : subgroup_grids) {
       for (const int k_slices : {1, 2, 4, 8}) {
         const int workers = row_workers * column_workers * k_slices;
         if (workers < 4 || workers > 8) continue;
@@ -85,19 +84,28 @@ bool fit_to_device(const Capabilities& capabilities, int64_t workgroups_on_unit,
   return tiling.shared_vectors() <= most;
 }
 
+/// Whether tiles of this depth can serve, and could beat those of every other depth.
+bool is_worth_trying(const MatmulTraits& traits, const ProductShape& shape, int depth) {
+  const int unit = shape.depth_unit() * shape.k_slices;
+  // Tensor loads take one matrix at a time, and nothing zeroes what lies beyond the depth.
+  if (shape.direct && (depth != unit || traits.depth % depth != 0)) return false;
+  if (depth % unit != 0) return false;
+  const bool is_half_empty = depth > unit && depth > 16 && depth >= 2 * traits.depth;
+  // Multiples of 3 share out unevenly among threads. They pay only where they spare padding, as under a 3x3 window.
+  const bool power_of_two_fits = depth == 48 && traits.depth % 32 == 0 && shape.matrix;
+  const bool adds_padding = depth % 3 == 0 && round_up(traits.depth, depth) > round_up(traits.depth, depth / 3);
+  return !is_half_empty && !power_of_two_fits && !adds_padding;
+}
+
 using Scored = std::pair<double, MatmulTiling>;
 
 std::vector<Scored> ranked(const Problem& problem, const MatmulTraits& traits, const std::vector<ProductShape>& shapes,
                            size_t count) {
   std::vector<Scored> scored;
   for (const ProductShape& shape : shapes) {
-    const int unit = shape.depth_unit() * shape.k_slices;
     const int64_t blocks = traits.blocks(shape);
     for (const int depth : {8, 16, 32, 48, 64, 96, 128, 192, 256}) {
-      if (shape.direct && (depth != unit || traits.depth % depth != 0)) continue;
-      if (depth % unit != 0 || (depth > unit && depth >= 2 * traits.depth && depth > 16)) continue;
-      if (depth == 48 && traits.depth % 32 == 0 && shape.matrix) continue;
-      if (depth % 3 == 0 && round_up(traits.depth, depth) > round_up(traits.depth, depth / 3)) continue;
+      if (!is_worth_trying(traits, shape, depth)) continue;
       MatmulTiling tiling{shape, shape.left_tile(depth, runs_along_depth(problem, 0, true)),
                           shape.right_tile(depth, runs_along_depth(problem, 1, false))};
       const int64_t steps = divide_up(traits.depth, depth);
@@ -128,7 +136,7 @@ std::vector<Scored> ranked(const Problem& problem, const MatmulTraits& traits, c
 
 std::vector<Scored> ranked_for_bytes(const Problem& problem, const MatmulTraits& traits) {
   const Capabilities& capabilities = problem.capabilities;
-  if (!problem.holds_bytes(0) || !problem.holds_bytes(1) || problem.operand(0).shape.back().divisor() % 4 != 0)
+  if (!describe_operand(problem, 0).holds_bytes || !describe_operand(problem, 1).holds_bytes || problem.operand(0).shape.back().divisor() % 4 != 0)
     return {};
   // Sums of more products could leave 32 bits.
   if (traits.depth > 65536) return {};
@@ -145,7 +153,7 @@ std::vector<Scored> ranked_for_bytes(const Problem& problem, const MatmulTraits&
 }
 
 bool can_load_directly(const Problem& problem) {
-  const auto is_plain = [&](int operand) { return problem.plain_halves(operand).has_value(); };
+  const auto is_plain = [&](int operand) { return describe_operand(problem, operand).plain_halves.has_value(); };
   // No allocation may span bindings.
   return problem.capabilities.matrix2 &&
          problem.capabilities.max_binding_bytes >= problem.capabilities.max_buffer_bytes &&

@@ -55,7 +55,7 @@ void MatrixProduct::accumulate(const Tile& left, const Tile& right) {
 
 Matrix MatrixProduct::load_directly(const TileWindow& window, const Expr& first_row, MatrixUse use) const {
   Shader& shader = context().shader();
-  const PlainHalves plain = context().problem().plain_halves(window.operand).value();
+  const PlainHalves plain = describe_operand(context().problem(), window.operand).plain_halves.value();
   const Shape& sizes = context().problem().operand(window.operand).shape;
   const Index corner =
       window.depth_is_last ? Index{first_row, window.first_depth} : Index{window.first_depth, first_row};

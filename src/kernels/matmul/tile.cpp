@@ -3,46 +3,6 @@
 #include <algorithm>
 
 namespace pumice::kernels {
-namespace {
-
-/// The loads behind the elements of a node from `first` to `last`, which are `vector_width` neighbours. It looks at no more
-/// than `visits` nodes.
-int count_loads(const Problem& problem, NodeId id, const Index& first, const Index& last, int vector_width, int& visits) {
-  if (const std::optional<Storage>& home = problem.layout.homes[id]) {
-    const Expr distance = home->address(last) - home->address(first);
-    if (distance == 0) return 1;
-    return distance == vector_width - 1 ? std::max(1, vector_width * static_cast<int>(size_of(home->dtype)) / 16) : vector_width;
-  }
-  const Node& node = problem.graph[id];
-  if (--visits < 0) return 0;
-  if (node.is<op::Gather, op::Concat>()) return static_cast<int>(node.inputs.size());
-  if (const auto* view = node.as<op::View>()) {
-    if (composition_exceeds(view->index, first, most_index_atoms)) return vector_width;
-    return count_loads(problem, node.inputs[0], compose(view->index, first), compose(view->index, last), vector_width, visits);
-  }
-  int loads = 0;
-  for (const NodeId input : node.inputs) loads += count_loads(problem, input, first, last, vector_width, visits);
-  return loads;
-}
-
-}  // namespace
-
-bool runs_along_depth(const Problem& problem, int operand, bool depth_is_last) {
-  const StrideEstimates& strides = problem.operand_strides(operand);
-  const size_t last = strides.size() - 1;
-  return strides[depth_is_last ? last : last - 1] == 1 || strides[depth_is_last ? last - 1 : last] != 1;
-}
-
-int loads_in_vector(const Problem& problem, int operand, bool depth_is_last, int vector_width) {
-  const Shape& shape = problem.operand(operand).shape;
-  const size_t along = shape.size() - (runs_along_depth(problem, operand, depth_is_last) == depth_is_last ? 1 : 2);
-  Index first = axes_of(shape);
-  first[along] = Expr::axis(static_cast<int>(along), max(shape[along] / vector_width, 1)) * vector_width;
-  Index last = first;
-  last[along] = last[along] + (vector_width - 1);
-  int visits = 32;
-  return std::clamp(count_loads(problem, problem.node().inputs[operand], first, last, vector_width, visits), 1, 2 * vector_width);
-}
 
 shader::Unroll unrolling_for(const Expr& steps) {
   return steps.is_constant() && steps.value() <= 5 ? shader::Unroll::freely : shader::Unroll::never;
@@ -64,7 +24,7 @@ void Tile::put(const Expr& row, const Expr& depth, const std::vector<F32>& value
 }
 
 std::vector<U32> Tile::load_bytes(const TileWindow& window, const Expr& row, const Expr& depth,
-                                  bool reads_alone) const {
+                                  Fetch fetch) const {
   Shader& shader = context_.shader();
   const Shape& sizes = context_.problem().operand(window.operand).shape;
   const Expr& depth_count = sizes[sizes.size() - (window.depth_is_last ? 1 : 2)];
@@ -77,13 +37,13 @@ std::vector<U32> Tile::load_bytes(const TileWindow& window, const Expr& row, con
       const Expr d = context_.clamped_component(depth + component / together * together, component % together, together, depth_count);
       four[component % 4].insert(four[component % 4].end(), {window.depth_is_last ? row : d, window.depth_is_last ? d : row});
     }
-    const U32 word = context_.load_bytes(window.operand, four, shader.non_negative(depth_count - 1), reads_alone);
-    if (!reads_alone) words[first / 4] = select(shader.less(depth + first, depth_count), word, 0U);
+    const U32 word = context_.load_bytes(window.operand, four, shader.non_negative(depth_count - 1), fetch);
+    if (fetch == Fetch::value) words[first / 4] = select(shader.less(depth + first, depth_count), word, 0U);
   }
   return words;
 }
 
-void Tile::transfer(const TileWindow& window, bool reads_alone) const {
+void Tile::transfer(const TileWindow& window, Fetch fetch) const {
   Shader& shader = context_.shader();
   const Shape& sizes = context_.problem().operand(window.operand).shape;
   const Expr& row_count = sizes[sizes.size() - (window.depth_is_last ? 2 : 1)];
@@ -100,8 +60,8 @@ void Tile::transfer(const TileWindow& window, bool reads_alone) const {
     const Expr at_row = window.first_row + row;
     const Expr at_depth = window.first_depth + depth;
     if (shape_.bytes != 0) {
-      const std::vector<U32> words = load_bytes(window, context_.clamped(at_row, row_count), at_depth, reads_alone);
-      if (!reads_alone)
+      const std::vector<U32> words = load_bytes(window, context_.clamped(at_row, row_count), at_depth, fetch);
+      if (fetch == Fetch::value)
         shader.when(shader.less(context_.thread() + start, total), [&] { memory_.store(position(row, depth), words); });
       continue;
     }
@@ -115,14 +75,14 @@ void Tile::transfer(const TileWindow& window, bool reads_alone) const {
       index.insert(index.end(), {window.depth_is_last ? r : d, window.depth_is_last ? d : r});
       // A dynamic depth may be 0, and then no address is in range.
       const Bool exists = shader.non_negative(depth_count - 1);
-      if (reads_alone) {
+      if (fetch == Fetch::prefetch) {
         context_.prefetch(window.operand, index, exists);
         continue;
       }
       const Bool valid = shader.less(at_depth + (shape_.along_depth ? component : 0), depth_count);
       values.push_back(select(valid, context_.load(window.operand, index, exists).f32(), 0.0F));
     }
-    if (!reads_alone) shader.when(shader.less(context_.thread() + start, total), [&] { put(row, depth, values); });
+    if (fetch == Fetch::value) shader.when(shader.less(context_.thread() + start, total), [&] { put(row, depth, values); });
   }
 }
 

@@ -34,12 +34,6 @@ struct TileWindow {
   Expr first_row, first_depth;
 };
 
-/// Whether an operand's memory runs along its depth rather than its rows.
-bool runs_along_depth(const Problem& problem, int operand, bool depth_is_last);
-
-/// About how many loads it takes to stage one vector of a tile of this operand, with all that is fused into it.
-int loads_in_vector(const Problem& problem, int operand, bool depth_is_last, int vector_width);
-
 /// For a loop that stages tiles. Unrolling a short one lets loads start earlier. Unrolling a long one only takes
 /// registers and time to compile.
 shader::Unroll unrolling_for(const Expr& steps);
@@ -56,16 +50,16 @@ class Tile {
   U32 position(const Expr& row, const Expr& depth) const;
 
   /// Issues the reads of a later `stage`.
-  void prefetch(const TileWindow& window) const { transfer(window, true); }
+  void prefetch(const TileWindow& window) const { transfer(window, Fetch::prefetch); }
   /// The workgroup fills the tile. Beyond the operand's depth it holds zeros; beyond its rows, anything.
-  void stage(const TileWindow& window) const { transfer(window, false); }
+  void stage(const TileWindow& window) const { transfer(window, Fetch::value); }
   /// Writes one vector.
   void put(const Expr& row, const Expr& depth, const std::vector<F32>& values) const;
 
  private:
-  void transfer(const TileWindow& window, bool reads_alone) const;
+  void transfer(const TileWindow& window, Fetch fetch) const;
   /// The words of the vector of bytes at this place in the operand.
-  std::vector<U32> load_bytes(const TileWindow& window, const Expr& row, const Expr& depth, bool reads_alone) const;
+  std::vector<U32> load_bytes(const TileWindow& window, const Expr& row, const Expr& depth, Fetch fetch) const;
 
   Context& context_;
   const shader::Shared& memory_;

@@ -63,7 +63,7 @@ std::vector<RowTiling> candidates(const Problem& problem, const RowSpace& space)
   const bool is_product = problem.node().is<op::Matmul>() && tiling.along_rows;
   // Packed weights fill a 16-byte load only in wide vectors.
   const int widest =
-      is_product && (problem.is_packed(0) || problem.is_packed(1)) && !capabilities.is_software ? 16 : 8;
+      is_product && (describe_operand(problem, 0).is_packed || describe_operand(problem, 1).is_packed) && !capabilities.is_software ? 16 : 8;
   std::vector<RowTiling> tilings;
   for (int vector_width = 1; vector_width <= widest; vector_width *= 2) {
     if (fastest.divisor() % vector_width != 0 || (vector_width < 4 && fastest.divisor() % (vector_width * 4) == 0)) continue;

@@ -41,7 +41,7 @@ void write_shader(const Problem& problem, const Stage& stage, shader::Shader& sh
 
 /// Tensors that `built` does not yet list get bindings of their own.
 std::shared_ptr<const BuiltStage> build(const Problem& problem, const Stage& stage,
-                                        const std::function<Region(int)>& region_of, BuiltStage built) {
+                                        const RegionOf& region_of, BuiltStage built) {
   uint32_t binding_count = 0;
   for (const Binding& binding : built.bindings) binding_count = std::max(binding_count, binding.first + binding.count);
   const auto binder = [&](const kernels::Use& use) {
@@ -86,11 +86,11 @@ std::array<uint32_t, 3> fold_grid(int64_t groups, const Capabilities& capabiliti
 /// Builds a stage's dispatches, one for each slice of its workgroups.
 class Launcher {
  public:
-  Launcher(const Problem& problem, const Stage& stage, const std::function<Region(int)>& region_of, StageCache& cache)
+  Launcher(const Problem& problem, const Stage& stage, const RegionOf& region_of, StageCache& cache)
       : problem_(problem), stage_(stage), region_of_(region_of), cache_(cache), groups_(problem.now(stage.groups)) {
     if (cache.empty())
       cache.push_back(build(problem, stage, region_of, {.folded = groups_ > problem.capabilities.max_groups[0]}));
-    for (const int id : cache.front()->ids) tensors_.push_back(region_of(id));
+    for (const kernels::MemoryId& id : cache.front()->ids) tensors_.push_back(region_of(id));
   }
 
   std::vector<Dispatch> run(double flops) {
@@ -144,13 +144,13 @@ class Launcher {
     const auto add = [&](std::vector<Footprint>& list, const kernels::Storage& storage, NodeId id) {
       const Shape& shape = problem_.graph[id].shape;
       const auto tensor =
-          static_cast<size_t>(std::find(built.ids.begin(), built.ids.end(), storage.allocation) - built.ids.begin());
+          static_cast<size_t>(std::find(built.ids.begin(), built.ids.end(), kernels::MemoryId::of(storage)) - built.ids.begin());
       append_within(list, footprint(storage, shape, tensors_.at(tensor), problem_.symbols), slice.needed[tensor]);
       dispatch.bytes += static_cast<double>(problem_.now(element_count(shape)) * size_of(storage.dtype));
     };
     for (const NodeId id : built.nodes_read) add(dispatch.reads, problem_.layout.homes[id].value(), id);
     for (const kernels::Use& use : built.uses) {
-      if (use.id < 0) {
+      if (use.id.kind == kernels::MemoryId::Kind::temporary) {
         (use.usage == Usage::read ? dispatch.reads : dispatch.writes).push_back({region_of_(use.id)});
       } else if (use.usage == Usage::write) {
         add(dispatch.writes, problem_.group.destination, problem_.group.root);
@@ -183,7 +183,7 @@ class Launcher {
 
   const Problem& problem_;
   const Stage& stage_;
-  const std::function<Region(int)>& region_of_;
+  const RegionOf& region_of_;
   StageCache& cache_;
   int64_t groups_;
   std::vector<Region> tensors_;
@@ -192,7 +192,7 @@ class Launcher {
 }  // namespace
 
 std::vector<Dispatch> launch(const Problem& problem, const Stage& stage, double flops,
-                             const std::function<Region(int)>& region_of, StageCache& cache) {
+                             const RegionOf& region_of, StageCache& cache) {
   return Launcher(problem, stage, region_of, cache).run(flops);
 }
 

@@ -15,7 +15,7 @@ namespace pumice::plan {
 /// A shader, and what it was written for.
 struct BuiltStage {
   std::shared_ptr<const Module> module;
-  std::vector<int> ids;  ///< Of the `Use`s, each once.
+  std::vector<kernels::MemoryId> ids;  ///< Of the `Use`s, each once.
   std::vector<kernels::Binding> bindings;
   std::vector<kernels::Use> uses;
   std::vector<shader::PushConstant> push_constants;
@@ -30,9 +30,11 @@ struct BuiltStage {
 /// an index comes to need another width.
 using StageCache = std::vector<std::shared_ptr<const BuiltStage>>;
 
-/// `region_of` finds the memory of a `Use::id`. There is more than one dispatch only if the stage's tensors exceed the
+using RegionOf = std::function<Region(kernels::MemoryId)>;
+
+/// There is more than one dispatch only if the stage's tensors exceed the
 /// bindings, or its `flops` would take too long. They lack their labels, and the first its barrier.
 std::vector<Dispatch> launch(const kernels::Problem& problem, const kernels::Stage& stage, double flops,
-                             const std::function<Region(int)>& region_of, StageCache& cache);
+                             const RegionOf& region_of, StageCache& cache);
 
 }  // namespace pumice::plan

@@ -23,7 +23,7 @@ Bounds bounds_for(const Trace& trace, const SymbolValues& symbols, Range groups,
 
 class Slicer {
  public:
-  Slicer(const Trace& trace, const std::vector<int>& ids, const std::vector<Region>& tensors, int64_t most_groups,
+  Slicer(const Trace& trace, const std::vector<kernels::MemoryId>& ids, const std::vector<Region>& tensors, int64_t most_groups,
          const kernels::Problem& problem)
       : trace_(trace), ids_(ids), tensors_(tensors), most_groups_(most_groups), problem_(problem) {}
 
@@ -57,8 +57,8 @@ class Slicer {
     }
     std::vector<Region> needed = tensors_;
     for (size_t i = 0; i < needed.size(); ++i) {
-      const auto found = reached.find(ids_[i]);
-      if (found == reached.end()) continue;
+      const auto found = reached.find(ids_[i].index);
+      if (ids_[i].kind != kernels::MemoryId::Kind::allocation || found == reached.end()) continue;
       const auto block = [&](int64_t byte) {
         return std::clamp<int64_t>(byte, 0, static_cast<int64_t>(tensors_[i].size) - 1) / alignment * alignment;
       };
@@ -71,7 +71,7 @@ class Slicer {
   }
 
   const Trace& trace_;
-  const std::vector<int>& ids_;
+  const std::vector<kernels::MemoryId>& ids_;
   const std::vector<Region>& tensors_;
   int64_t most_groups_;
   const kernels::Problem& problem_;
@@ -79,7 +79,7 @@ class Slicer {
 
 }  // namespace
 
-std::vector<Slice> slice_to_fit(const Trace& trace, const std::vector<int>& ids, const std::vector<Region>& tensors,
+std::vector<Slice> slice_to_fit(const Trace& trace, const std::vector<kernels::MemoryId>& ids, const std::vector<Region>& tensors,
                                 int64_t groups, int64_t most_groups, const kernels::Problem& problem) {
   std::vector<Slice> slices;
   Slicer(trace, ids, tensors, most_groups, problem).cut(0, groups, slices);

@@ -22,10 +22,7 @@ int cost_of(const Node& node) {
   if (node.is<op::Concat>()) return 2 * static_cast<int>(node.inputs.size());
   const auto* op = node.as<op::Elementwise>();
   if (op == nullptr || op->function == Function::cast) return 0;
-  const Function f = op->function;
-  const bool slow = (f >= Function::sqrt && f <= Function::sigmoid) || (f >= Function::div && f <= Function::pow) ||
-                    f == Function::atan2;
-  return slow ? 8 : 1;
+  return traits_of(op->function).is_slow ? 8 : 1;
 }
 
 class Fuser {

@@ -14,6 +14,8 @@ struct Allocation {
   DType dtype;
   Expr elements;
   NodeId node;  ///< The tensor that fills it.
+
+  uint64_t bytes(const SymbolValues& symbols) const { return elements.evaluate(symbols) * size_of(dtype); }
 };
 
 /// A group, with what the planner must know of it.

@@ -1,0 +1,34 @@
+// What lies between a kernel's operand and its memory, for the rules that choose and rank variants.
+#pragma once
+
+#include <optional>
+
+#include "kernels/problem.h"
+
+namespace pumice::kernels {
+
+/// An operand [batch..., x, y] that is plain halves in memory, with lines that start on 16 bytes.
+struct PlainHalves {
+  NodeId node;  ///< The one with the memory.
+  Expr first;   ///< The address of [batch..., 0, 0], in terms of the batch axes.
+  Expr pitch;
+  bool last_is_dense;  ///< Whether lines run along y, or else along x.
+};
+
+struct OperandSource {
+  bool is_padded = false;
+  bool is_packed = false;    ///< A quantized weight.
+  bool holds_bytes = false;  ///< Signed bytes in memory, that are only viewed and widened to float32.
+  std::optional<PlainHalves> plain_halves;
+};
+
+/// Follows the anchor's operand through its first inputs.
+OperandSource describe_operand(const Problem& problem, int operand);
+
+/// Whether the memory of a product's operand runs along its depth rather than its rows.
+bool runs_along_depth(const Problem& problem, int operand, bool depth_is_last);
+
+/// About how many loads it takes to read one vector of a product's operand, with all that is fused into it.
+int loads_in_vector(const Problem& problem, int operand, bool depth_is_last, int vector_width);
+
+}  // namespace pumice::kernels

@@ -1,0 +1,65 @@
+#include "plan/schedule/schedule.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/parallel.h"
+
+namespace pumice::plan {
+namespace {
+
+/// Views may have more elements than that, since they take no memory.
+void require_32_bit_indices(const Graph& graph, const kernels::Layout& layout, const SymbolValues& symbols) {
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    if (element_count(node.shape).evaluate(symbols) <= INT32_MAX) continue;
+    const std::vector<int64_t> sizes = evaluate(node.shape, symbols);
+    if (layout.homes[id] || is_anchor(node) || std::ranges::max(sizes) > INT32_MAX) {
+      fail(ErrorKind::device, "a tensor of shape {} in {} is too large for the 32 bits that kernels index with",
+           to_string(to_shape(sizes)), node.origin);
+    }
+  }
+}
+
+/// The key under which tuning is saved.
+std::string describe(const kernels::Problem& problem, const Task& task) {
+  std::string text(kernels::family_name(problem.graph, task.group));
+  const auto append = [&](const Shape& shape) { text += " " + to_string(to_shape(evaluate(shape, problem.symbols))); };
+  if (is_anchor(problem.node()) && !task.group.is_copy) {
+    for (const NodeId input : problem.node().inputs) append(problem.graph[input].shape);
+  } else {
+    append(problem.node().shape);
+  }
+  return text + fmt::format(" {} #{:08x}", problem.half_precision ? "fp16" : "fp32", task.structure >> 32U);
+}
+
+}  // namespace
+
+  std::vector<ScheduledTask> schedule(const Structure& structure, const SymbolValues& symbols, const Chooser& choose) {
+    require_32_bit_indices(structure.graph, structure.placement.layout, symbols);
+    std::vector<std::vector<kernels::Recipe>> offers(structure.placement.tasks.size());
+    parallel_for(std::ssize(offers), [&](int64_t index) {
+      structure.options.checkpoint();
+      const Shape& result = structure.graph[structure.placement.tasks[index].group.root].shape;
+      if (element_count(result).evaluate(symbols) != 0) offers[index] = kernels::recipes_for(structure.problem(index, symbols));
+    });
+    std::vector<ScheduledTask> tasks;
+    std::vector<int> finished(structure.placement.tasks.size());
+    for (size_t index = 0; index < structure.placement.tasks.size(); ++index) {
+      const Task& task = structure.placement.tasks[index];
+      for (const size_t earlier : task.after) finished[index] = std::max(finished[index], finished[earlier]);
+      std::vector<kernels::Recipe>& recipes = offers[index];
+      if (recipes.empty()) continue;
+      const kernels::Problem asked = structure.problem(index, symbols);
+      std::vector<std::string> names;
+      names.reserve(recipes.size());
+      for (const kernels::Recipe& recipe : recipes) names.push_back(recipe.name);
+      ScheduledTask scheduled{index, describe(asked, task), {}, finished[index]};
+      scheduled.recipe = std::move(recipes.at(choose ? choose(scheduled.problem, names) : 0));
+      finished[index] += static_cast<int>(scheduled.recipe.stages.size());
+      tasks.push_back(std::move(scheduled));
+    }
+    return tasks;
+  }
+
+}  // namespace pumice::plan
