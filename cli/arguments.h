@@ -18,6 +18,7 @@ struct Arguments {
 
   std::string output;       ///< run
   bool dispatches = false;  ///< inspect
+  std::string dump;
   double seconds = 1;       ///< bench
   double warmup_seconds = 1;
   bool zero_copy = false;

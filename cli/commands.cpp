@@ -1,5 +1,6 @@
 // What each command does and prints.
 #include <algorithm>
+#include <filesystem>
 #include <fstream>
 #include <map>
 #include <nlohmann/json.hpp>
@@ -24,6 +25,13 @@ Status print_json(const Json& json) {
 void write_file(const std::string& path, std::string_view contents) {
   std::ofstream file(path, std::ios::binary);
   if (!(file << contents << std::flush)) refuse("cannot write {}", path);
+}
+
+void write_dump(const std::string& folder, const std::vector<DumpFile>& files) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error) refuse("cannot make the folder {}: {}", folder, error.message());
+  for (const DumpFile& file : files) write_file(folder + "/" + file.name, file.contents);
 }
 
 double mebibytes(uint64_t bytes) { return static_cast<double>(bytes) / (1U << 20U); }
@@ -232,6 +240,7 @@ Status inspect(const Arguments& arguments) {
   const InputShapes shapes = parse_shapes(arguments, model);
   if (arguments.tune) model.tune(model.sample_inputs(shapes));
   const Summary summary = model.summary(shapes);
+  if (!arguments.dump.empty()) write_dump(arguments.dump, model.dump(shapes));
   const std::string hash = fmt::format("{:016x}", summary.plan_hash);
   if (arguments.json) {
     Json json{{"device", model.device().name},

@@ -122,6 +122,8 @@ class PUMICE_API Model {
 
   /// Describes the plan for inputs of these shapes, without running it.
   Summary summary(const InputShapes& shapes = {});
+  /// The graph after each pass as text, the dispatches of that plan, and each of its kernels as SPIR-V.
+  std::vector<DumpFile> dump(const InputShapes& shapes = {});
   /// Times each dispatch on the device. It resets the model.
   Profile profile(std::span<const Tensor> inputs, int repeats = 20);
   /// Times the variants of each kernel, and keeps the fastest that give the same outputs. Later loads on this device

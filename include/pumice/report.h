@@ -34,6 +34,12 @@ struct Summary {
   uint64_t plan_hash = 0;         ///< Equal plans give equal bits on one device and driver.
 };
 
+/// One stage of the compiler. The names and the text are for people, and may change between releases.
+struct DumpFile {
+  std::string name;
+  std::string contents;
+};
+
 struct Profile {
   std::vector<DispatchInfo> dispatches;
   double gpu_ms =

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "engine/checking/checker.h"
-#include "engine/execution/device_executor.h"
+#include "engine/execution/bound_run.h"
 #include "engine/inputs.h"
 #include "engine/execution/shared_state.h"
 #include "passes/passes.h"
@@ -58,30 +58,24 @@ std::vector<Tensor> Engine::run(std::span<const Tensor> inputs) {
   return outputs;
 }
 
-DeviceExecutor& Engine::bindable_executor() {
-  if (auto* executor = dynamic_cast<DeviceExecutor*>(executor_.get())) return *executor;
-  if (runtime_->is_reference()) fail(ErrorKind::invalid_argument, "the reference binds no tensors; use run");
-  fail(ErrorKind::unsupported, "the model has sizes that depend on data, so its tensors cannot be bound; use run");
-}
-
 std::unique_ptr<BoundRun> Engine::bind(const Device& device, std::vector<DeviceTensor> inputs,
                                        std::optional<std::vector<DeviceTensor>> outputs, Residence residence) {
   const std::lock_guard lock(mutex_);
-  DeviceExecutor& executor = bindable_executor();
+  executor_->require_bindable();
   auto run = std::make_unique<BoundRun>(graph_, device, *runtime_, std::move(inputs), std::move(outputs), residence);
-  executor.prepare(*run);
+  executor_->record(*run);
   return run;
 }
 
 void Engine::submit(BoundRun& run, vulkan::Pace pace) {
   const std::lock_guard lock(mutex_);
-  bindable_executor().prepare(run);
+  executor_->record(run);
   run.submit(pace);
 }
 
 void Engine::release(BoundRun& run) {
   const std::lock_guard lock(mutex_);
-  bindable_executor().release(run);
+  executor_->release(run);
 }
 
 void Engine::reset() {
@@ -97,6 +91,12 @@ void Engine::prepare(const InputShapes& shapes) {
 Summary Engine::summary(const InputShapes& shapes) {
   const std::lock_guard lock(mutex_);
   return executor_->summary(solve_symbols(graph_, shapes));
+}
+
+std::vector<DumpFile> Engine::dump(const InputShapes& shapes) {
+  const std::lock_guard lock(mutex_);
+  settings_.require_unchanged_file();
+  return executor_->dump(solve_symbols(graph_, shapes));
 }
 
 Profile Engine::profile(std::span<const Tensor> inputs, int repeats) {

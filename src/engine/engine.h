@@ -15,8 +15,6 @@ enum class Pace : uint8_t;
 
 namespace pumice::engine {
 
-class DeviceExecutor;
-
 /// Thread-safe; calls take turns. The methods are documented at `Model`.
 class Engine {
  public:
@@ -28,6 +26,7 @@ class Engine {
   void reset();
   void prepare(const InputShapes& shapes = {});
   Summary summary(const InputShapes& shapes = {});
+  std::vector<DumpFile> dump(const InputShapes& shapes = {});
   Profile profile(std::span<const Tensor> inputs, int repeats);
   void tune(std::span<const Tensor> inputs);
   CheckReport check(std::span<const Tensor> inputs, const CheckOptions& options);
@@ -45,7 +44,6 @@ class Engine {
   const std::vector<TensorSpec>& outputs() const { return outputs_; }
 
  private:
-  DeviceExecutor& bindable_executor();
   std::mutex& choose_mutex();
 
   Graph graph_;

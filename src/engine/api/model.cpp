@@ -120,6 +120,11 @@ Summary Model::summary(const InputShapes& shapes) {
   return engine_->summary(shapes);
 }
 
+std::vector<DumpFile> Model::dump(const InputShapes& shapes) {
+  const DeviceCall call(*engine_->runtime());
+  return engine_->dump(shapes);
+}
+
 Profile Model::profile(std::span<const Tensor> inputs, int repeats) {
   const DeviceCall call(*engine_->runtime());
   return engine_->profile(inputs, repeats);

@@ -13,6 +13,7 @@
 
 namespace pumice::engine {
 
+class BoundRun;
 class ModelFile;
 class SharedState;
 
@@ -63,11 +64,18 @@ class Executor {
   /// Does now what the first run with these symbols would have to.
   virtual void prepare(const SymbolValues& symbols) = 0;
   virtual Summary summary(const SymbolValues& symbols) = 0;
+  virtual std::vector<DumpFile> dump(const SymbolValues& symbols) = 0;
   // These three leave the state undefined.
   virtual Profile profile(std::span<const Tensor> inputs, const SymbolValues& symbols, int repeats) = 0;
   virtual void tune(std::span<const Tensor> inputs, const SymbolValues& symbols) = 0;
   /// The first kernel that is wrong, or unstable within `repeats` runs. Memory reuse must be off.
   virtual std::optional<Fault> locate(std::span<const Tensor> inputs, const SymbolValues& symbols, int repeats) = 0;
+
+  /// Throws, with the reason, if it cannot run on the caller's device tensors. The other two are then never called.
+  virtual void require_bindable() const = 0;
+  /// Records `run`, unless that is done. It must be released before it is destroyed.
+  virtual void record(BoundRun& /*run*/) {}
+  virtual void release(BoundRun& /*run*/) {}
 };
 
 /// Throws `ErrorKind::invalid_argument` with the check's message unless the bool at `holds` is true.

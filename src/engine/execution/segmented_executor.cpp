@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "base/error.h"
 #include "base/hash.h"
 #include "engine/execution/device_executor.h"
 #include "engine/inputs.h"
@@ -59,6 +60,19 @@ class SegmentedExecutor final : public Executor {
     }
     whole.state_bytes = state_.byte_count();
     return whole;
+  }
+
+  std::vector<DumpFile> dump(const SymbolValues& symbols) override {
+    std::vector<DumpFile> files;
+    for (size_t index = 0; index < executors_.size(); ++index) {
+      for (DumpFile& file : executors_[index].dump(symbols))
+        files.push_back({fmt::format("segment{}-{}", index, file.name), std::move(file.contents)});
+    }
+    return files;
+  }
+
+  void require_bindable() const override {
+    fail(ErrorKind::unsupported, "the model has sizes that depend on data, so its tensors cannot be bound; use run");
   }
 
   Profile profile(std::span<const Tensor> inputs, const SymbolValues& symbols, int repeats) override {

@@ -45,6 +45,7 @@ class Builder {
   ~Builder() { runtime_.weights().withdraw(program_); }
 
   const plan::Residents& residents() const { return program_.residents(); }
+  const Capabilities& capabilities() const { return capabilities_; }
   const Loan& loan() const { return loan_; }
   /// Lets later models borrow from the buffers that now hold the weights.
   void offer_weights(const std::vector<vulkan::Buffer>& buffers);

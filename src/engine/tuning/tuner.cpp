@@ -27,14 +27,14 @@ std::map<std::string, std::pair<double, int>> times_of(const Trial& trial) {
 
 class Tuner {
  public:
-  Tuner(const TryOut& try_out, Precision precision, const Log& log)
-      : try_out_(try_out), precision_(precision), log_(log), offers_(try_out({}, 0).offers) {
+  Tuner(Trials& trials, Precision precision, const Log& log)
+      : trials_(trials), precision_(precision), log_(log), offers_(trials.run({}, 0).offers) {
     std::erase_if(offers_, [](const auto& entry) { return entry.second.variants.size() < 2; });
   }
 
   Choices run() {
     if (offers_.empty()) return {};
-    const Trial first = try_out_(choices_of_round(0), 1);
+    const Trial first = trials_.run(choices_of_round(0), 1);
     expected_ = first.outputs;
     constexpr double milliseconds_a_round = 50;
     repeats_ = static_cast<int>(std::clamp(milliseconds_a_round / first.profile.gpu_ms, 3.0, 25.0));
@@ -48,9 +48,9 @@ class Tuner {
 
     Choices winners = defaults;
     for (const auto& [problem, timed] : best_) winners[problem] = timed.variant;
-    if (!agrees(try_out_(winners, 0))) winners = sound_part_of(winners, defaults);
-    const double before = try_out_(defaults, repeats_).profile.gpu_ms;
-    const double after = try_out_(winners, repeats_).profile.gpu_ms;
+    if (!agrees(trials_.run(winners, 0))) winners = sound_part_of(winners, defaults);
+    const double before = trials_.run(defaults, repeats_).profile.gpu_ms;
+    const double after = trials_.run(winners, repeats_).profile.gpu_ms;
     log_(LogLevel::info,
          "tuned {} problems: {:.3f} ms on the device with the default variants, {:.3f} ms with the fastest",
          offers_.size(), before, after);
@@ -68,7 +68,7 @@ class Tuner {
   void time_round(size_t round) {
     Trial trial;
     try {
-      trial = try_out_(choices_of_round(round), repeats_);
+      trial = trials_.run(choices_of_round(round), repeats_);
     } catch (const Error& error) {
       // Variants that need more memory than the default ones may not fit.
       if (error.kind() != ErrorKind::out_of_memory || round == 0) throw;
@@ -98,14 +98,14 @@ class Tuner {
   Choices sound_part_of(const Choices& winners, Choices sound) const {
     for (const auto& [problem, variant] : winners) {
       const std::string previous = std::exchange(sound[problem], variant);
-      if (previous == variant || agrees(try_out_(sound, 0))) continue;
+      if (previous == variant || agrees(trials_.run(sound, 0))) continue;
       log_(LogLevel::warning, "not using the variant '{}' of {}, which changes the outputs", variant, problem);
       sound[problem] = previous;
     }
     return sound;
   }
 
-  const TryOut& try_out_;
+  Trials& trials_;
   Precision precision_;
   const Log& log_;
   std::map<std::string, Offer> offers_;
@@ -116,8 +116,8 @@ class Tuner {
 
 }  // namespace
 
-Choices find_fastest(const TryOut& try_out, Precision precision, const Log& log) {
-  return Tuner(try_out, precision, log).run();
+Choices find_fastest(Trials& trials, Precision precision, const Log& log) {
+  return Tuner(trials, precision, log).run();
 }
 
 }  // namespace pumice::engine

@@ -4,16 +4,11 @@
 // the caches as its neighbours leave them.
 #pragma once
 
-#include <functional>
-
-#include "engine/execution/device_executor.h"
+#include "engine/tuning/trials.h"
 
 namespace pumice::engine {
 
-/// Plans with these variants, runs once for the outputs, and times `repeats` more runs.
-using TryOut = std::function<Trial(const Choices& forced, int repeats)>;
-
 /// A variant for each problem that has several. Together they give the outputs that the default variants do.
-Choices find_fastest(const TryOut& try_out, Precision precision, const Log& log);
+Choices find_fastest(Trials& trials, Precision precision, const Log& log);
 
 }  // namespace pumice::engine
