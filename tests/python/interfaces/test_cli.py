@@ -174,3 +174,20 @@ def test_clamps_keep_nan_on_a_device_that_need_not():
     path = save("model.pt2", lambda x: torch.stack([x.relu(), x.clamp(0, 6), x.max().expand(4)]), x)
     command("run", path, "--input", "x.npy", "--output", "out", "--emulate", "android-baseline")
     np.testing.assert_array_equal(np.load("out/0.npy"), [[0, np.nan, 3, 9], [0, np.nan, 3, 6], [np.nan] * 4])
+
+
+def test_inspect_dumps_each_pass_and_each_kernel(network):
+    summary = report("inspect", network.path, "--dump", "stages/first")
+    folder = Path("stages/first")
+    assert "stride [2, 2] padding [0, 0] dilation [1, 1] groups 1" in (folder / "00-lowered.txt").read_text()
+    (after,) = folder.glob("*-lower_convolutions.txt")
+    assert "= conv " not in after.read_text() and after.read_text().count("= matmul ") == 3
+    kernels = {path.name: path.read_bytes() for path in folder.glob("*.spv")}
+    assert len(kernels) == summary["pipelines"]
+    assert all(words.startswith(b"\x03\x02\x23\x07") for words in kernels.values())
+    _, *rows = (folder / "dispatches.tsv").read_text().splitlines()
+    assert len(rows) == summary["dispatches"] and {row.split("\t")[0] for row in rows} == set(kernels)
+
+    command("inspect", save("filter.pt2", lambda x: x[x > 0].exp(), torch.ones(5)), "--dump", "stages/second")
+    assert Path("stages/second/segment1-00-lowered.txt").exists()
+    assert "cannot make" in command("inspect", network.path, "--dump", f"{network.path}/x", status=2).stderr

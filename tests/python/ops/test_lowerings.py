@@ -16,7 +16,7 @@ from torchvision.ops import deform_conv2d
 import pumice
 from eager import assert_matches, models
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 DTYPES = [torch.bool, torch.uint8, torch.int8, torch.int32, torch.int64, torch.half, torch.bfloat16, torch.float]
 
 

@@ -11,7 +11,7 @@ import pte_operators
 import pumice
 from conftest import command
 
-FIXTURES = Path(__file__).parents[1] / "fixtures" / "executorch"
+FIXTURES = Path(__file__).parents[2] / "fixtures" / "executorch"
 RELEASES = sorted(FIXTURES.iterdir())
 each_release = pytest.mark.parametrize("folder", RELEASES, ids=lambda folder: folder.name)
 

@@ -14,7 +14,7 @@ def dispatches(model, *inputs, precision="fp16"):
     return report("inspect", save("model.pt2", model, *inputs), "--precision", precision)["dispatches"]
 
 
-@pytest.mark.parametrize(("name", "most"), [("mobilenet_v2", 60), ("resnet50", 80), ("vit_b_16", 110)])
+@pytest.mark.parametrize(("name", "most"), [("mobilenet_v2", 54), ("resnet50", 56), ("vit_b_16", 88)])
 def test_networks_stay_within_their_budgets(name, most):
     assert dispatches(torchvision.models.get_model(name), torch.ones(1, 3, 224, 224)) <= most
 
