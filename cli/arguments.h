@@ -19,7 +19,7 @@ struct Arguments {
   std::string output;       ///< run
   bool dispatches = false;  ///< inspect
   std::string dump;
-  double seconds = 1;       ///< bench
+  double seconds = 1;  ///< bench
   double warmup_seconds = 1;
   bool zero_copy = false;
   int repeat = 20;    ///< profile and check

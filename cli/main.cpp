@@ -88,7 +88,8 @@ int dispatch(int count, char** words) {
   CLI::App& inspects =
       add_model_command(app, "inspect", "Describe a model's inputs, outputs, plan and memory", arguments);
   inspects.add_flag("--dispatches", arguments.dispatches, "List every dispatch");
-  inspects.add_option("--dump", arguments.dump, "Write the graph after each pass, and each kernel's SPIR-V")->type_name("DIR");
+  inspects.add_option("--dump", arguments.dump, "Write the graph after each pass, and each kernel's SPIR-V")
+      ->type_name("DIR");
   finish(inspects, inspect);
 
   CLI::App& benches = add_model_command(app, "bench", "Time a model from host inputs to host outputs", arguments);

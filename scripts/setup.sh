@@ -69,3 +69,18 @@ use_test_driver() {
   local drivers=("$prefix"/share/vulkan/icd.d/lvp_icd.*.json)
   [[ -n ${PUMICE_TEST_DEVICE:-} ]] || export VK_DRIVER_FILES=${drivers[0]}
 }
+
+# Sets `clang_tidy` to the arguments of scripts/tidy.py. Debian 12's clang-tidy walks the system headers of every file,
+# which takes most of its time. conda-forge's does not.
+use_linters() {
+  install_packages clang-format
+  local prefix=$PWD/.env/clang
+  if [[ ! -x $prefix/bin/clang-22 ]] && command -v micromamba >/dev/null; then
+    echo "Installing clang-tidy into .env/clang" >&2
+    micromamba create -q -y -p "$prefix" -c conda-forge clang-tools=22 clang-22 >/dev/null
+  fi
+  clang_tidy=("$prefix/bin/clang-tidy" "$prefix/bin/clang++-22")
+  [[ -x $prefix/bin/clang-22 ]] && return
+  install_packages clang-tidy
+  clang_tidy=(clang-tidy)
+}

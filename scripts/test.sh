@@ -6,42 +6,53 @@ cores=$(getconf _NPROCESSORS_ONLN)
 
 folders=(cli examples executorch fuzz include java python src tests)
 
-quick_lint() {
-  install_packages clang-format clang-tidy
+lint() {
   find "${folders[@]}" -regex '.*\.\(c\|cpp\|h\|java\)' | xargs clang-format --dry-run --Werror
   "$python" -m ruff format --check
   "$python" -m ruff check
   "$python" -m mypy
+  "$python" scripts/tidy.py build "${clang_tidy[@]}"
 }
 
-tidy() {
-  # Clang cannot read GCC's precompiled headers. Without them, a missing #include shows too.
-  mkdir -p build/tidy
-  sed -E 's/ -Winvalid-pch -include [^ ]+//' build/compile_commands.json >build/tidy/compile_commands.json
-  find "${folders[@]}" -name '*.cpp' | xargs -P "$((cores > 2 ? cores - 1 : 1))" -n 4 clang-tidy --quiet -p build/tidy
+# Most of a test's time is lavapipe's compiler, which takes half as long for vectors of 128 bits. It then has no
+# cooperative matrices, so the tests that can use those run at its full width.
+narrow() { LP_NATIVE_VECTOR_WIDTH=128 "$@"; }
+
+cpp_tests() {
+  export LD_PRELOAD=$validation_preload
+  local tests=(build/tests/pumice_tests --gtest_brief=1) wide='*_matrix:Matrix2.CasesMatchTheReference' status=0
+  "${tests[@]}" --gtest_filter="$wide" || status=$?
+  narrow "${tests[@]}" --gtest_filter="-$wide" || status=$?
+  return "$status"
+}
+
+python_tests() { OMP_NUM_THREADS=1 "$python" -m pytest -q --durations=8 "$@"; }
+
+# Starts a job, whose output is shown when all have ended.
+jobs=()
+declare -A process_of
+start() {
+  local name=$1
+  shift
+  (trap 'echo "$name took $((SECONDS - began)) s"' EXIT; began=$SECONDS; "$@") >"build/$name.log" 2>&1 &
+  jobs+=("$name")
+  process_of[$name]=$!
 }
 
 [[ $# == 0 || $* == --lint ]] || { echo "usage: scripts/test.sh [--lint]" >&2; exit 2; }
 install_packages default-jdk-headless pkg-config
+[[ $* != --lint ]] || use_linters
 use_test_driver
 build_all
 echo "Built after $SECONDS s"
-# The Python tests keep about one core busy, so the rest runs beside them.
-pending=()
-: >build/tidy.log
-if [[ $* == --lint ]]; then
-  quick_lint
-  tidy >build/tidy.log 2>&1 &
-  pending+=($!)
-fi
-LD_PRELOAD=$validation_preload ctest --test-dir build --output-on-failure >build/ctest.log 2>&1 &
-pending+=($!)
+start cpp cpp_tests
+start python narrow python_tests -m 'not fp16' --numprocesses "$((cores > 2 ? cores - 1 : 2))" --dist loadfile
+start python-fp16 python_tests -m fp16
+[[ $* != --lint ]] || start lint lint
 status=0
-OMP_NUM_THREADS=1 "$python" -m pytest -q || status=$?
-for job in "${pending[@]}"; do
-  wait "$job" || status=$?
+for name in "${jobs[@]}"; do
+  wait "${process_of[$name]}" || status=$?
+  cat "build/$name.log"
 done
-sed '/generated\.$/d' build/tidy.log
-cat build/ctest.log
 echo "Finished after $SECONDS s, with status $status"
 exit "$status"

@@ -19,12 +19,8 @@ from pathlib import Path
 
 import torch
 
-from models import catalogue
-from models import llama
-from bench import peers
-from bench import report
-from models import yolo
-from models import zoo
+from bench import peers, report
+from models import catalogue, llama, yolo, zoo
 
 COMPARED = [*zoo.NETWORKS, *yolo.MODELS]
 PATIENCE_S = 900

@@ -18,7 +18,9 @@ enum class DType : uint8_t { boolean, u8, i8, i16, i32, i64, f16, bf16, f32, f64
 PUMICE_API size_t size_of(DType dtype);
 /// PyTorch's name for the type, as in "float32".
 PUMICE_API std::string_view name_of(DType dtype);
-constexpr bool is_float(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16 || dtype == DType::f32 || dtype == DType::f64; }
+constexpr bool is_float(DType dtype) {
+  return dtype == DType::f16 || dtype == DType::bf16 || dtype == DType::f32 || dtype == DType::f64;
+}
 
 /// A dense, row-major array in host memory. Copies share their elements.
 class PUMICE_API Tensor {

@@ -4,8 +4,8 @@
 #include <array>
 #include <stdexcept>
 
-#include "aten/executorch/lowerings.h"
 #include "aten/calls/signature.h"
+#include "aten/executorch/lowerings.h"
 #include "aten/size_names.h"
 #include "base/printable.h"
 
@@ -262,7 +262,7 @@ Item Interpreter::conformed(const Item& item, const formats::Declaration& declar
   const Shape& shape = *declared.shape;
   const std::string mismatch =
       with_size_names(graph_state_.graph, fmt::format("a result of the shape {} must have the exported shape {}",
-                                                  to_string(value.shape()), to_string(shape)));
+                                                      to_string(value.shape()), to_string(shape)));
   if (std::ssize(shape) != value.rank()) refuse("{}", mismatch);
   // The exporter's simplifier knows more than the ranges say. Its forms are taken where that costs nothing.
   const bool is_view = value.node().is<op::View>();

@@ -92,7 +92,7 @@ class ProgramLowering {
     const double value = to_double(number.literal.value());
     const std::string text = is_float(number.dtype) ? fmt::format("{}", value) : fmt::format("{}", value != 0);
     graph_state_.check(equal(given, expected) | (is_nan(given) & is_nan(expected)),
-                   fmt::format("the input '{}' must be {}, as it was when the model was exported", name, text));
+                       fmt::format("the input '{}' must be {}, as it was when the model was exported", name, text));
   }
 
   void define_weight(size_t position, bool is_state) {

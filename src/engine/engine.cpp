@@ -5,8 +5,8 @@
 #include "base/error.h"
 #include "engine/checking/checker.h"
 #include "engine/execution/bound_run.h"
-#include "engine/inputs.h"
 #include "engine/execution/shared_state.h"
+#include "engine/inputs.h"
 #include "passes/passes.h"
 #include "reference/reference.h"
 

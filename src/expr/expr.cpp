@@ -6,9 +6,9 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "expr/formula.h"
 #include "base/hash.h"
 #include "base/integer.h"
+#include "expr/formula.h"
 
 namespace pumice {
 
@@ -26,7 +26,9 @@ constexpr int64_t infinite = Range::unbounded;
 constexpr int64_t most_atoms = 1 << 18;
 
 unsigned bit(AtomKind kind) { return 1U << static_cast<unsigned>(kind); }
-bool is_variable(AtomKind kind) { return kind == AtomKind::symbol || kind == AtomKind::axis || kind == AtomKind::local; }
+bool is_variable(AtomKind kind) {
+  return kind == AtomKind::symbol || kind == AtomKind::axis || kind == AtomKind::local;
+}
 bool is_infinite(int64_t bound) { return bound >= infinite || bound <= -infinite; }
 
 int64_t bound_product(int64_t a, int64_t b) {

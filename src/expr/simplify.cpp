@@ -3,8 +3,8 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "expr/expr.h"
 #include "base/integer.h"
+#include "expr/expr.h"
 
 namespace pumice {
 namespace {

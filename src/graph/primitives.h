@@ -228,10 +228,9 @@ struct Nms {
 
 }  // namespace op
 
-using Op =
-    std::variant<op::Input, op::State, op::Constant, op::Fill, op::IndexValue, op::Elementwise, op::View,
-                 op::Materialize, op::Concat, op::Gather, op::Scatter, op::Reduce, op::ArgReduce, op::Scan, op::ArgSort,
-                 op::Matmul, op::Conv, op::Softmax, op::Norm, op::Attention, op::Nms, op::Packed>;
+using Op = std::variant<op::Input, op::State, op::Constant, op::Fill, op::IndexValue, op::Elementwise, op::View,
+                        op::Materialize, op::Concat, op::Gather, op::Scatter, op::Reduce, op::ArgReduce, op::Scan,
+                        op::ArgSort, op::Matmul, op::Conv, op::Softmax, op::Norm, op::Attention, op::Nms, op::Packed>;
 std::string_view name_of(const Op& op);
 /// Every expression in the op's attributes.
 std::vector<Expr> expressions_of(const Op& op);

@@ -32,14 +32,19 @@ std::string attributes(const op::Concat& op) { return fmt::format(" axis {}", op
 std::string attributes(const op::Matmul& /*op*/) { return ""; }
 std::string attributes(const op::Nms& op) { return fmt::format(" threshold {}", op.threshold); }
 std::string attributes(const op::Scan& op) { return fmt::format(" {} axis {}", combine_text(op.combine), op.axis); }
-std::string attributes(const op::ArgSort& op) { return fmt::format(" axis {}{}", op.axis, flag(op.descending, "descending")); }
+std::string attributes(const op::ArgSort& op) {
+  return fmt::format(" axis {}{}", op.axis, flag(op.descending, "descending"));
+}
 std::string attributes(const op::Softmax& op) { return fmt::format(" axis {}{}", op.axis, flag(op.logarithm, "log")); }
-std::string attributes(const op::Reduce& op) { return fmt::format(" {} axes {}", combine_text(op.combine), axes_text(op.axes)); }
+std::string attributes(const op::Reduce& op) {
+  return fmt::format(" {} axes {}", combine_text(op.combine), axes_text(op.axes));
+}
 std::string attributes(const op::ArgReduce& op) { return attributes(op::Reduce{op.combine, op.axes}); }
 
 std::string attributes(const op::View& op) {
   const std::string padding = fmt::format(" if {} >= 0 else {}", to_string(op.conditions), literal_text(op.fill));
-  return " " + to_string(op.index) + (op.conditions.empty() ? "" : padding) + (op.inverse ? " inverse " + to_string(*op.inverse) : "");
+  return " " + to_string(op.index) + (op.conditions.empty() ? "" : padding) +
+         (op.inverse ? " inverse " + to_string(*op.inverse) : "");
 }
 
 std::string attributes(const op::Packed& op) {
@@ -48,7 +53,8 @@ std::string attributes(const op::Packed& op) {
 
 std::string attributes(const op::Gather& op) {
   std::string index;
-  for (const std::optional<Expr>& position : op.index) index += (index.empty() ? "" : ", ") + (position ? position->str() : "?");
+  for (const std::optional<Expr>& position : op.index)
+    index += (index.empty() ? "" : ", ") + (position ? position->str() : "?");
   return " [" + index + "]";
 }
 
@@ -66,7 +72,8 @@ std::string attributes(const op::Norm& op) {
 }
 
 std::string attributes(const op::Attention& op) {
-  return fmt::format(" scale {}{}{}{}", op.scale, flag(op.causal, "causal"), flag(op.has_mask, "mask"), flag(op.has_hint, "hint"));
+  return fmt::format(" scale {}{}{}{}", op.scale, flag(op.causal, "causal"), flag(op.has_mask, "mask"),
+                     flag(op.has_hint, "hint"));
 }
 
 }  // namespace

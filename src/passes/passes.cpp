@@ -2,7 +2,8 @@
 
 namespace pumice::passes {
 
-Graph optimize(const Graph& graph, const Capabilities& capabilities, const PrecisionOptions& precision, const Observer& observe) {
+Graph optimize(const Graph& graph, const Capabilities& capabilities, const PrecisionOptions& precision,
+               const Observer& observe) {
   const std::vector<std::pair<std::string_view, std::function<Graph(const Graph&)>>> passes{
       {"simplify", simplify},
       {"fuse_attention", fuse_attention},

@@ -11,7 +11,8 @@ namespace pumice::passes {
 using Observer = std::function<void(std::string_view pass, const Graph& graph)>;
 
 /// Leaves a graph with no convolution in it, which is ready to be fused into kernels.
-Graph optimize(const Graph& graph, const Capabilities& capabilities, const PrecisionOptions& precision, const Observer& observe);
+Graph optimize(const Graph& graph, const Capabilities& capabilities, const PrecisionOptions& precision,
+               const Observer& observe);
 
 /// Turns single known numbers into fills, drops work that changes nothing, and moves work ahead of broadcasts.
 Graph simplify(const Graph& graph);

@@ -153,8 +153,10 @@ Graph simplify(const Graph& graph) {
     if (node.is<op::Elementwise>()) return simplify_elementwise(result, node, operands);
     if (const auto* op = node.as<op::Concat>()) return with_chunks_rejoined(operands, op->axis);
     // A mask of zeros masks nothing.
-    if (const auto* op = node.as<op::Attention>(); op != nullptr && op->has_mask && is_fill(operands[op::Attention::mask], 0))
-      return add_node(result, op::Attention{op->scale, op->causal}, {operands[0], operands[1], operands[2]}, node.dtype, node.shape);
+    if (const auto* op = node.as<op::Attention>();
+        op != nullptr && op->has_mask && is_fill(operands[op::Attention::mask], 0))
+      return add_node(result, op::Attention{op->scale, op->causal}, {operands[0], operands[1], operands[2]}, node.dtype,
+                      node.shape);
     return std::nullopt;
   });
 }

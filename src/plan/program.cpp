@@ -37,7 +37,8 @@ std::vector<Step> Program::steps(const SymbolValues& symbols, const Chooser& cho
   std::vector<Step> steps;
   for (const ScheduledTask& scheduled : tasks) {
     const Task& task = placement.tasks[scheduled.task];
-    Step& step = steps.emplace_back(Step{scheduled.problem, task.origin, {}, place(task.group.root, task.group.destination)});
+    Step& step =
+        steps.emplace_back(Step{scheduled.problem, task.origin, {}, place(task.group.root, task.group.destination)});
     for (const NodeId id : task.reads) step.reads.push_back(place(id, placement.layout.homes[id].value()));
   }
   return steps;

@@ -47,7 +47,7 @@ IoBindings::IoBindings(const plan::Plan& plan, const Workspace& workspace) : wor
 }
 
 IoBindings::IoBindings(const plan::Plan& plan, const Workspace& workspace, std::span<const Endpoint> inputs,
-               std::span<const Endpoint> outputs)
+                       std::span<const Endpoint> outputs)
     : workspace_(workspace), has_endpoints_(true) {
   for (size_t i = 0; i < inputs.size(); ++i) connect(plan, plan.inputs.at(i).region, inputs[i], false);
   for (size_t i = 0; i < outputs.size(); ++i) {

@@ -28,7 +28,7 @@ class IoBindings {
   IoBindings(const plan::Plan& plan, const Workspace& workspace);
   /// From and to an endpoint for each of the plan's inputs and outputs.
   IoBindings(const plan::Plan& plan, const Workspace& workspace, std::span<const Endpoint> inputs,
-         std::span<const Endpoint> outputs);
+             std::span<const Endpoint> outputs);
 
   /// Where a kernel finds what the plan put in `region`.
   VulkanRange locate(const plan::Region& region) const;

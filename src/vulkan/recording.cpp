@@ -28,8 +28,8 @@ void record_copies(Commands& commands, const std::vector<Copy>& copies) {
 
 }  // namespace
 
-Recording::Recording(Device& device, const plan::Plan& plan, const IoBindings& io_bindings, const PipelineSet& pipelines,
-                     const RecordOptions& options)
+Recording::Recording(Device& device, const plan::Plan& plan, const IoBindings& io_bindings,
+                     const PipelineSet& pipelines, const RecordOptions& options)
     : device_(device) {
   create_pools(plan, options.timing);
   record_start(io_bindings, options);
@@ -103,7 +103,8 @@ void Recording::record_start(const IoBindings& io_bindings, const RecordOptions&
   if (options.timing == Timing::each) stamp();
 }
 
-VkDescriptorSet Recording::bind(const plan::Dispatch& dispatch, const IoBindings& io_bindings, const Pipeline& pipeline) {
+VkDescriptorSet Recording::bind(const plan::Dispatch& dispatch, const IoBindings& io_bindings,
+                                const Pipeline& pipeline) {
   const DeviceApi& api = device_.api();
   const VkDescriptorSetAllocateInfo allocation{.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO,
                                                .descriptorPool = descriptors_.get(),
@@ -128,7 +129,8 @@ VkDescriptorSet Recording::bind(const plan::Dispatch& dispatch, const IoBindings
   return set;
 }
 
-void Recording::record_dispatch(const plan::Dispatch& dispatch, const IoBindings& io_bindings, const Pipeline& pipeline) {
+void Recording::record_dispatch(const plan::Dispatch& dispatch, const IoBindings& io_bindings,
+                                const Pipeline& pipeline) {
   const auto [x, y, z] = dispatch.groups;
   // Some drivers lose the device, or later writes, on an empty launch.
   if (x == 0 || y == 0 || z == 0) return;

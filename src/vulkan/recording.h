@@ -4,8 +4,8 @@
 #include <deque>
 #include <vector>
 
-#include "vulkan/pipelines.h"
 #include "vulkan/io_bindings.h"
+#include "vulkan/pipelines.h"
 
 namespace pumice::vulkan {
 

@@ -5,8 +5,8 @@
 #include <filesystem>
 #include <fstream>
 
-#include "engine/loading/builder.h"
 #include "engine/fixture.h"
+#include "engine/loading/builder.h"
 
 namespace pumice::test {
 namespace {

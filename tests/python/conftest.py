@@ -1,3 +1,4 @@
+import inspect
 import json
 import os
 import subprocess
@@ -13,6 +14,18 @@ from models.cases import Lambda
 ROOT = Path(__file__).parents[2]
 PROGRAM = ROOT / "build" / "pumice"
 DEVICE = os.environ.get("PUMICE_TEST_DEVICE", "")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Marks the tests that may multiply halves, for scripts/test.sh."""
+    for item in items:
+        callspec = getattr(item, "callspec", None)
+        text = (
+            repr(callspec.params) if callspec and "fp32" in item.name else item.name + inspect.getsource(item.function)
+        )
+        if "fp16" in text:
+            item.add_marker("fp16")
 
 
 @pytest.fixture(autouse=True)

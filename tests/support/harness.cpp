@@ -6,8 +6,8 @@
 #include <array>
 #include <cmath>
 
-#include "plan/verify/hazards.h"
 #include "plan/program.h"
+#include "plan/verify/hazards.h"
 #include "pumice/error.h"
 #include "reference/reference.h"
 #include "support/compare.h"

@@ -423,8 +423,7 @@ void make_nms(Case& test) {
   const Expr size = test.size(count);
   const Value x = test.input(tensor_from(boxes, DType::f32), {size, 4});
   // With whole coordinates, many overlaps are exactly at these thresholds.
-  add_output(
-      add_node(test.graph, op::Nms{test.random.pick({0.0, 0.25, 0.3, 0.5, 0.7})}, {x}, DType::boolean, {size}));
+  add_output(add_node(test.graph, op::Nms{test.random.pick({0.0, 0.25, 0.3, 0.5, 0.7})}, {x}, DType::boolean, {size}));
 }
 
 }  // namespace pumice::test

@@ -4,8 +4,8 @@
 #include <cfloat>
 #include <cmath>
 
-#include "plan/verify/hazards.h"
 #include "plan/program.h"
+#include "plan/verify/hazards.h"
 #include "reference/reference.h"
 #include "support/harness.h"
 

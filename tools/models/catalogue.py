@@ -16,12 +16,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from models import families
-from models import llama
-from models import probes
-from models import quantized
-from models import yolo
-from models import zoo
+from models import families, llama, probes, quantized, yolo, zoo
 from models.cases import Case, Cases, Judge, judge_each
 
 TOLERANCE = {"fp32": 1e-4, "fp16": 5e-3}

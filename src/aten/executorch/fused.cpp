@@ -130,8 +130,8 @@ Item rotary_interleaved(Call& call) {
 Value positions_from_start(Call& call, const Expr& count, const Expr& capacity) {
   const Value start = call.scalar("start").to_value(call.graph, DType::i64);
   call.graph_state.check((start >= 0) & (start <= size_like(start, capacity - count)),
-                     fmt::format("the position must leave room in the {} that the export allows",
-                                 with_size_names(call.graph, capacity.str())));
+                         fmt::format("the position must leave room in the {} that the export allows",
+                                     with_size_names(call.graph, capacity.str())));
   return cast(start, DType::i32) + iota(call.graph, count, DType::i32);
 }
 

@@ -137,7 +137,7 @@ Item static_convolution(Call& call) {
     output.push_back(transposed ? (x.size(2 + d) - 1) * how.stride[d] + reach + call.sizes("output_padding", 2)[d] + 1
                                 : (x.size(2 + d) - reach - 1) / how.stride[d] + 1);
     call.graph_state.require(is_less(0, output.back()),
-                         "the input of a convolution must be at least as large as its kernel");
+                             "the input of a convolution must be at least as large as its kernel");
   }
   return finished(call, conv(x, weight, how, output), 1);
 }

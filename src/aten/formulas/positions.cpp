@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "aten/size_names.h"
 #include "aten/formulas/tensor_math.h"
+#include "aten/size_names.h"
 
 namespace pumice::aten {
 namespace {
@@ -32,7 +32,7 @@ void check_range(Call& call, const Value& positions, const Expr& low, const Expr
     }
   }
   call.graph_state.check((size_like(distinct, low) <= distinct) & (distinct < size_like(distinct, size)),
-                     fmt::format("{}{}: an index is out of range{}", call.op(), where, extent));
+                         fmt::format("{}{}: an index is out of range{}", call.op(), where, extent));
 }
 
 }  // namespace
@@ -60,10 +60,11 @@ Alias::Step select_step(Call& call) {
   const Expr size = call.input().size(axis);
   const Expr position = from_start(call.size("index"), size);
   call.graph_state.require(is_less(-1, position) * is_less(position, size),
-                       with_size_names(call.graph, fmt::format("select: the index {} must lie within the size {}",
-                                                               call.size("index").str(), size.str())));
-  const Expr inside =
-      call.graph_state.depends_on_data(position) || call.graph_state.is_taken ? max(min(position, size - 1), 0) : position;
+                           with_size_names(call.graph, fmt::format("select: the index {} must lie within the size {}",
+                                                                   call.size("index").str(), size.str())));
+  const Expr inside = call.graph_state.depends_on_data(position) || call.graph_state.is_taken
+                          ? max(min(position, size - 1), 0)
+                          : position;
   return [=](const Value& x) { return element_at(x, axis, inside); };
 }
 

@@ -32,7 +32,7 @@ Item convolution(Call& call) {
       output.push_back((size + 2 * how.padding[d] - reach - 1) / how.stride[d] + 1);
     }
     call.graph_state.require(is_less(0, output.back()),
-                         "the input of a convolution must be at least as large as its kernel");
+                             "the input of a convolution must be at least as large as its kernel");
   }
   if (x.dtype() != weight.dtype()) refuse("operands of two dtypes");
   const DType dtype = call.has("bias") ? biased_product_dtype(weight) : x.dtype();

@@ -99,8 +99,8 @@ Item one_hot(Call& call) {
   const Value x = call.input();
   Expr classes = call.size("num_classes");
   if (classes == Expr(-1))
-    classes =
-        call.graph_state.count_of(at_least(reduce_over(x, Combine::max, all_axes(x)) + 1, 0), Range::unbounded, "classes");
+    classes = call.graph_state.count_of(at_least(reduce_over(x, Combine::max, all_axes(x)) + 1, 0), Range::unbounded,
+                                        "classes");
   return cast(equal(unsqueeze(checked(call, x, classes), x.rank()), iota(call.graph, classes, x.dtype())), DType::i64);
 }
 
@@ -138,11 +138,12 @@ Item masked_select(Call& call) {
 Value repeated_positions(Call& call, const Value& counts) {
   call.graph_state.check(counts >= 0, "repeat_interleave: a number of repeats is negative");
   const Value total = sum_over(cast(counts, DType::i64), {0});
-  const Expr size = call.has("output_size") ? call.size("output_size")
-                                            : call.graph_state.count_of(at_least(total, 0), Range::unbounded, "repeated");
+  const Expr size = call.has("output_size")
+                        ? call.size("output_size")
+                        : call.graph_state.count_of(at_least(total, 0), Range::unbounded, "repeated");
   if (call.has("output_size"))
     call.graph_state.check(equal(total, size_like(total, size)),
-                       "repeat_interleave: output_size is not the sum of the repeats");
+                           "repeat_interleave: output_size is not the sum of the repeats");
   return count_below(scan(cast(counts, DType::i32), Combine::sum, 0), iota(call.graph, size, DType::i32), true);
 }
 

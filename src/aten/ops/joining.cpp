@@ -63,7 +63,7 @@ Item padded(Call& call) {
     const Expr last = x.size(d) - 1;
     if (mode.starts_with("refl")) {
       call.graph_state.require(is_less(max(before[d], after[d]), x.size(d)),
-                           "reflection padding must be smaller than the dimension");
+                               "reflection padding must be smaller than the dimension");
       const Expr mirrored = max(position, -position);
       index[d] = min(mirrored, 2 * last - mirrored);
     } else if (mode.starts_with("repl")) {

@@ -35,7 +35,6 @@ std::string function_name(const std::string& op) {
   return name == "ite" ? "where" : name;
 }
 
-
 /// The dtype in which the operands meet.
 DType working_dtype(const Operator& op, const std::vector<Scalar>& operands) {
   if (op.name == "truediv" || op.name == "float" || op.name == "sqrt" || op.name == "log2") return DType::f32;
@@ -50,7 +49,7 @@ Value computed(Graph& graph, const Operator& op, const std::vector<Scalar>& oper
   std::vector<Value> values;
   for (const Scalar& operand : operands)
     values.push_back(operand.to_value(graph, op.name == "where" && values.empty() ? DType::boolean : dtype));
-  if (op.function == Function::cast || (is_rounding(op.function) && !is_float(dtype))) return values.at(0);
+  if (op.function == Function::cast || (traits_of(op.function).rounds && !is_float(dtype))) return values.at(0);
   if (op.name == "gt" || op.name == "ge") std::ranges::reverse(values);
   const Value result = pumice::apply(op.function, values);
   return op.name == "log2" ? result * std::numbers::log2e : result;
@@ -63,7 +62,7 @@ std::optional<formats::Number> exact_result(Call& call, const Operator& op, cons
     if (!operand.exact || (is_bitwise && operand.dtype != DType::boolean)) return std::nullopt;
     numbers.push_back(*operand.exact);
     // Comparisons with the greatest int64 are common, and mean the same with any bound that no size reaches.
-    if (is_comparison(op.function) && operand.literal && !is_float(operand.dtype)) {
+    if (traits_of(op.function).compares && operand.literal && !is_float(operand.dtype)) {
       numbers.back() = formats::Number::of_integer(
           std::clamp(operand.exact->integer().value(), -Range::unbounded / 2, Range::unbounded / 2));
     }
@@ -82,8 +81,8 @@ Item calculate(Call& call) {
   if (call.op() == "math.pow" && operands[0].exact)
     operands[0] = Scalar::of_number(formats::calculate("float", {*operands[0].exact}).value());
   const DType working = working_dtype(op, operands);
-  DType dtype = is_rounding(op.function) ? DType::i64 : working;
-  if (is_comparison(op.function)) dtype = DType::boolean;
+  DType dtype = traits_of(op.function).rounds ? DType::i64 : working;
+  if (traits_of(op.function).compares) dtype = DType::boolean;
   if (const std::optional<formats::Number> exact = exact_result(call, op, operands))
     return Scalar::of_number(*exact, dtype);
   Scalar result = Scalar::of_element(cast(computed(call.graph, op, operands, working), dtype));

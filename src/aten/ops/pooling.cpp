@@ -37,7 +37,7 @@ Window sliding_window(Call& call) {
     window.output.push_back(rounds_up ? min(ceil_div(room, stride), (sizes[d] + window.padding[d] - 1) / stride) + 1
                                       : room / stride + 1);
     call.graph_state.require(is_less(0, window.output.back()),
-                         "the input of a pooling layer must be at least as large as its window");
+                             "the input of a pooling layer must be at least as large as its window");
   }
   return window;
 }

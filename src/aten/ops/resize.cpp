@@ -1,9 +1,9 @@
 // `interpolate` in all its modes. Positions and weights are vectors along one dimension, in float32 as in PyTorch.
 #include <cmath>
 
+#include "aten/calls/lowering.h"
 #include "aten/formulas/byte_resize.h"
 #include "aten/formulas/interpolation.h"
-#include "aten/calls/lowering.h"
 
 namespace pumice::aten {
 namespace {

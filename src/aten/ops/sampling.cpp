@@ -1,6 +1,6 @@
 // Sampling images at positions that are themselves tensors: `grid_sample`, `roi_align` and deformable convolution.
-#include "aten/formulas/interpolation.h"
 #include "aten/calls/lowering.h"
+#include "aten/formulas/interpolation.h"
 #include "aten/formulas/positions.h"
 
 namespace pumice::aten {

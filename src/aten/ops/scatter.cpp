@@ -134,7 +134,7 @@ Item masked_scatter(Call& call) {
   const Value source = flat(call.tensor("source"));
   const Value used = scan(cast(flat(mask), DType::i32), Combine::sum, 0);
   call.graph_state.check(used <= size_like(used, source.size(0)),
-                     "masked_scatter: the source has fewer elements than the mask selects");
+                         "masked_scatter: the source has fewer elements than the mask selects");
   return select(mask, reshape(take(source, 0, used - 1), shape), call.input());
 }
 

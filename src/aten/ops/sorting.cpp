@@ -38,7 +38,7 @@ Item kth_value(Call& call) {
   const Value x = at_least_1d(call.input());
   const int axis = call.axis("dim", x.rank());
   call.graph_state.require(is_less(0, call.size("k")) * is_less(call.size("k"), x.size(axis) + 1),
-                       "kthvalue: k must lie within the dimension");
+                           "kthvalue: k must lie within the dimension");
   return order_statistic(call, x, axis, index_value(call.graph, call.size("k") - 1, DType::i32));
 }
 

@@ -53,7 +53,7 @@ Alias::Step strided_step(Call& call, Alias& base, const Expr& default_offset) {
   }
   const Expr is_inside = is_less(-1, start) * is_less(last, element_count(base.read().shape()));
   call.graph_state.require(max(is_inside, is_equal(element_count(shape), 0)),
-                       "as_strided must stay within the tensor whose memory it views");
+                           "as_strided must stay within the tensor whose memory it views");
   return [=, memory = memory_of(call, base)](const Value& x) { return view(memory(x), shape, {{position}}); };
 }
 

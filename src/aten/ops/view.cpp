@@ -219,7 +219,7 @@ Item narrowed_part(Call& call) {
   const Expr start = from_start(call.size("start"), size);
   const Expr length = call.size("length");
   call.graph_state.require(is_less(-1, start) * is_less(start + length, size + 1),
-                       "narrow: the part must lie within the tensor");
+                           "narrow: the part must lie within the tensor");
   return part(call, axis, start, length);
 }
 
@@ -241,7 +241,7 @@ int64_t fixed_count(Call& call, const Expr& count) {
   const int64_t fixed = count.evaluate(call.graph.hints());
   if (fixed < 0 || fixed > most) refuse("{} parts", fixed);
   call.graph_state.require(is_equal(count, fixed),
-                       fmt::format("{} must give {} parts, as in the export", call.op(), fixed));
+                           fmt::format("{} must give {} parts, as in the export", call.op(), fixed));
   return fixed;
 }
 

@@ -1,8 +1,8 @@
 // The public `Binding`, over the engine.
 #include "pumice/binding.h"
 
-#include "engine/execution/bound_run.h"
 #include "engine/engine.h"
+#include "engine/execution/bound_run.h"
 
 namespace pumice {
 

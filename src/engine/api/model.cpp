@@ -5,15 +5,15 @@
 #include <future>
 
 #include "base/error.h"
+#include "engine/api/model_file.h"
 #include "engine/engine.h"
 #include "engine/inputs.h"
-#include "engine/api/model_file.h"
 
 namespace pumice {
 namespace {
 
-using engine::Runtime;
 using engine::DeviceCall;
+using engine::Runtime;
 
 std::shared_ptr<const MappedFile> open(const std::string& path) { return MappedFile::open(path); }
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "engine/inputs.h"
 #include "engine/api/tensor_memory.h"
+#include "engine/inputs.h"
 
 namespace pumice::engine {
 
@@ -67,8 +67,8 @@ void BoundRun::bind_outputs(const Device& device, std::optional<std::vector<Devi
   }
 }
 
-void BoundRun::record(const PlanInstance& instance, const vulkan::Workspace& workspace, const vulkan::RecordOptions& options,
-                      const vulkan::Patience& patience) {
+void BoundRun::record(const PlanInstance& instance, const vulkan::Workspace& workspace,
+                      const vulkan::RecordOptions& options, const vulkan::Patience& patience) {
   std::vector<vulkan::Endpoint> inputs;
   std::vector<vulkan::Endpoint> outputs;
   for (const DeviceTensor& tensor : inputs_) inputs.push_back({tensor.range(), tensor.is_mapped()});
@@ -79,8 +79,9 @@ void BoundRun::record(const PlanInstance& instance, const vulkan::Workspace& wor
   const std::lock_guard lock(mutex_);
   patience_ = patience;
   pipelines_ = instance.pipelines;
-  recording_ = std::make_unique<vulkan::Recording>(
-      runtime_.device(), instance.plan, vulkan::IoBindings(instance.plan, workspace, inputs, outputs), pipelines_, options);
+  recording_ = std::make_unique<vulkan::Recording>(runtime_.device(), instance.plan,
+                                                   vulkan::IoBindings(instance.plan, workspace, inputs, outputs),
+                                                   pipelines_, options);
 }
 
 void BoundRun::submit(vulkan::Pace pace) {

@@ -104,8 +104,9 @@ std::optional<Fault> DeviceExecutor::locate(std::span<const Tensor> inputs, cons
   const PlanCache::Entry& entry = ready(symbols);
   const plan::Plan& plan = entry.instance.plan;
   const Builder& builder = program_.builder();
-  return locate_fault({builder.optimised_graph(), plan, builder.steps(entry.instance), symbols, settings_.model.precision},
-                      [&] { return run_and_snapshot(program_, io_, plan, *entry.recording, inputs); }, repeats);
+  return locate_fault(
+      {builder.optimised_graph(), plan, builder.steps(entry.instance), symbols, settings_.model.precision},
+      [&] { return run_and_snapshot(program_, io_, plan, *entry.recording, inputs); }, repeats);
 }
 
 }  // namespace pumice::engine

@@ -39,7 +39,7 @@ class DeviceExecutor final : public Executor {
   DeviceProgram program_;
   HostIo io_;
   PlanCache plans_;
-  bool is_unsettled_ = false;  ///< A run failed, and may have left work in flight.
+  bool is_unsettled_ = false;          ///< A run failed, and may have left work in flight.
   std::vector<BoundRun*> bound_runs_;  ///< Those that are recorded.
 };
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "engine/execution/device_executor.h"
 #include "engine/api/model_file.h"
+#include "engine/execution/device_executor.h"
 #include "engine/execution/segments.h"
 
 namespace pumice::engine {

@@ -44,9 +44,13 @@ class ReferenceExecutor final : public Executor {
     return summary;
   }
 
-  std::vector<DumpFile> dump(const SymbolValues& /*symbols*/) override { return {{"00-lowered.txt", to_string(graph_)}}; }
+  std::vector<DumpFile> dump(const SymbolValues& /*symbols*/) override {
+    return {{"00-lowered.txt", to_string(graph_)}};
+  }
 
-  void require_bindable() const override { fail(ErrorKind::invalid_argument, "the reference binds no tensors; use run"); }
+  void require_bindable() const override {
+    fail(ErrorKind::invalid_argument, "the reference binds no tensors; use run");
+  }
 
   Profile profile(std::span<const Tensor> /*inputs*/, const SymbolValues& /*symbols*/, int /*repeats*/) override {
     fail(ErrorKind::invalid_argument, "the reference has no dispatches to profile; choose a Vulkan device");

@@ -6,9 +6,9 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "engine/execution/device_executor.h"
-#include "engine/inputs.h"
 #include "engine/execution/segments.h"
 #include "engine/execution/shared_state.h"
+#include "engine/inputs.h"
 #include "reference/reference.h"
 
 namespace pumice::engine {

@@ -13,16 +13,17 @@ vulkan::Patience patience_for(const ModelOptions& options, const DeviceInfo& dev
   return patience;
 }
 
-DeviceProgram::DeviceProgram(const Graph& graph, Runtime& runtime, const Settings& settings, uint64_t* model_bytes, std::function<void()> before_growth)
-    : 
-      runtime_(runtime),
+DeviceProgram::DeviceProgram(const Graph& graph, Runtime& runtime, const Settings& settings, uint64_t* model_bytes,
+                             std::function<void()> before_growth)
+    : runtime_(runtime),
       settings_(settings),
       // A segment's graph has no states.
       shared_state_(graph.states.empty() ? nullptr : settings.shared_state),
       patience_(patience_for(settings.model, runtime.info())),
       builder_(graph, runtime, settings),
       workspace_(runtime.device(), settings.always_stage),
-      budget_(settings.model, model_bytes), before_growth_(std::move(before_growth)) {
+      budget_(settings.model, model_bytes),
+      before_growth_(std::move(before_growth)) {
   workspace_.borrow(plan::Arena::weights, builder_.loan().buffers);
 }
 
@@ -68,7 +69,9 @@ void DeviceProgram::drop_state() {
   if (shared_state_ != nullptr) shared_state_->reset();
 }
 
-bool DeviceProgram::has_state() const { return has_state_ && (shared_state_ == nullptr || shared_state_->is_on_device()); }
+bool DeviceProgram::has_state() const {
+  return has_state_ && (shared_state_ == nullptr || shared_state_->is_on_device());
+}
 
 void DeviceProgram::fill_state() {
   if (!has_state_) fill_own_state();
@@ -109,8 +112,9 @@ vulkan::RecordOptions DeviceProgram::record_options(vulkan::Timing timing) const
 
 std::unique_ptr<vulkan::Recording> DeviceProgram::record(const PlanInstance& instance, vulkan::Timing timing) {
   make_room(instance.plan);
-  return std::make_unique<vulkan::Recording>(runtime_.device(), instance.plan, vulkan::IoBindings(instance.plan, workspace_),
-                                             instance.pipelines, record_options(timing));
+  return std::make_unique<vulkan::Recording>(runtime_.device(), instance.plan,
+                                             vulkan::IoBindings(instance.plan, workspace_), instance.pipelines,
+                                             record_options(timing));
 }
 
 }  // namespace pumice::engine

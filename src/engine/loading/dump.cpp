@@ -16,10 +16,14 @@ std::vector<DumpFile> dump_stages(const Graph& graph, const Capabilities& capabi
   std::string list = "kernel\tworkgroups\tflops\tproblem\tvariant\tmodules\n";
   for (const plan::Dispatch& dispatch : plan.dispatches) {
     const plan::Module& module = *dispatch.module;
-    const auto [name, is_new] = names.emplace(module.hash, fmt::format("kernel-{:03}-{}.spv", names.size(), dispatch.kernel));
-    if (is_new) files.push_back({name->second, {reinterpret_cast<const char*>(module.words.data()), module.words.size() * sizeof(uint32_t)}});
+    const auto [name, is_new] =
+        names.emplace(module.hash, fmt::format("kernel-{:03}-{}.spv", names.size(), dispatch.kernel));
+    if (is_new)
+      files.push_back(
+          {name->second, {reinterpret_cast<const char*>(module.words.data()), module.words.size() * sizeof(uint32_t)}});
     const auto [x, y, z] = dispatch.groups;
-    list += fmt::format("{}\t{}\t{:.0f}\t{}\t{}\t{}\n", name->second, uint64_t{x} * y * z, dispatch.flops, dispatch.problem, dispatch.variant, dispatch.origin);
+    list += fmt::format("{}\t{}\t{:.0f}\t{}\t{}\t{}\n", name->second, uint64_t{x} * y * z, dispatch.flops,
+                        dispatch.problem, dispatch.variant, dispatch.origin);
   }
   files.push_back({"dispatches.tsv", std::move(list)});
   return files;

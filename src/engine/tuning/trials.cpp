@@ -42,7 +42,8 @@ Trial Trials::run(const Choices& forced, int repeats) {
   constexpr double warm_up_ms = 50;
   for (const Stopwatch warming; warming.milliseconds() + whole->intervals()[0] < warm_up_ms;) whole->replay(patience);
   trial.profile.gpu_ms = median_intervals(*whole, patience, repeats)[0];
-  const std::vector<double> times = median_intervals(*program_.record(instance, vulkan::Timing::each), patience, repeats);
+  const std::vector<double> times =
+      median_intervals(*program_.record(instance, vulkan::Timing::each), patience, repeats);
   for (size_t i = 0; i < times.size(); ++i) trial.profile.dispatches[i].gpu_ms = times[i];
   return trial;
 }

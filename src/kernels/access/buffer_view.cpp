@@ -34,7 +34,8 @@ U32 BufferView::shifted(U32 position, int unit_bytes) const {
   return position + shader_->push_constant(*binding_.offset) * static_cast<uint32_t>(16 / unit_bytes);
 }
 
-void BufferView::in_its_binding(U32 position, int unit_bytes, const std::function<void(const Buffer&, U32)>& access) const {
+void BufferView::in_its_binding(U32 position, int unit_bytes,
+                                const std::function<void(const Buffer&, U32)>& access) const {
   if (binding_.count == 1) return access(Buffer(*shader_, binding_.first, usage_), shifted(position, unit_bytes));
   const auto span = static_cast<uint32_t>(binding_.span_bytes / unit_bytes);
   for (uint32_t i = 0; i < binding_.count; ++i) {
@@ -117,7 +118,8 @@ void BufferView::store_narrow(const Expr& address, U32 bits, int bytes) const {
   });
 }
 
-void BufferView::store_elements(const std::vector<Expr>& addresses, const std::vector<Element>& values, DType dtype) const {
+void BufferView::store_elements(const std::vector<Expr>& addresses, const std::vector<Element>& values,
+                                DType dtype) const {
   const size_t bytes = size_of(dtype);
   for (size_t i = 0; i < addresses.size();) {
     const Expr& first = addresses[i];

@@ -99,11 +99,11 @@ U32 Context::load_bytes(int operand, const std::vector<Index>& four, Bool guard,
   const NodeId id = problem_.node().inputs.at(operand);
   if (const std::optional<U32> whole = read_word(id, four, guard, fetch)) return *whole;
   U32 word = shader_.u32(0);
-    for (uint32_t i = 0; i < 4; ++i) {
+  for (uint32_t i = 0; i < 4; ++i) {
     Frame frame{four[i], guard, fetch};
     const Element value = read(id, frame);
     if (fetch == Fetch::value) word = word | ((shader::bitcast<uint32_t>(to_signed(value.f32())) & 255U) << (8 * i));
-    }
+  }
   return word;
 }
 

@@ -9,8 +9,8 @@
 #include <tuple>
 #include <vector>
 
-#include "kernels/access/operand.h"
 #include "kernels/access/buffer_view.h"
+#include "kernels/access/operand.h"
 
 namespace pumice::kernels {
 
@@ -49,8 +49,8 @@ class Context {
   U32 argument(int position) const { return shader_.push_constant(shader::push::Argument{position}); }
   /// `min(position, extent - 1)`, as an index that is known to be in range.
   Expr clamped(const Expr& position, const Expr& extent) const;
-  /// One component of the vector that starts at the aligned position `first`. Where `extent` allows, the vector is moved
-  /// into range as a whole, which keeps it one load.
+  /// One component of the vector that starts at the aligned position `first`. Where `extent` allows, the vector is
+  /// moved into range as a whole, which keeps it one load.
   Expr clamped_component(const Expr& first, int component, int vector_width, const Expr& extent) const;
   /// `unflatten`, with each position computed once and then taken as given.
   Index unravel(const Expr& position, const Shape& shape) const;

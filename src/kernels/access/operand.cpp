@@ -6,20 +6,23 @@
 namespace pumice::kernels {
 namespace {
 
-/// The loads behind the elements of a node from `first` to `last`, which are `vector_width` neighbours. It looks at no more
-/// than `visits` nodes.
-int count_loads(const Problem& problem, NodeId id, const Index& first, const Index& last, int vector_width, int& visits) {
+/// The loads behind the elements of a node from `first` to `last`, which are `vector_width` neighbours. It looks at no
+/// more than `visits` nodes.
+int count_loads(const Problem& problem, NodeId id, const Index& first, const Index& last, int vector_width,
+                int& visits) {
   if (const std::optional<Storage>& home = problem.layout.homes[id]) {
     const Expr distance = home->address(last) - home->address(first);
     if (distance == 0) return 1;
-    return distance == vector_width - 1 ? std::max(1, vector_width * static_cast<int>(size_of(home->dtype)) / 16) : vector_width;
+    return distance == vector_width - 1 ? std::max(1, vector_width * static_cast<int>(size_of(home->dtype)) / 16)
+                                        : vector_width;
   }
   const Node& node = problem.graph[id];
   if (--visits < 0) return 0;
   if (node.is<op::Gather, op::Concat>()) return static_cast<int>(node.inputs.size());
   if (const auto* view = node.as<op::View>()) {
     if (composition_exceeds(view->index, first, most_index_atoms)) return vector_width;
-    return count_loads(problem, node.inputs[0], compose(view->index, first), compose(view->index, last), vector_width, visits);
+    return count_loads(problem, node.inputs[0], compose(view->index, first), compose(view->index, last), vector_width,
+                       visits);
   }
   int loads = 0;
   for (const NodeId input : node.inputs) loads += count_loads(problem, input, first, last, vector_width, visits);
@@ -73,7 +76,8 @@ OperandSource describe_operand(const Problem& problem, int operand) {
     is_pointwise = is_pointwise && node.is<op::View, op::Elementwise>();
     is_bytes = is_bytes && keeps_bytes(node);
     if (!plain_index || (node.is(Function::cast) && node.dtype == DType::f32)) continue;
-    const bool is_plain = view != nullptr && !source.is_padded && !composition_exceeds(view->index, *plain_index, most_index_atoms);
+    const bool is_plain =
+        view != nullptr && !source.is_padded && !composition_exceeds(view->index, *plain_index, most_index_atoms);
     plain_index = is_plain ? std::optional(compose(view->index, *plain_index)) : std::nullopt;
   }
   const std::optional<Storage>& home = problem.layout.homes[id];
@@ -97,7 +101,8 @@ int loads_in_vector(const Problem& problem, int operand, bool depth_is_last, int
   Index last = first;
   last[along] = last[along] + (vector_width - 1);
   int visits = 32;
-  return std::clamp(count_loads(problem, problem.node().inputs[operand], first, last, vector_width, visits), 1, 2 * vector_width);
+  return std::clamp(count_loads(problem, problem.node().inputs[operand], first, last, vector_width, visits), 1,
+                    2 * vector_width);
 }
 
 }  // namespace pumice::kernels

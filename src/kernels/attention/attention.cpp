@@ -29,7 +29,8 @@ class AttentionWriter {
         (tiling_.in_matrices ? softmax_in_matrices : softmax_in_threads)(block_, *result);
     const int width = tiling_.scores.columns;
     const Expr steps = ceil_div(keys_in_sight(context_, block_.batch, block_.first_query, tiling_.result.rows), width);
-    const Expr chunks = ceil_div(context_.problem().operand(op::Attention::queries).shape.back(), tiling_.queries.depth);
+    const Expr chunks =
+        ceil_div(context_.problem().operand(op::Attention::queries).shape.back(), tiling_.queries.depth);
     queries_.prefetch(queries_at(0));
     prefetch(0);
     stage(0, true);
@@ -49,11 +50,15 @@ class AttentionWriter {
   }
 
  private:
-  TileWindow queries_at(const Expr& depth) const { return {op::Attention::queries, block_.batch, true, block_.first_query, depth}; }
+  TileWindow queries_at(const Expr& depth) const {
+    return {op::Attention::queries, block_.batch, true, block_.first_query, depth};
+  }
   TileWindow keys_at(const Expr& first_key, const Expr& depth) const {
     return {op::Attention::keys, block_.batch, true, first_key, depth};
   }
-  TileWindow values_at(const Expr& first_key) const { return {op::Attention::values, block_.batch, false, first_column_, first_key}; }
+  TileWindow values_at(const Expr& first_key) const {
+    return {op::Attention::values, block_.batch, false, first_column_, first_key};
+  }
 
   void prefetch(const Expr& first_key) const {
     keys_.prefetch(keys_at(first_key, 0));
@@ -88,18 +93,18 @@ class AttentionWriter {
     while (columns.divisor() % together != 0) together /= 2;
     for (int first = 0; first < static_cast<int>(fragment.values.size()); first += together) {
       const Expr column = first_column_ + fragment.column + first;
-      shader_.when(
-          fragment.valid && shader_.less(block_.first_query + fragment.row, block_.query_count()) &&
-              shader_.less(column, columns),
-          [&] {
-            std::vector<Index> indices;
-            std::vector<Element> values;
-            for (int component = 0; component < together; ++component) {
-              indices.push_back(block_.index(fragment.row, context_.clamped_component(column, component, together, columns)));
-              values.push_back(convert(Element::of(fragment.values[first + component]), node.dtype));
-            }
-            context_.store(indices, values);
-          });
+      shader_.when(fragment.valid && shader_.less(block_.first_query + fragment.row, block_.query_count()) &&
+                       shader_.less(column, columns),
+                   [&] {
+                     std::vector<Index> indices;
+                     std::vector<Element> values;
+                     for (int component = 0; component < together; ++component) {
+                       indices.push_back(block_.index(
+                           fragment.row, context_.clamped_component(column, component, together, columns)));
+                       values.push_back(convert(Element::of(fragment.values[first + component]), node.dtype));
+                     }
+                     context_.store(indices, values);
+                   });
     }
   }
 
@@ -144,9 +149,9 @@ Index AttentionBlock::index(const Expr& row, const Expr& column) const {
 
 std::vector<Recipe> attention_recipes(const Problem& problem) {
   const Shape& keys = problem.operand(op::Attention::keys).shape;
-  const double flops =
-      2.0 * static_cast<double>(problem.now(keys[keys.size() - 2])) *
-      static_cast<double>(problem.now(element_count(problem.node().shape) + element_count(problem.operand(op::Attention::queries).shape)));
+  const double flops = 2.0 * static_cast<double>(problem.now(keys[keys.size() - 2])) *
+                       static_cast<double>(problem.now(element_count(problem.node().shape) +
+                                                       element_count(problem.operand(op::Attention::queries).shape)));
   std::vector<Recipe> recipes;
   if (problem.now(problem.node().shape[keys.size() - 2]) <= 2) recipes = decode_recipes(problem, flops);
   for (const AttentionTiling& tiling : attention_tilings(problem)) {

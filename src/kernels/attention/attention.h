@@ -23,7 +23,8 @@ struct AttentionTiling {
   int values_base() const { return keys_base() + std::max(keys.vectors(), in_matrices ? 0 : weights.vectors()); }
   int staging_base() const { return values_base() + values.vectors(); }
   int scale_base() const {
-    return std::max(staging_base() + (in_matrices ? 0 : scores.staging_vectors(1)), result.staging_vectors(result_passes));
+    return std::max(staging_base() + (in_matrices ? 0 : scores.staging_vectors(1)),
+                    result.staging_vectors(result_passes));
   }
   int shared_vectors() const { return scale_base() + (in_matrices ? 0 : Product::scale_vectors(result)); }
 

@@ -50,8 +50,12 @@ constexpr std::array<ScoreBlock, 4> row_wise_blocks{{
 // clang-format on
 
 ProductShape on_matrices(const Problem& problem, const ScoreBlock& block, const MatrixShape& matrix) {
-  return {.rows = block.queries * matrix.m, .columns = block.keys * matrix.n, .row_workers = block.query_workers,
-          .column_workers = block.key_workers, .matrix = matrix, .worker_threads = static_cast<int>(problem.capabilities.subgroup_size)};
+  return {.rows = block.queries * matrix.m,
+          .columns = block.keys * matrix.n,
+          .row_workers = block.query_workers,
+          .column_workers = block.key_workers,
+          .matrix = matrix,
+          .worker_threads = static_cast<int>(problem.capabilities.subgroup_size)};
 }
 
 std::vector<ProductShape> score_shapes(const Problem& problem) {
@@ -81,7 +85,8 @@ std::optional<AttentionTiling> fitted(const Problem& problem, const ProductShape
     AttentionTiling tiling{scores, scores};
     tiling.result.columns = chunk(problem.node().shape.back(), most_columns, column_unit);
     const int depth = chunk(problem.operand(op::Attention::queries).shape.back(), most_depth, depth_unit);
-    tiling.queries = scores.left_tile(depth, scores.row_unit() < 4 || runs_along_depth(problem, op::Attention::queries, true));
+    tiling.queries =
+        scores.left_tile(depth, scores.row_unit() < 4 || runs_along_depth(problem, op::Attention::queries, true));
     tiling.keys = scores.right_tile(depth, runs_along_depth(problem, op::Attention::keys, true));
     tiling.weights = scores.left_tile(scores.columns, true);
     tiling.values = tiling.result.right_tile(scores.columns, runs_along_depth(problem, op::Attention::values, false));

@@ -6,9 +6,9 @@
 
 #include "base/error.h"
 #include "base/integer.h"
-#include "kernels/matmul/split_k.h"
 #include "kernels/attention/attention.h"
 #include "kernels/kernel.h"
+#include "kernels/matmul/split_k.h"
 #include "kernels/rows/team.h"
 
 namespace pumice::kernels {
@@ -19,7 +19,7 @@ constexpr int split_counters = 1;
 
 struct DecodeTiling {
   int vector_width = 8;  ///< Of a head, in one thread.
-  int team = 8;   ///< Threads that share a key.
+  int team = 8;          ///< Threads that share a key.
   int threads = 128;
   int key_splits = 1;
   int in_flight = 4;  ///< Keys that a team takes at once.
@@ -59,7 +59,8 @@ class DecodeWriter {
     if (tiling_.key_splits == 1) return store(own);
     publish(own);
     const shader::Shared flag(shader_, 1, 4);
-    shader_.when(is_last_split(context_, split_counters, row_, tiling_.key_splits, flag, 0), [&] { store(join_parts()); });
+    shader_.when(is_last_split(context_, split_counters, row_, tiling_.key_splits, flag, 0),
+                 [&] { store(join_parts()); });
   }
 
  private:
@@ -78,7 +79,8 @@ class DecodeWriter {
     values.reserve(tiling_.vector_width);
     for (int component = 0; component < tiling_.vector_width; ++component) {
       values.push_back(
-          context_.load(operand, index(row, column(component, context_.problem().operand(operand).shape.back()))).f32());
+          context_.load(operand, index(row, column(component, context_.problem().operand(operand).shape.back())))
+              .f32());
     }
     return values;
   }
@@ -91,9 +93,11 @@ class DecodeWriter {
       const Expr row = context_.clamped(key, key_count_);
       const std::vector<F32> vector_width = load_vector(op::Attention::keys, row);
       F32 dot = query[0] * vector_width[0];
-      for (int component = 1; component < tiling_.vector_width; ++component) dot = fma(query[component], vector_width[component], dot);
-      scores.push_back(
-          select(shader_.less(member_ * tiling_.vector_width, context_.problem().operand(op::Attention::queries).shape.back()), dot, 0.0F));
+      for (int component = 1; component < tiling_.vector_width; ++component)
+        dot = fma(query[component], vector_width[component], dot);
+      scores.push_back(select(
+          shader_.less(member_ * tiling_.vector_width, context_.problem().operand(op::Attention::queries).shape.back()),
+          dot, 0.0F));
       if (op.has_mask) masks.push_back(load_mask(context_, index(query_, row)));
     }
     scores = team_.reduce(scores, Combine::sum);
@@ -152,7 +156,8 @@ class DecodeWriter {
 
   /// Word 0 is the peak.
   U32 partial_position(const Expr& part, int word) const {
-    return shader_.value(((row_ * tiling_.key_splits + part) * (tiling_.vector_width + 2) + word) * tiling_.team + member_);
+    return shader_.value(((row_ * tiling_.key_splits + part) * (tiling_.vector_width + 2) + word) * tiling_.team +
+                         member_);
   }
 
   void publish(const Partial& partial) const {
@@ -174,7 +179,8 @@ class DecodeWriter {
     };
     std::vector<F32> peaks;
     Partial whole{shader_.f32(lowest_score), std::vector(tiling_.vector_width + 1, shader_.f32(0))};
-    for (int part = 0; part < tiling_.key_splits; ++part) whole.peak = max(whole.peak, peaks.emplace_back(read(part, 0)));
+    for (int part = 0; part < tiling_.key_splits; ++part)
+      whole.peak = max(whole.peak, peaks.emplace_back(read(part, 0)));
     for (int part = 0; part < tiling_.key_splits; ++part) {
       const F32 shrink = exp(peaks[part] - whole.peak);
       for (int component = 0; component <= tiling_.vector_width; ++component)
@@ -219,7 +225,8 @@ std::vector<DecodeTiling> decode_tilings(const Problem& problem) {
   const Expr& features = problem.node().shape.back();
   if (!head.is_constant() || !features.is_constant() || head == 0) return {};
   DecodeTiling tiling{.in_flight = capabilities.is_software ? 1 : 4};
-  while (head.value() % tiling.vector_width != 0 || features.value() % tiling.vector_width != 0) tiling.vector_width /= 2;
+  while (head.value() % tiling.vector_width != 0 || features.value() % tiling.vector_width != 0)
+    tiling.vector_width /= 2;
   const int64_t width = std::max(head.value(), features.value()) / tiling.vector_width;
   if (width > 64) return {};
   tiling.team = static_cast<int>(std::bit_ceil(static_cast<uint64_t>(width)));
@@ -243,8 +250,8 @@ std::vector<Recipe> decode_recipes(const Problem& problem, double flops) {
   const int64_t row_count = problem.now(rows);
   const int64_t keys = problem.now(problem.operand(op::Attention::keys).shape[shape.size() - 2]);
   std::vector<DecodeTiling> tilings = decode_tilings(problem);
-  std::erase_if(tilings,
-                [&](const DecodeTiling& tiling) { return tiling.key_splits > 1 && tiling.keys_in_round() >= 2 * keys; });
+  std::erase_if(
+      tilings, [&](const DecodeTiling& tiling) { return tiling.key_splits > 1 && tiling.keys_in_round() >= 2 * keys; });
   std::ranges::stable_sort(tilings, {},
                            [&](const DecodeTiling& tiling) { return estimate(problem, tiling, row_count, keys); });
   std::vector<Recipe> recipes;
@@ -257,7 +264,8 @@ std::vector<Recipe> decode_recipes(const Problem& problem, double flops) {
                   {},
                   flops};
     if (tiling.key_splits > 1)
-      recipe.temporaries = {{row_count * tiling.key_splits * (tiling.vector_width + 2) * tiling.team * 4}, {row_count * 4, true}};
+      recipe.temporaries = {{row_count * tiling.key_splits * (tiling.vector_width + 2) * tiling.team * 4},
+                            {row_count * 4, true}};
     recipes.push_back(std::move(recipe));
   }
   return recipes;

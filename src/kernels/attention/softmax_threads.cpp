@@ -14,7 +14,8 @@ class ThreadSoftmax final : public OnlineSoftmax {
         weights_(block.context, block.memory, block.tiling.keys_base(), block.tiling.weights),
         thread_map_(block.tiling.score_thread_map()),
         team_(block.context, thread_map_.team, 1, block.tiling.shuffles) {
-    for (const Fragment& fragment : Product::make(block.context, block.tiling.scores, block.memory)->places(thread_map_)) {
+    for (const Fragment& fragment :
+         Product::make(block.context, block.tiling.scores, block.memory)->places(thread_map_)) {
       if (!rows_.empty() && rows_.back() == fragment.row) continue;
       rows_.push_back(fragment.row);
       peaks_.emplace_back(shader_.f32(lowest_score));
@@ -47,7 +48,9 @@ class ThreadSoftmax final : public OnlineSoftmax {
       const Expr key = first_key + fragment.column + component;
       F32 score = fragment.values[component] * static_cast<float>(block_.op().scale);
       if (block_.op().has_mask) {
-        score = score + load_mask(context, block_.index(fragment.row, context.clamped_component(key - component, component, vector_width, block_.key_count())));
+        score = score + load_mask(context, block_.index(fragment.row,
+                                                        context.clamped_component(key - component, component,
+                                                                                  vector_width, block_.key_count())));
       }
       Bool visible = shader_.less(key, block_.key_count());
       if (block_.op().causal) visible = visible && shader_.non_negative(block_.first_query + fragment.row - key);

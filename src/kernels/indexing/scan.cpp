@@ -5,8 +5,8 @@
 #include "base/error.h"
 #include "base/integer.h"
 #include "kernels/access/context.h"
-#include "kernels/kernel.h"
 #include "kernels/indexing/lines.h"
+#include "kernels/kernel.h"
 
 namespace pumice::kernels {
 namespace {
@@ -73,7 +73,8 @@ class Scanner {
   void each_tile(const std::function<void(const Expr&)>& body) {
     const U32 tiles = context_.argument(tiles_in_block);
     shader_.loop(0U, tiles, 1U, [&](U32 tile) {
-      body((shader_.index(block_ * tiles + tile, INT32_MAX / (threads * vector_width)) * team_ + member_) * vector_width);
+      body((shader_.index(block_ * tiles + tile, INT32_MAX / (threads * vector_width)) * team_ + member_) *
+           vector_width);
     });
   }
 
@@ -85,7 +86,9 @@ class Scanner {
     return lines_.index(line_, vector * width() + component % width());
   }
 
-  Bool is_inside(const Expr& first, int component) const { return shader_.less(first + component - component % width(), length_); }
+  Bool is_inside(const Expr& first, int component) const {
+    return shader_.less(first + component - component % width(), length_);
+  }
 
   /// The running results within this thread's elements.
   std::vector<Element> running(const Expr& first) {
@@ -102,7 +105,8 @@ class Scanner {
     for (int start = 0; start < vector_width; start += width()) {
       shader_.when(is_real_ && is_inside(first, start), [&] {
         std::vector<Index> indices;
-        for (int component = start; component < start + width(); ++component) indices.push_back(index_at(first, component));
+        for (int component = start; component < start + width(); ++component)
+          indices.push_back(index_at(first, component));
         context_.store(indices, {values.begin() + start, values.begin() + start + width()});
       });
     }

@@ -1,8 +1,8 @@
 // Matrix products, and through a sliding-window view of the left factor, convolutions.
-#include "kernels/matmul/split_k.h"
 #include "kernels/kernel.h"
 #include "kernels/matmul/matmul_tilings.h"
 #include "kernels/matmul/product_matrices.h"
+#include "kernels/matmul/split_k.h"
 
 namespace pumice::kernels {
 namespace {
@@ -29,13 +29,15 @@ class MatmulWriter {
 
   void write() {
     const ThreadMap thread_map = choose_thread_map();
-    std::vector<Fragment> fragments = tiling_.product.direct ? multiply_directly(thread_map) : multiply_tiles(thread_map);
+    std::vector<Fragment> fragments =
+        tiling_.product.direct ? multiply_directly(thread_map) : multiply_tiles(thread_map);
     if (tiling_.split_k == 1) return store(fragments);
     publish(fragments);
-    shader_.when(is_last_split(context_, split_counters, block_, tiling_.split_k, memory_, tiling_.shared_vectors() - 1), [&] {
-      sum_parts(fragments);
-      store(fragments);
-    });
+    shader_.when(
+        is_last_split(context_, split_counters, block_, tiling_.split_k, memory_, tiling_.shared_vectors() - 1), [&] {
+          sum_parts(fragments);
+          store(fragments);
+        });
   }
 
  private:
@@ -104,9 +106,11 @@ class MatmulWriter {
   /// `vector_width` neighbours from `column` on, moved into range.
   std::vector<Index> indices(const Expr& row, const Expr& column, int vector_width) const {
     std::vector<Index> result(vector_width, batch_);
-    const Expr first = context_.clamped((first_column_ + column) / vector_width, shape_.back() / vector_width) * vector_width;
+    const Expr first =
+        context_.clamped((first_column_ + column) / vector_width, shape_.back() / vector_width) * vector_width;
     for (int component = 0; component < vector_width; ++component) {
-      result[component].insert(result[component].end(), {context_.clamped(first_row_ + row, row_count()), first + component});
+      result[component].insert(result[component].end(),
+                               {context_.clamped(first_row_ + row, row_count()), first + component});
     }
     return result;
   }
@@ -114,7 +118,8 @@ class MatmulWriter {
   void prefetch_epilogue(const std::vector<Fragment>& fragments, int vector_width) {
     if (fragments.size() * vector_width > 32 || shape_.back().divisor() % vector_width != 0) return;
     for (const Fragment& fragment : fragments) {
-      for (const Index& index : indices(fragment.row, fragment.column, vector_width)) context_.prefetch_for_store(index);
+      for (const Index& index : indices(fragment.row, fragment.column, vector_width))
+        context_.prefetch_for_store(index);
     }
   }
 

@@ -5,8 +5,8 @@
 
 #include "base/error.h"
 #include "base/integer.h"
-#include "kernels/matmul/split_k.h"
 #include "kernels/matmul/matmul_costs.h"
+#include "kernels/matmul/split_k.h"
 
 namespace pumice::kernels {
 namespace {
@@ -18,9 +18,11 @@ struct Extent {
 /// The sums that one thread holds.
 constexpr std::array<Extent, 3> thread_tiles{{{4, 4}, {8, 4}, {8, 8}}};
 /// The matrices of sums that one subgroup holds.
-constexpr std::array<Extent, 13> subgroup_tiles{{{1, 1}, {1, 2}, {2, 1}, {1, 3}, {2, 2}, {2, 3}, {3, 2}, {2, 4}, {4, 2}, {3, 3}, {4, 3}, {3, 4}, {4, 4}}};
+constexpr std::array<Extent, 13> subgroup_tiles{
+    {{1, 1}, {1, 2}, {2, 1}, {1, 3}, {2, 2}, {2, 3}, {3, 2}, {2, 4}, {4, 2}, {3, 3}, {4, 3}, {3, 4}, {4, 4}}};
 /// How the subgroups of a workgroup lie side by side.
-constexpr std::array<Extent, 9> subgroup_grids{{{1, 1}, {1, 2}, {2, 1}, {2, 2}, {4, 1}, {1, 4}, {4, 2}, {2, 4}, {8, 1}}};
+constexpr std::array<Extent, 9> subgroup_grids{
+    {{1, 1}, {1, 2}, {2, 1}, {2, 2}, {4, 1}, {1, 4}, {4, 2}, {2, 4}, {8, 1}}};
 
 std::vector<ProductShape> register_shapes() {
   std::vector<ProductShape> shapes;
@@ -136,7 +138,8 @@ std::vector<Scored> ranked(const Problem& problem, const MatmulTraits& traits, c
 
 std::vector<Scored> ranked_for_bytes(const Problem& problem, const MatmulTraits& traits) {
   const Capabilities& capabilities = problem.capabilities;
-  if (!describe_operand(problem, 0).holds_bytes || !describe_operand(problem, 1).holds_bytes || problem.operand(0).shape.back().divisor() % 4 != 0)
+  if (!describe_operand(problem, 0).holds_bytes || !describe_operand(problem, 1).holds_bytes ||
+      problem.operand(0).shape.back().divisor() % 4 != 0)
     return {};
   // Sums of more products could leave 32 bits.
   if (traits.depth > 65536) return {};

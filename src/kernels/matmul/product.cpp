@@ -51,7 +51,8 @@ std::vector<Fragment> Product::places(const ThreadMap& thread_map) const {
       const Expr row = context_.thread() / thread_map.team + first;
       for (int fragment = 0; fragment < shape_.columns / thread_map.vector_width; fragment += thread_map.team) {
         fragments.push_back({context_.clamped(row, rows) + pass * rows,
-                          (context_.thread() % thread_map.team + fragment) * thread_map.vector_width, shader.less(row, rows)});
+                             (context_.thread() % thread_map.team + fragment) * thread_map.vector_width,
+                             shader.less(row, rows)});
       }
     }
   }

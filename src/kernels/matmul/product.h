@@ -86,8 +86,8 @@ class Product {
 
   /// Where this thread's fragments lie, row by row; they have no values.
   std::vector<Fragment> places(const ThreadMap& thread_map) const;
-  /// The same with their sums. If the shape stages its sums, its shared memory must be free; it is in use until the next
-  /// barrier.
+  /// The same with their sums. If the shape stages its sums, its shared memory must be free; it is in use until the
+  /// next barrier.
   std::vector<Fragment> collect(const ThreadMap& thread_map);
 
  protected:

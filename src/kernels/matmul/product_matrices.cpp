@@ -98,7 +98,8 @@ void MatrixProduct::scale_rows(const std::vector<Expr>& rows, const std::vector<
 }
 
 void MatrixProduct::stage_sums(int row_unit, int column_unit, const Expr& position) {
-  store_matrix(memory(), {context().shader().value(position), shape().staging_pitch()}, sum(row_unit, column_unit).get());
+  store_matrix(memory(), {context().shader().value(position), shape().staging_pitch()},
+               sum(row_unit, column_unit).get());
 }
 
 }  // namespace pumice::kernels

@@ -73,7 +73,8 @@ class RegisterProduct final : public Product {
     for (int row = 0; row < shape().row_unit(); ++row) {
       const int first = (row_unit * shape().row_unit() + row) * columns_ + column_unit * 4;
       std::vector<U32> words;
-      for (int component = 0; component < 4; ++component) words.push_back(shader::bitcast<uint32_t>(sums_[first + component].get()));
+      for (int component = 0; component < 4; ++component)
+        words.push_back(shader::bitcast<uint32_t>(sums_[first + component].get()));
       memory().store(context().shader().value(position + row * shape().staging_pitch()), words);
     }
   }

@@ -3,7 +3,7 @@
 namespace pumice::kernels {
 
 Bool is_last_split(Context& context, int counters, const Expr& block, int parts, const shader::Shared& memory,
-                  int flag) {
+                   int flag) {
   Shader& shader = context.shader();
   shader.fence();
   shader.barrier();

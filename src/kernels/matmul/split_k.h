@@ -13,6 +13,7 @@ inline bool can_split_k(const Capabilities& capabilities) {
 
 /// Publishes what this workgroup wrote to coherent memory, and tells whether the other `parts` of `block` have all done
 /// so. `counters` is a temporary with a word for each block; the vector at `flag` of `memory` passes the answer on.
-Bool is_last_split(Context& context, int counters, const Expr& block, int parts, const shader::Shared& memory, int flag);
+Bool is_last_split(Context& context, int counters, const Expr& block, int parts, const shader::Shared& memory,
+                   int flag);
 
 }  // namespace pumice::kernels

@@ -11,7 +11,8 @@ shader::Unroll unrolling_for(const Expr& steps) {
 U32 Tile::position(const Expr& row, const Expr& depth) const {
   const int spread = shape_.row_spread;
   const Expr line = shape_.along_depth ? row % spread * (shape_.rows / spread) + row / spread : depth;
-  return context_.shader().value(line * shape_.pitch() + (shape_.along_depth ? depth : row) / shape_.vector_width() + base_);
+  return context_.shader().value(line * shape_.pitch() + (shape_.along_depth ? depth : row) / shape_.vector_width() +
+                                 base_);
 }
 
 void Tile::put(const Expr& row, const Expr& depth, const std::vector<F32>& values) const {
@@ -23,8 +24,7 @@ void Tile::put(const Expr& row, const Expr& depth, const std::vector<F32>& value
   memory_.store(position(row, depth), words);
 }
 
-std::vector<U32> Tile::load_bytes(const TileWindow& window, const Expr& row, const Expr& depth,
-                                  Fetch fetch) const {
+std::vector<U32> Tile::load_bytes(const TileWindow& window, const Expr& row, const Expr& depth, Fetch fetch) const {
   Shader& shader = context_.shader();
   const Shape& sizes = context_.problem().operand(window.operand).shape;
   const Expr& depth_count = sizes[sizes.size() - (window.depth_is_last ? 1 : 2)];
@@ -34,8 +34,10 @@ std::vector<U32> Tile::load_bytes(const TileWindow& window, const Expr& row, con
   for (int first = 0; first < shape_.bytes; first += 4) {
     std::vector<Index> four(4, window.batch);
     for (int component = first; component < first + 4; ++component) {
-      const Expr d = context_.clamped_component(depth + component / together * together, component % together, together, depth_count);
-      four[component % 4].insert(four[component % 4].end(), {window.depth_is_last ? row : d, window.depth_is_last ? d : row});
+      const Expr d = context_.clamped_component(depth + component / together * together, component % together, together,
+                                                depth_count);
+      four[component % 4].insert(four[component % 4].end(),
+                                 {window.depth_is_last ? row : d, window.depth_is_last ? d : row});
     }
     const U32 word = context_.load_bytes(window.operand, four, shader.non_negative(depth_count - 1), fetch);
     if (fetch == Fetch::value) words[first / 4] = select(shader.less(depth + first, depth_count), word, 0U);
@@ -82,7 +84,8 @@ void Tile::transfer(const TileWindow& window, Fetch fetch) const {
       const Bool valid = shader.less(at_depth + (shape_.along_depth ? component : 0), depth_count);
       values.push_back(select(valid, context_.load(window.operand, index, exists).f32(), 0.0F));
     }
-    if (fetch == Fetch::value) shader.when(shader.less(context_.thread() + start, total), [&] { put(row, depth, values); });
+    if (fetch == Fetch::value)
+      shader.when(shader.less(context_.thread() + start, total), [&] { put(row, depth, values); });
   }
 }
 

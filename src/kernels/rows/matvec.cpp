@@ -36,7 +36,8 @@ void write_matvec(Rows& rows) {
       a.push_back(convert(context.load(0, left), sum));
       b.push_back(convert(context.load(1, right), sum));
     }
-    const std::optional<F32> scale = describe_operand(context.problem(), 1).is_packed ? take_common_scale(b) : std::nullopt;
+    const std::optional<F32> scale =
+        describe_operand(context.problem(), 1).is_packed ? take_common_scale(b) : std::nullopt;
     Element part = apply(Function::mul, sum, {a[0], b[0]});
     for (size_t i = 1; i < a.size(); ++i) part = combine(Combine::sum, part, apply(Function::mul, sum, {a[i], b[i]}));
     return scale ? Element::of(part.f32() * *scale) : part;

@@ -34,15 +34,16 @@ bool windows_overlap(const Problem& problem, const StrideEstimates& strides, con
 /// Cycles, roughly: a thread's chain of waits for memory, against the instructions that all threads must issue.
 double estimate(const Problem& problem, const RowTiling& tiling, int64_t length) {
   const auto tiles = static_cast<double>(problem.now(element_count(kept_tiles(tiling))));
-  const auto rounds = static_cast<double>(divide_up(length / (tiling.along_rows ? tiling.vector_width : 1), tiling.team));
+  const auto rounds =
+      static_cast<double>(divide_up(length / (tiling.along_rows ? tiling.vector_width : 1), tiling.team));
   const double rows = tiling.run * (tiling.along_rows ? 1.0 : tiling.vector_width);
   const double levels = std::log2(tiling.team);
   const double teams = static_cast<double>(tiling.threads) / tiling.team;
   // Threads of a subgroup that read less than a cache line together waste the rest of it.
   const double together = tiling.vector_width * std::min(32.0, tiling.along_rows ? tiling.team : teams);
   const double load = 10 * std::max(1.0, 32 / together);
-  const double instructions =
-      rounds * (load * (1 + (tiling.run - 1) * 0.4) + 3.0 * tiling.vector_width * tiling.run) + rows * (3 * levels + 8) + 40;
+  const double instructions = rounds * (load * (1 + (tiling.run - 1) * 0.4) + 3.0 * tiling.vector_width * tiling.run) +
+                              rows * (3 * levels + 8) + 40;
   const bool meets_in_memory =
       tiling.team > 1 && (!tiling.shuffles || (tiling.along_rows ? tiling.team : tiling.threads) >
                                                   static_cast<int>(problem.capabilities.subgroup_size));
@@ -62,11 +63,14 @@ std::vector<RowTiling> candidates(const Problem& problem, const RowSpace& space)
   const bool overlap = windows_overlap(problem, space.strides, tiling);
   const bool is_product = problem.node().is<op::Matmul>() && tiling.along_rows;
   // Packed weights fill a 16-byte load only in wide vectors.
-  const int widest =
-      is_product && (describe_operand(problem, 0).is_packed || describe_operand(problem, 1).is_packed) && !capabilities.is_software ? 16 : 8;
+  const int widest = is_product && (describe_operand(problem, 0).is_packed || describe_operand(problem, 1).is_packed) &&
+                             !capabilities.is_software
+                         ? 16
+                         : 8;
   std::vector<RowTiling> tilings;
   for (int vector_width = 1; vector_width <= widest; vector_width *= 2) {
-    if (fastest.divisor() % vector_width != 0 || (vector_width < 4 && fastest.divisor() % (vector_width * 4) == 0)) continue;
+    if (fastest.divisor() % vector_width != 0 || (vector_width < 4 && fastest.divisor() % (vector_width * 4) == 0))
+      continue;
     tiling.vector_width = vector_width;
     const Expr vectors = tiling.along_rows ? length / vector_width : length;
     for (tiling.team = 1; tiling.team <= 1024 && tiling.team < 2 * std::max<int64_t>(problem.now(vectors), 1);

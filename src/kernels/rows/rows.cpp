@@ -45,7 +45,8 @@ Rows::Rows(Context& context, const RowTiling& tiling)
       mine = mine && shader.non_negative(index[d] - wanted);
     }
     for (int component = 0; component < (tiling.along_rows ? 1 : tiling.vector_width); ++component) {
-      if (!tiling.along_rows && !start.empty()) index[tiling.kept.back()] = start.back() * tiling.vector_width + component;
+      if (!tiling.along_rows && !start.empty())
+        index[tiling.kept.back()] = start.back() * tiling.vector_width + component;
       rows_.push_back({index, mine});
     }
   }

@@ -40,8 +40,8 @@ void write_shader(const Problem& problem, const Stage& stage, shader::Shader& sh
 }
 
 /// Tensors that `built` does not yet list get bindings of their own.
-std::shared_ptr<const BuiltStage> build(const Problem& problem, const Stage& stage,
-                                        const RegionOf& region_of, BuiltStage built) {
+std::shared_ptr<const BuiltStage> build(const Problem& problem, const Stage& stage, const RegionOf& region_of,
+                                        BuiltStage built) {
   uint32_t binding_count = 0;
   for (const Binding& binding : built.bindings) binding_count = std::max(binding_count, binding.first + binding.count);
   const auto binder = [&](const kernels::Use& use) {
@@ -143,8 +143,8 @@ class Launcher {
   void add_footprints(const BuiltStage& built, const Slice& slice, Dispatch& dispatch) const {
     const auto add = [&](std::vector<Footprint>& list, const kernels::Storage& storage, NodeId id) {
       const Shape& shape = problem_.graph[id].shape;
-      const auto tensor =
-          static_cast<size_t>(std::find(built.ids.begin(), built.ids.end(), kernels::MemoryId::of(storage)) - built.ids.begin());
+      const auto tensor = static_cast<size_t>(
+          std::find(built.ids.begin(), built.ids.end(), kernels::MemoryId::of(storage)) - built.ids.begin());
       append_within(list, footprint(storage, shape, tensors_.at(tensor), problem_.symbols), slice.needed[tensor]);
       dispatch.bytes += static_cast<double>(problem_.now(element_count(shape)) * size_of(storage.dtype));
     };
@@ -191,8 +191,8 @@ class Launcher {
 
 }  // namespace
 
-std::vector<Dispatch> launch(const Problem& problem, const Stage& stage, double flops,
-                             const RegionOf& region_of, StageCache& cache) {
+std::vector<Dispatch> launch(const Problem& problem, const Stage& stage, double flops, const RegionOf& region_of,
+                             StageCache& cache) {
   return Launcher(problem, stage, region_of, cache).run(flops);
 }
 

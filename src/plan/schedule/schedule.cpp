@@ -35,31 +35,32 @@ std::string describe(const kernels::Problem& problem, const Task& task) {
 
 }  // namespace
 
-  std::vector<ScheduledTask> schedule(const Structure& structure, const SymbolValues& symbols, const Chooser& choose) {
-    require_32_bit_indices(structure.graph, structure.placement.layout, symbols);
-    std::vector<std::vector<kernels::Recipe>> offers(structure.placement.tasks.size());
-    parallel_for(std::ssize(offers), [&](int64_t index) {
-      structure.options.checkpoint();
-      const Shape& result = structure.graph[structure.placement.tasks[index].group.root].shape;
-      if (element_count(result).evaluate(symbols) != 0) offers[index] = kernels::recipes_for(structure.problem(index, symbols));
-    });
-    std::vector<ScheduledTask> tasks;
-    std::vector<int> finished(structure.placement.tasks.size());
-    for (size_t index = 0; index < structure.placement.tasks.size(); ++index) {
-      const Task& task = structure.placement.tasks[index];
-      for (const size_t earlier : task.after) finished[index] = std::max(finished[index], finished[earlier]);
-      std::vector<kernels::Recipe>& recipes = offers[index];
-      if (recipes.empty()) continue;
-      const kernels::Problem asked = structure.problem(index, symbols);
-      std::vector<std::string> names;
-      names.reserve(recipes.size());
-      for (const kernels::Recipe& recipe : recipes) names.push_back(recipe.name);
-      ScheduledTask scheduled{index, describe(asked, task), {}, finished[index]};
-      scheduled.recipe = std::move(recipes.at(choose ? choose(scheduled.problem, names) : 0));
-      finished[index] += static_cast<int>(scheduled.recipe.stages.size());
-      tasks.push_back(std::move(scheduled));
-    }
-    return tasks;
+std::vector<ScheduledTask> schedule(const Structure& structure, const SymbolValues& symbols, const Chooser& choose) {
+  require_32_bit_indices(structure.graph, structure.placement.layout, symbols);
+  std::vector<std::vector<kernels::Recipe>> offers(structure.placement.tasks.size());
+  parallel_for(std::ssize(offers), [&](int64_t index) {
+    structure.options.checkpoint();
+    const Shape& result = structure.graph[structure.placement.tasks[index].group.root].shape;
+    if (element_count(result).evaluate(symbols) != 0)
+      offers[index] = kernels::recipes_for(structure.problem(index, symbols));
+  });
+  std::vector<ScheduledTask> tasks;
+  std::vector<int> finished(structure.placement.tasks.size());
+  for (size_t index = 0; index < structure.placement.tasks.size(); ++index) {
+    const Task& task = structure.placement.tasks[index];
+    for (const size_t earlier : task.after) finished[index] = std::max(finished[index], finished[earlier]);
+    std::vector<kernels::Recipe>& recipes = offers[index];
+    if (recipes.empty()) continue;
+    const kernels::Problem asked = structure.problem(index, symbols);
+    std::vector<std::string> names;
+    names.reserve(recipes.size());
+    for (const kernels::Recipe& recipe : recipes) names.push_back(recipe.name);
+    ScheduledTask scheduled{index, describe(asked, task), {}, finished[index]};
+    scheduled.recipe = std::move(recipes.at(choose ? choose(scheduled.problem, names) : 0));
+    finished[index] += static_cast<int>(scheduled.recipe.stages.size());
+    tasks.push_back(std::move(scheduled));
   }
+  return tasks;
+}
 
 }  // namespace pumice::plan

@@ -19,13 +19,15 @@ struct ScheduledTask {
 std::vector<ScheduledTask> schedule(const Structure& structure, const SymbolValues& symbols, const Chooser& choose);
 
 /// The region of every allocation. It fills in the tasks' temporaries, and the plan's buffers, inputs and outputs.
-std::vector<Region> allocate(const Structure& structure, std::vector<ScheduledTask>& tasks, const SymbolValues& symbols, Plan& plan);
+std::vector<Region> allocate(const Structure& structure, std::vector<ScheduledTask>& tasks, const SymbolValues& symbols,
+                             Plan& plan);
 
 /// The shaders that have been written for each task, by variant and stage.
 using ShaderCache = std::vector<std::map<std::string, StageCache>>;
 
 /// The dispatches, wave by wave.
 std::vector<Dispatch> emit_dispatches(const Structure& structure, const std::vector<ScheduledTask>& tasks,
-                                      const SymbolValues& symbols, const std::vector<Region>& regions, ShaderCache& shaders);
+                                      const SymbolValues& symbols, const std::vector<Region>& regions,
+                                      ShaderCache& shaders);
 
 }  // namespace pumice::plan

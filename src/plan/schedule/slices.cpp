@@ -23,8 +23,8 @@ Bounds bounds_for(const Trace& trace, const SymbolValues& symbols, Range groups,
 
 class Slicer {
  public:
-  Slicer(const Trace& trace, const std::vector<kernels::MemoryId>& ids, const std::vector<Region>& tensors, int64_t most_groups,
-         const kernels::Problem& problem)
+  Slicer(const Trace& trace, const std::vector<kernels::MemoryId>& ids, const std::vector<Region>& tensors,
+         int64_t most_groups, const kernels::Problem& problem)
       : trace_(trace), ids_(ids), tensors_(tensors), most_groups_(most_groups), problem_(problem) {}
 
   /// Halves the run until it can be bound. A single workgroup is kept even if it cannot.
@@ -79,8 +79,9 @@ class Slicer {
 
 }  // namespace
 
-std::vector<Slice> slice_to_fit(const Trace& trace, const std::vector<kernels::MemoryId>& ids, const std::vector<Region>& tensors,
-                                int64_t groups, int64_t most_groups, const kernels::Problem& problem) {
+std::vector<Slice> slice_to_fit(const Trace& trace, const std::vector<kernels::MemoryId>& ids,
+                                const std::vector<Region>& tensors, int64_t groups, int64_t most_groups,
+                                const kernels::Problem& problem) {
   std::vector<Slice> slices;
   Slicer(trace, ids, tensors, most_groups, problem).cut(0, groups, slices);
   return slices;

@@ -23,7 +23,8 @@ struct Slice {
 };
 
 /// Slices of at most `most_groups`, in order. They stop at a single workgroup that cannot be bound.
-std::vector<Slice> slice_to_fit(const Trace& trace, const std::vector<kernels::MemoryId>& ids, const std::vector<Region>& tensors,
-                                int64_t groups, int64_t most_groups, const kernels::Problem& problem);
+std::vector<Slice> slice_to_fit(const Trace& trace, const std::vector<kernels::MemoryId>& ids,
+                                const std::vector<Region>& tensors, int64_t groups, int64_t most_groups,
+                                const kernels::Problem& problem);
 
 }  // namespace pumice::plan

@@ -217,8 +217,7 @@ class Fuser {
         const bool moves = node.is<op::View, op::Concat>() || (node.is<op::Gather>() && i == 0) || is_anchor(node);
         const bool repeats =
             (node.is<op::View, op::Gather>() && moves && count(id) > count(input) + count(input) / 2) ||
-            (node.is<op::Matmul, op::Attention, op::ArgSort, op::Scatter, op::Nms>() &&
-             !(is_in_place(node) && i == 2));
+            (node.is<op::Matmul, op::Attention, op::ArgSort, op::Scatter, op::Nms>() && !(is_in_place(node) && i == 2));
         Reads& theirs = reads[input];
         theirs.repetition = std::max(theirs.repetition, own.repetition + (repeats ? 1 : 0));
         for (const uint64_t place : own.places) {

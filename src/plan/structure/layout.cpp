@@ -33,7 +33,8 @@ Source natural_source(const Node& node, const std::vector<Source>& sources, cons
     StrideEstimates strides = strides_through(first.strides, index, node.shape, hints);
     // If the fastest dimension is the one that is looked up, the source says nothing useful.
     const bool looked_up = !index.empty() && !gather->index[kernels::order_by_stride(first.strides).back()];
-    return {looked_up ? estimate_strides(dense_strides(node.shape, row_major(node)), node.shape, hints) : strides, first.weight};
+    return {looked_up ? estimate_strides(dense_strides(node.shape, row_major(node)), node.shape, hints) : strides,
+            first.weight};
   }
   if (const auto* op = node.as<op::Reduce>()) return {without(first.strides, op->axes), first.weight};
   if (const auto* op = node.as<op::ArgReduce>()) return {without(first.strides, op->axes), first.weight};
@@ -70,7 +71,8 @@ StrideEstimates estimate_strides(const Index& strides, const Shape& shape, const
   return estimates;
 }
 
-StrideEstimates strides_through(const StrideEstimates& source, const Index& index, const Shape& shape, const SymbolValues& hints) {
+StrideEstimates strides_through(const StrideEstimates& source, const Index& index, const Shape& shape,
+                                const SymbolValues& hints) {
   std::vector<int64_t> position(shape.size());
   const auto address = [&] {
     double sum = 0;
@@ -84,7 +86,8 @@ StrideEstimates strides_through(const StrideEstimates& source, const Index& inde
     // An upsampled dimension does not move on its first step.
     for (const int64_t distance : {int64_t{1}, shape[d].evaluate(hints) - 1}) {
       position[d] = distance;
-      if (strides[d] == 0) strides[d] = std::abs(address() - origin) / static_cast<double>(std::max<int64_t>(distance, 1));
+      if (strides[d] == 0)
+        strides[d] = std::abs(address() - origin) / static_cast<double>(std::max<int64_t>(distance, 1));
     }
     position[d] = 0;
   }

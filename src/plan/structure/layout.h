@@ -17,7 +17,7 @@ Arrangement arrange(const Graph& graph, const Fusion& fusion);
 
 /// The strides along the dimensions of `shape` of a tensor with `source` strides that is read at `index`.
 kernels::StrideEstimates strides_through(const kernels::StrideEstimates& source, const Index& index, const Shape& shape,
-                             const SymbolValues& hints);
+                                         const SymbolValues& hints);
 /// The strides of a dense tensor.
 Index dense_strides(const Shape& shape, const std::vector<int>& order);
 kernels::StrideEstimates estimate_strides(const Index& strides, const Shape& shape, const SymbolValues& hints);

@@ -170,7 +170,8 @@ class Placer {
     for (const size_t index : order) {
       Task task{groups_[index]};
       Group& group = task.group;
-      const kernels::StrideEstimates strides = estimate_strides(group.destination.strides, graph_[group.root].shape, hints_);
+      const kernels::StrideEstimates strides =
+          estimate_strides(group.destination.strides, graph_[group.root].shape, hints_);
       group.result_strides = strides_through(strides, group.root_index, graph_[group.anchor].shape, hints_);
       analyze_task(graph_, result_.layout, task);
       for (const NodeId read : task.reads) collect_writers(read, task.after);

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "plan/structure/fusion.h"
 #include "plan/plan.h"
+#include "plan/structure/fusion.h"
 
 namespace pumice::plan {
 

@@ -14,64 +14,65 @@ constexpr int64_t slab_elements = int64_t{1} << 18;
 }  // namespace
 
 Structure::Structure(const Graph& source, const Capabilities& device, const Options& wanted)
-      : capabilities(device),
-        options(wanted),
-        graph(passes::optimize(source, device, wanted.precision, [&](std::string_view, const Graph&) { wanted.checkpoint(); })),
-        precision(passes::assign_precision(graph, wanted.precision, wanted.shared_states)),
-        placement(place(graph, fuse(graph), precision.storage)),
-        resident_regions(placement.allocations.size()) {
-    place_weights();
-    place_states();
-  }
+    : capabilities(device),
+      options(wanted),
+      graph(passes::optimize(source, device, wanted.precision,
+                             [&](std::string_view, const Graph&) { wanted.checkpoint(); })),
+      precision(passes::assign_precision(graph, wanted.precision, wanted.shared_states)),
+      placement(place(graph, fuse(graph), precision.storage)),
+      resident_regions(placement.allocations.size()) {
+  place_weights();
+  place_states();
+}
 
-  kernels::Problem Structure::problem(size_t task, const SymbolValues& symbols) const {
-    const kernels::Group& group = placement.tasks[task].group;
-    return {graph, placement.layout, group, capabilities, symbols, precision.rounds_operands[group.anchor]};
-  }
+kernels::Problem Structure::problem(size_t task, const SymbolValues& symbols) const {
+  const kernels::Group& group = placement.tasks[task].group;
+  return {graph, placement.layout, group, capabilities, symbols, precision.rounds_operands[group.anchor]};
+}
 
-  /// Weights lie in the order of their first use, so that those of one kernel can share a binding.
-  void Structure::place_weights() {
-    const auto index_of = [&](NodeId id) { return placement.layout.homes[id].value().allocation; };
-    std::vector<NodeId> weights;
-    for (const Task& task : placement.tasks) {
-      for (const NodeId id : task.reads) {
-        if (placement.allocations[index_of(id)].arena == Arena::weights && weight_regions.try_emplace(id).second)
-          weights.push_back(id);
-      }
-    }
-    const Borrowed borrowed = options.borrow ? options.borrow(graph, weights) : Borrowed{};
-    residents.weight_buffers = borrowed.buffers;
-    if (!borrowed.buffers.empty()) residents.weight_buffers.push_back(0);
-    for (const NodeId id : weights) {
-      const auto loan = borrowed.regions.find(id);
-      resident_regions[index_of(id)] = weight_regions[id] =
-          loan != borrowed.regions.end() ? loan->second : place_weight(id, placement.allocations[index_of(id)]);
+/// Weights lie in the order of their first use, so that those of one kernel can share a binding.
+void Structure::place_weights() {
+  const auto index_of = [&](NodeId id) { return placement.layout.homes[id].value().allocation; };
+  std::vector<NodeId> weights;
+  for (const Task& task : placement.tasks) {
+    for (const NodeId id : task.reads) {
+      if (placement.allocations[index_of(id)].arena == Arena::weights && weight_regions.try_emplace(id).second)
+        weights.push_back(id);
     }
   }
-
-  Region Structure::place_weight(NodeId id, const Allocation& allocation) {
-    const Region region =
-        append_block(Arena::weights, allocation.bytes({}), capabilities.max_buffer_bytes, residents.weight_buffers);
-    Region part = region;
-    for (const reference::Box& slab : reference::slabs_of(graph, id, slab_elements)) {
-      part.size = slab.count() * size_of(allocation.dtype);
-      residents.weights.push_back({part, [this, id, slab] { return reference::evaluate_box(graph, id, slab); }});
-      part.offset += part.size;
-    }
-    return region;
+  const Borrowed borrowed = options.borrow ? options.borrow(graph, weights) : Borrowed{};
+  residents.weight_buffers = borrowed.buffers;
+  if (!borrowed.buffers.empty()) residents.weight_buffers.push_back(0);
+  for (const NodeId id : weights) {
+    const auto loan = borrowed.regions.find(id);
+    resident_regions[index_of(id)] = weight_regions[id] =
+        loan != borrowed.regions.end() ? loan->second : place_weight(id, placement.allocations[index_of(id)]);
   }
+}
 
-  void Structure::place_states() {
-    for (size_t i = 0; i < graph.states.size(); ++i) {
-      if (i > 0 && i == options.shared_states) residents.state_buffers.push_back(0);
-      const int index = placement.states[i];
-      const Allocation& allocation = placement.allocations[index];
-      resident_regions[index] =
-          append_block(Arena::state, allocation.bytes({}), capabilities.max_buffer_bytes, residents.state_buffers);
-      residents.states.push_back({resident_regions[index], [this, i, dtype = allocation.dtype] {
-                                    return reference::convert(graph.states[i].initial, dtype);
-                                  }});
-    }
+Region Structure::place_weight(NodeId id, const Allocation& allocation) {
+  const Region region =
+      append_block(Arena::weights, allocation.bytes({}), capabilities.max_buffer_bytes, residents.weight_buffers);
+  Region part = region;
+  for (const reference::Box& slab : reference::slabs_of(graph, id, slab_elements)) {
+    part.size = slab.count() * size_of(allocation.dtype);
+    residents.weights.push_back({part, [this, id, slab] { return reference::evaluate_box(graph, id, slab); }});
+    part.offset += part.size;
   }
+  return region;
+}
+
+void Structure::place_states() {
+  for (size_t i = 0; i < graph.states.size(); ++i) {
+    if (i > 0 && i == options.shared_states) residents.state_buffers.push_back(0);
+    const int index = placement.states[i];
+    const Allocation& allocation = placement.allocations[index];
+    resident_regions[index] =
+        append_block(Arena::state, allocation.bytes({}), capabilities.max_buffer_bytes, residents.state_buffers);
+    residents.states.push_back({resident_regions[index], [this, i, dtype = allocation.dtype] {
+                                  return reference::convert(graph.states[i].initial, dtype);
+                                }});
+  }
+}
 
 }  // namespace pumice::plan

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from test_pte import RELEASES, each_file
 
 import pumice
 from conftest import DEVICE
-from test_pte import RELEASES, each_file
 
 
 def relative_error(actual, expected):

@@ -10,8 +10,8 @@ from torch.export import Dim
 from torch.testing import assert_close
 
 import pumice
-from models.cases import Lambda
 from conftest import save
+from models.cases import Lambda
 
 
 def difference(a, b):

@@ -8,6 +8,7 @@ import torch
 from executorch.exir import to_edge_transform_and_lower
 from executorch.exir.dialects._ops import ops as exir_ops
 from executorch.runtime import Runtime
+from test_pte import RELEASES, each_file
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
@@ -15,7 +16,6 @@ import pte_models
 import pumice
 from eager import export
 from pumice.executorch import PumicePartitioner, register_backend
-from test_pte import RELEASES, each_file
 
 register_backend()
 

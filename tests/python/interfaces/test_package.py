@@ -13,8 +13,8 @@ from torch.export import Dim
 from torch.testing import assert_close
 
 import pumice
-from models.cases import Lambda
 from conftest import ROOT, save
+from models.cases import Lambda
 
 
 @pytest.fixture

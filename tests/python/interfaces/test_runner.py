@@ -6,10 +6,10 @@ import subprocess
 import numpy as np
 import pytest
 import torch
+from test_pte import RELEASES
 
 import pte_models
 from conftest import DEVICE, PROGRAM, save
-from test_pte import RELEASES
 
 FOLDER = RELEASES[-1]
 

@@ -17,8 +17,8 @@ from torchao.quantization import (
 )
 
 import pumice
-from models.cases import relative_error
 from conftest import command, report, save
+from models.cases import relative_error
 from models.quantized import static_int8
 
 WEIGHT_ONLY = {

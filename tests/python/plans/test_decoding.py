@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from models import llama
 import pumice
+from models import llama
 from models.cases import relative_error
 
 SIZES = llama.Sizes(layers=2, width=128, hidden=256, heads=4, key_heads=2, vocabulary=300, slots=200)

@@ -10,10 +10,9 @@ import pytest
 import torch
 
 import accept
-from models import probes
-from models import yolo
-from models.cases import mismatch
 from conftest import DEVICE, PROGRAM, ROOT
+from models import probes, yolo
+from models.cases import mismatch
 
 NETWORKS = ["conv_band", "tv_mobilenet_v3_small", "mask_then_nms"]
 # Each holds hundreds of megabytes, so they run once.

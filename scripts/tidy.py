@@ -1,0 +1,111 @@
+#!/usr/bin/env python3
+"""Runs clang-tidy on the sources of a finished build, apart from those that have passed with the same contents.
+
+    tidy.py BUILD CLANG_TIDY [CLANG]
+
+With CLANG, a compiler of clang-tidy's own version, the standard headers that every file reads are parsed once.
+"""
+
+import argparse
+import hashlib
+import json
+import os
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+# The public headers bring these in anyway, so a missing #include of any other still shows.
+COMMON = ["cstdint", "functional", "memory", "optional", "span", "string", "string_view", "vector"]
+
+
+@dataclass(frozen=True)
+class Source:
+    path: str
+    flags: tuple[str, ...]
+    inputs: tuple[str, ...]
+
+
+def output_of(*words: str | Path) -> str:
+    return subprocess.run(words, capture_output=True, text=True, check=True).stdout
+
+
+def sources_of(build: Path) -> list[Source]:
+    headers: dict[str, list[str]] = {}
+    for block in output_of("ninja", "-C", build, "-t", "deps").split("\n\n"):
+        target, *paths = block.splitlines() or [""]
+        headers[target.partition(": #deps")[0]] = [str(build / path.strip()) for path in paths]
+    sources = {}
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        path = Path(entry["file"])
+        if (
+            path.suffix != ".cpp"
+            or not path.is_relative_to(ROOT)
+            or path.relative_to(ROOT).parts[0] in (".env", build.name)
+        ):
+            continue
+        words = shlex.split(entry["command"])
+        # What follows is GCC's precompiled header, which Clang cannot read, and the names of the files.
+        end = words.index("-Winvalid-pch" if "-Winvalid-pch" in words else "-o")
+        flags = [word for word in words[1:end] if not word.startswith(("-O", "-f"))]
+        sources[path] = Source(str(path), tuple(flags), (str(path), *headers[words[words.index("-o") + 1]]))
+    return list(sources.values())
+
+
+@cache
+def digest_of(path: str) -> bytes:
+    return hashlib.sha256(Path(path).read_bytes()).digest()
+
+
+def key_of(source: Source, version: str) -> str:
+    contents = b"".join(map(digest_of, (str(ROOT / ".clang-tidy"), *source.inputs)))
+    return hashlib.sha256(repr((version, source.flags)).encode() + contents).hexdigest()
+
+
+def precompile(clang: str, folder: Path, name: str, headers: list[str]) -> list[str]:
+    header = folder / f"{name}.h"
+    header.write_text("".join(f"#include <{included}>\n" for included in headers))
+    output_of(
+        clang, "-std=c++20", "-DNDEBUG", "-fpch-instantiate-templates", "-xc++-header", header, "-o", f"{header}.pch"
+    )
+    return ["-include-pch", f"{header}.pch"]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("build", type=Path)
+    parser.add_argument("clang_tidy")
+    parser.add_argument("clang", nargs="?")
+    arguments = parser.parse_args()
+    folder = arguments.build.resolve() / "tidy"
+    folder.mkdir(exist_ok=True)
+    version = output_of(arguments.clang_tidy, "--version")
+    sources = sources_of(folder.parent)
+    pending = [source for source in sources if not (folder / key_of(source, version)).exists()]
+    common, for_tests = [], []
+    if arguments.clang and pending:
+        common = precompile(arguments.clang, folder, "common", COMMON)
+        for_tests = precompile(arguments.clang, folder, "tests", [*COMMON, "gtest/gtest.h"])
+
+    def passes(source: Source) -> bool:
+        precompiled = for_tests if source.path.endswith("_test.cpp") else common
+        call = [arguments.clang_tidy, "--quiet", source.path, "--", *source.flags, *precompiled]
+        done = subprocess.run(call, capture_output=True, text=True, check=False)
+        if done.returncode == 0:
+            (folder / key_of(source, version)).touch()
+        else:
+            print(done.stdout + done.stderr, flush=True)
+        return done.returncode == 0
+
+    with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // 2)) as pool:
+        failed = list(pool.map(passes, pending)).count(False)
+    print(f"clang-tidy: {len(pending)} of {len(sources)} files had changed, and {failed} failed")
+    return int(failed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
