@@ -19,6 +19,7 @@ struct Storage {
   DType dtype = DType::f32;  ///< float16 may stand in for a node's float32.
   Expr offset;
   Index strides;
+  bool is_weight = false;
 
   Expr address(const Index& index) const;
 };
@@ -61,8 +62,9 @@ struct Problem {
   const Node& operand(int position) const { return graph[node().inputs.at(position)]; }
   const StrideEstimates& operand_strides(int position) const { return layout.strides[node().inputs.at(position)]; }
   int64_t now(const Expr& size) const { return size.evaluate(symbols); }
-  /// How many workgroups run side by side at the least. Phones do not tell, and have few cores.
-  int64_t compute_units() const { return capabilities.compute_units != 0 ? capabilities.compute_units : 8; }
+  const GpuFamily& family() const { return capabilities.family; }
+  /// How many workgroups run side by side at the least.
+  int64_t compute_units() const { return capabilities.likely_compute_units(); }
 };
 
 }  // namespace pumice::kernels

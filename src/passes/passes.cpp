@@ -13,7 +13,7 @@ Graph optimize(const Graph& graph, const Capabilities& capabilities, const Preci
       {"fold_channel_scales", fold_channel_scales},
       {"lower_convolutions", lower_convolutions},
       {"split_large_weights", [&](const Graph& given) { return split_large_weights(given, capabilities, precision); }},
-      {"prepare_matmuls", prepare_matmuls},
+      {"prepare_matmuls", [&](const Graph& given) { return prepare_matmuls(given, capabilities); }},
       {"split_long_rows", [&](const Graph& given) { return split_long_rows(given, capabilities); }},
       {"isolate_states", [&](const Graph& given) { return isolate_states(given, capabilities); }},
       {"halve_weights", [&](const Graph& given) { return halve_weights(given, precision); }},

@@ -32,7 +32,7 @@ Graph lower_convolutions(const Graph& graph);
 /// Cuts a table or a matmul's weight that exceeds a binding into pieces, each with a kernel of its own.
 Graph split_large_weights(const Graph& graph, const Capabilities& capabilities, const PrecisionOptions& precision);
 /// Gives known operands the order in which kernels read them.
-Graph prepare_matmuls(const Graph& graph);
+Graph prepare_matmuls(const Graph& graph, const Capabilities& capabilities);
 /// Reduces in two levels where a few long rows would leave the device idle.
 Graph split_long_rows(const Graph& graph, const Capabilities& capabilities);
 /// Sends each new state through memory of its own, so that no state is overwritten while it is still read. A cache

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 
 #include "base/integer.h"
 #include "graph/quantized.h"
@@ -16,13 +17,30 @@ bool is_smaller_unpacked(const Value& x) {
           proves_less_equal(element_count(x.operand(0).shape()) * 2, element_count(x.shape())));
 }
 
+/// The weight `x` [..., columns, depth], stored so that neighbouring threads of an unstaged matmul read neighbouring
+/// vectors: [..., depth / 2, columns / 4, 2, 4] for floats, and [..., depth / 8, columns, 8] for integers.
+Value interleaved(const Value& x) {
+  const bool is_quantized = is_packed_weight(x);
+  const int64_t columns = is_quantized ? 1 : 4;
+  const int64_t depth = is_quantized ? 8 : 2;
+  const int first = x.rank() - 2;
+  Shape split(x.shape().begin(), x.shape().begin() + first);
+  split.insert(split.end(), {x.size(-2) / columns, columns, x.size(-1) / depth, depth});
+  std::vector<int> order = other_axes({}, first);
+  std::vector<int> back = order;
+  for (const int d : is_quantized ? std::array{2, 0, 1, 3} : std::array{2, 0, 3, 1}) order.push_back(first + d);
+  for (int d = first; d < first + 4; ++d) back.push_back(static_cast<int>(std::ranges::find(order, d) - order.begin()));
+  return reshape(permute(packed_weight(permute(reshape(x, split), order)), back), x.shape());
+}
+
 /// `x` [..., rows, depth] with zeros up to `depth`, and packed if it is known.
-Value prepared(Value x, const Expr& depth, bool known) {
+Value prepared(Value x, const Expr& depth, bool known, bool interleaves = false) {
   known = known && !is_smaller_unpacked(x);
   if (known && is_packed_weight(x) && depth != x.size(-1)) return prepared(packed_weight(x), depth, false);
   Shape after(x.rank());
   after.back() = depth - x.size(-1);
   x = pad(x, Shape(x.rank()), after, int64_t{0});
+  if (known && interleaves && x.size(-2).divisor() % 4 == 0 && depth.divisor() % 8 == 0) return interleaved(x);
   return known ? packed_weight(x) : x;
 }
 
@@ -37,7 +55,7 @@ bool is_fixed(const Value& x) {
          std::none_of(used.begin(), used.end(), [](const Expr& e) { return e.has(AtomKind::symbol); });
 }
 
-Value lower_matmul(const Node& node, Value a, Value b, bool known_a, bool known_b) {
+Value lower_matmul(const Node& node, Value a, Value b, bool known_a, bool known_b, bool is_unstaged) {
   b = without_broadcast(b, b.rank() - 2);
   if (element_count(b.shape()) == b.size(-2) * b.size(-1)) {
     // One matrix serves the whole batch, so the batch is just more rows.
@@ -52,21 +70,23 @@ Value lower_matmul(const Node& node, Value a, Value b, bool known_a, bool known_
   // Rows of a weight that start on 16 bytes load as whole vectors.
   const Expr depth = (known_a || known_b) && a.size(-1).is_constant() ? round_up(a.size(-1).value(), 8) : a.size(-1);
   a = prepared(a, depth, known_a);
-  b = prepared(b, depth, known_b);
+  // A model that may decode single tokens keeps each column of a weight together, for the matrix-vector kernel.
+  b = prepared(b, depth, known_b, is_unstaged && proves_less_equal(3, a.size(-2)));
   const Value product = matmul(a, transpose(b, b.rank() - 2, b.rank() - 1));
   return product.rank() == node.rank() ? expand(product, node.shape) : reshape(product, node.shape);
 }
 
 }  // namespace
 
-Graph prepare_matmuls(const Graph& graph) {
+Graph prepare_matmuls(const Graph& graph, const Capabilities& capabilities) {
+  const bool is_unstaged = !capabilities.family.stages_tiles && !(capabilities.matrix && capabilities.family.prefers_matrices);
   const std::vector<bool> known = graph.known_at_load();
   return rewrite(graph, [&](Graph& result, NodeId id, std::vector<Value> operands) -> std::optional<Value> {
     const Node& node = graph[id];
     if (known[id]) return std::nullopt;
     if (node.is<op::Matmul>()) {
       return lower_matmul(node, operands[0], operands[1], has_known_source(graph, known, node.inputs[0]),
-                          has_known_source(graph, known, node.inputs[1]));
+                          has_known_source(graph, known, node.inputs[1]), is_unstaged);
     }
     if (!node.is<op::Gather>() || is_smaller_unpacked(operands[0])) return std::nullopt;
     const bool is_large = known[node.inputs[0]] && element_count(operands[0].shape()).value() >= large_table;

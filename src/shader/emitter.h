@@ -87,6 +87,13 @@ class Emitter {
 
   Words finish();
 
+  /// Where each read-only vector of words came from, by its id.
+  struct BufferLoad {
+    uint32_t binding;
+    Id position;
+    uint32_t width;
+  };
+  std::unordered_map<Id, BufferLoad> buffer_loads;
   bool exact = false;
   uint32_t shared_bytes = 0;
 

@@ -64,7 +64,11 @@ std::vector<U32> Buffer::load(U32 position, int width) const {
   Emitter& emitter = shader_->emitter();
   const Id type = emitter.words_type(width);
   const Id from = pointer(position, type, 4 * width);
-  if (usage_ == Usage::read) return components(*shader_, emitter.pure(spv::OpLoad, type, {from}), width);
+  if (usage_ == Usage::read) {
+    const Id loaded = emitter.pure(spv::OpLoad, type, {from});
+    if (width > 1) emitter.buffer_loads[loaded] = {binding_, position.id, static_cast<uint32_t>(width)};
+    return components(*shader_, loaded, width);
+  }
   const Words operands = with_access(emitter, {from}, usage_ == Usage::coherent, false, spv::ScopeQueueFamily);
   return components(*shader_, emitter.effect(spv::OpLoad, type, operands), width);
 }

@@ -211,6 +211,8 @@ void Shader::exactly(const Block& body) {
   emitter_->exact = before;
 }
 
+void Shader::in_order(const Block& body) { emitter_->settings().keeps_float_order ? body() : exactly(body); }
+
 void Shader::barrier() {
   Emitter& emitter = *emitter_;
   ensure(emitter.in_uniform_flow(), "all threads of a workgroup reach each barrier");

@@ -41,6 +41,8 @@ struct Settings {
   bool preserves_nan = false;
   /// Use the Vulkan memory model and SPIR-V 1.5, as cooperative matrices need. Otherwise SPIR-V 1.3.
   bool memory_model = false;
+  /// The driver reorders no float arithmetic, so `Shader::in_order` need not say so.
+  bool keeps_float_order = false;
   /// The sizes in hand, which decide between 32- and 64-bit index arithmetic where the symbols' ranges do not.
   std::vector<int64_t> symbols;
 };
@@ -95,6 +97,8 @@ class Shader {
   void loop_while(const std::function<Bool()>& condition, const Block& body, Unroll unroll = Unroll::freely);
   /// Float arithmetic made in `body` is neither fused nor reordered by the driver.
   void exactly(const Block& body);
+  /// The same, where a fused multiply-add does no harm.
+  void in_order(const Block& body);
 
   /// Waits for the workgroup, and makes its writes to shared memory visible to it.
   void barrier();

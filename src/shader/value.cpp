@@ -78,6 +78,15 @@ Scalar<T> extended(GLSLstd450 instruction, Shader* shader, const Words& inputs) 
   return {shader, shader->emitter().extended(instruction, shader->emitter().scalar_type<T>(), inputs)};
 }
 
+I32 dot(spv::Op op, U32 a, U32 b) {
+  Emitter& emitter = a.shader->emitter();
+  emitter.require(spv::CapabilityDotProduct);
+  emitter.require(spv::CapabilityDotProductInput4x8BitPacked);
+  emitter.require_extension("SPV_KHR_integer_dot_product");
+  return {a.shader, emitter.pure(op, emitter.scalar_type<int32_t>(), {a.id, b.id},
+                                 {spv::PackedVectorFormatPackedVectorFormat4x8Bit})};
+}
+
 Id float_pair_type(Emitter& emitter) { return emitter.type(spv::OpTypeVector, {emitter.scalar_type<float>(), 2}); }
 
 /// The word that `value` was unpacked from as half `which`, or 0.
@@ -231,14 +240,8 @@ F32 fma(F32 a, Operand<float> b, Operand<float> c) {
   return extended<float>(GLSLstd450Fma, a.shader, {a.id, b.in(*a.shader).id, c.in(*a.shader).id});
 }
 
-I32 dot_bytes(U32 a, U32 b) {
-  Emitter& emitter = a.shader->emitter();
-  emitter.require(spv::CapabilityDotProduct);
-  emitter.require(spv::CapabilityDotProductInput4x8BitPacked);
-  emitter.require_extension("SPV_KHR_integer_dot_product");
-  return {a.shader, emitter.pure(spv::OpSDot, emitter.scalar_type<int32_t>(), {a.id, b.id},
-                                 {spv::PackedVectorFormatPackedVectorFormat4x8Bit})};
-}
+I32 dot_bytes(U32 a, U32 b) { return dot(spv::OpSDot, a, b); }
+I32 dot_mixed_bytes(U32 a, U32 b) { return dot(spv::OpSUDot, a, b); }
 
 std::optional<std::pair<F32, F32>> factors_of(F32 x) {
   const Definition& made = x.shader->emitter().definition(x.id);
@@ -254,7 +257,7 @@ Bool is_nan(F32 x) {
 
 Bool is_infinite(F32 x) { return unary<bool>(spv::OpIsInf, x); }
 
-U32 pack_halves(F32 low, F32 high) {
+U32 pack_halves(F32 low, F32 high, F32 (*round)(F32)) {
   Shader& shader = *low.shader;
   Emitter& emitter = shader.emitter();
   // Halves that are only moved, padding and all, stay packed.
@@ -265,9 +268,13 @@ U32 pack_halves(F32 low, F32 high) {
     const Words a = emitter.definition(low.id).operands;
     const Words b = emitter.definition(high.id).operands;
     if (a[0] == b[0]) {
-      const U32 where_true = pack_halves({&shader, a[1]}, {&shader, b[1]});
-      return select(Bool{&shader, a[0]}, where_true, pack_halves({&shader, a[2]}, {&shader, b[2]}));
+      const U32 where_true = pack_halves({&shader, a[1]}, {&shader, b[1]}, round);
+      return select(Bool{&shader, a[0]}, where_true, pack_halves({&shader, a[2]}, {&shader, b[2]}, round));
     }
+  }
+  for (F32* value : {&low, &high}) {
+    const bool is_half = emitter.constant_bits(value->id) == 0U || packed_source(emitter, value->id, 0) != 0 || packed_source(emitter, value->id, 1) != 0;
+    if (round != nullptr && !is_half) *value = round(*value);
   }
   const Id pair = emitter.pure(spv::OpCompositeConstruct, float_pair_type(emitter), {low.id, high.id});
   return extended<uint32_t>(GLSLstd450PackHalf2x16, &shader, {pair});

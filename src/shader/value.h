@@ -83,6 +83,8 @@ I32 to_signed(F32 value);
 U32 multiply_high(U32 a, Operand<uint32_t> b);
 /// Of the four signed bytes of each word; the device must have integer dot products.
 I32 dot_bytes(U32 a, U32 b);
+/// The same with `b`'s bytes unsigned.
+I32 dot_mixed_bytes(U32 a, U32 b);
 /// The position of the highest set bit; -1 for 0.
 I32 highest_bit(U32 value);
 
@@ -96,8 +98,9 @@ std::optional<std::pair<F32, F32>> factors_of(F32 x);
 Bool is_nan(F32 x);
 Bool is_infinite(F32 x);
 
-/// Two floats as halves in one word, `low` in the low bits. The driver chooses the rounding.
-U32 pack_halves(F32 low, F32 high);
+/// Two floats as halves in one word, `low` in the low bits. The driver chooses the rounding, unless `round` has
+/// done it first; that is not called for a value that is a half already.
+U32 pack_halves(F32 low, F32 high, F32 (*round)(F32) = nullptr);
 /// The half in the low (0) or high (1) bits of `word`.
 F32 unpack_half(U32 word, int which);
 

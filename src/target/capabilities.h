@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <optional>
 
+#include "target/family.h"
+
 namespace pumice {
 
 /// The sizes of a subgroup's cooperative multiply of M x K by K x N.
@@ -30,6 +32,12 @@ struct Capabilities {
   bool integer_dot = false;    ///< `shaderIntegerDotProduct`, in hardware for four packed signed bytes.
   /// `vulkanMemoryModel` is on without `vulkanMemoryModelDeviceScope`, so no kernel may use Device scope.
   bool needs_memory_model = false;
+  bool mixed_integer_dot = false;  ///< The same for signed by unsigned bytes.
+  bool half_arithmetic = false;  ///< `shaderFloat16`, with `storage_16bit`.
+  /// The elements that a uniform texel buffer can have.
+  uint32_t max_texels = 65536;
+  /// Whether the driver leaves float arithmetic in its order unasked, and asking makes it slow.
+  bool keeps_float_order = false;
   /// Of float16 into float32: `VK_KHR_cooperative_matrix` with `shaderFloat16`, `vulkanMemoryModel`, SPIR-V 1.5 and a
   /// known subgroup size.
   std::optional<MatrixShape> matrix;
@@ -41,7 +49,10 @@ struct Capabilities {
 
   /// Multiprocessors or compute units; 0 if the driver does not tell.
   uint32_t compute_units = 0;
-  bool is_software = false;
+  GpuFamily family;
+
+  /// `compute_units`, or else the family's guess.
+  int64_t likely_compute_units() const { return compute_units != 0 ? compute_units : family.compute_units; }
 };
 
 }  // namespace pumice

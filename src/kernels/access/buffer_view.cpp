@@ -10,14 +10,14 @@ namespace {
 using shader::Buffer;
 
 /// The words that hold `values`, which fill them or else sit in the low bits of one.
-std::vector<U32> pack(std::span<const Element> values, DType dtype) {
+std::vector<U32> pack(const GpuFamily& family, std::span<const Element> values, DType dtype) {
   std::vector<U32> words;
   const size_t bytes = size_of(dtype);
   for (size_t i = 0; i < values.size(); ++i) {
     if (dtype == DType::f16) {
       if (i % 2 == 0)
         words.push_back(
-            pack_halves(values[i].f32(), i + 1 < values.size() ? values[i + 1].f32() : values[i].shader->f32(0)));
+            pack_rounded(family, values[i].f32(), i + 1 < values.size() ? values[i + 1].f32() : values[i].shader->f32(0)));
     } else if (const std::vector<U32> bits = to_bits(values[i]); i * bytes % 4 == 0) {
       words.insert(words.end(), bits.begin(), bits.end());
     } else {
@@ -129,7 +129,7 @@ void BufferView::store_elements(const std::vector<Expr>& addresses, const std::v
     run = std::bit_floor(run);
     while (first.divisor() % static_cast<int64_t>(run) != 0) run /= 2;
     if (run * bytes < 4) run = 1;
-    const std::vector<U32> words = pack(std::span(values).subspan(i, run), dtype);
+    const std::vector<U32> words = pack(capabilities_->family, std::span(values).subspan(i, run), dtype);
     if (run * bytes < 4) {
       store_narrow(first, words[0], static_cast<int>(bytes));
     } else {

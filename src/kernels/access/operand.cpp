@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace pumice::kernels {
 namespace {
@@ -27,6 +28,19 @@ int count_loads(const Problem& problem, NodeId id, const Index& first, const Ind
   int loads = 0;
   for (const NodeId input : node.inputs) loads += count_loads(problem, input, first, last, vector_width, visits);
   return loads;
+}
+
+void find_period(const Expr& e, int axis, int64_t& period) {
+  for (const Term& term : e.terms()) {
+    const Atom& atom = *term.atom;
+    if (atom.kind == AtomKind::axis || !Expr::from_terms(0, {term}).has(AtomKind::axis, axis)) continue;
+    const bool divides = atom.kind == AtomKind::floor_div || atom.kind == AtomKind::mod;
+    if (divides && atom.operands[1].is_constant() && atom.operands[1].value() > 1) {
+      const std::span<const Term> terms = atom.operands[0].terms();
+      if (terms.size() == 1 && terms[0].atom->kind == AtomKind::axis) period = std::gcd(period, atom.operands[1].value());
+    }
+    for (const Expr& operand : atom.operands) find_period(operand, axis, period);
+  }
 }
 
 bool keeps_bytes(const Node& node) {
@@ -82,9 +96,20 @@ OperandSource describe_operand(const Problem& problem, int operand) {
   }
   const std::optional<Storage>& home = problem.layout.homes[id];
   source.is_packed = source.is_packed || (is_pointwise && graph[id].is<op::Packed>());
+  source.is_weight = home && home->is_weight;
   source.holds_bytes = is_bytes && home && graph[id].dtype == DType::i8;
   if (home && plain_index) source.plain_halves = as_plain_halves(id, *home, axes, *plain_index);
   return source;
+}
+
+int64_t period_along_depth(const Problem& problem) {
+  const Graph& graph = problem.graph;
+  NodeId id = problem.node().inputs[0];
+  while (!problem.layout.homes[id] && graph[id].is<op::Elementwise>()) id = graph[id].inputs[0];
+  int64_t period = 0;
+  if (problem.layout.homes[id] || !graph[id].is<op::View>()) return period;
+  for (const Expr& e : expressions_of(graph[id].op)) find_period(e, graph[id].rank() - 1, period);
+  return period;
 }
 
 bool runs_along_depth(const Problem& problem, int operand, bool depth_is_last) {

@@ -17,6 +17,7 @@ struct PlainHalves {
 
 struct OperandSource {
   bool is_padded = false;
+  bool is_weight = false;  ///< Its memory is written at load alone.
   bool is_packed = false;    ///< A quantized weight.
   bool holds_bytes = false;  ///< Signed bytes in memory, that are only viewed and widened to float32.
   std::optional<PlainHalves> plain_halves;
@@ -27,6 +28,10 @@ OperandSource describe_operand(const Problem& problem, int operand);
 
 /// Whether the memory of a product's operand runs along its depth rather than its rows.
 bool runs_along_depth(const Problem& problem, int operand, bool depth_is_last);
+
+/// The least number that views divide the depth of a product's left factor by, such as the channels under each tap of
+/// a convolution; 0 if there is none.
+int64_t period_along_depth(const Problem& problem);
 
 /// About how many loads it takes to read one vector of a product's operand, with all that is fused into it.
 int loads_in_vector(const Problem& problem, int operand, bool depth_is_last, int vector_width);

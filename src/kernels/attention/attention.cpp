@@ -43,7 +43,7 @@ class AttentionWriter {
           shader_.barrier();
           stage(first_key + width, chunks != 1);
         },
-        unrolling_for(steps));
+        has_few_registers() ? shader::Unroll::never : unrolling_for(steps));
     softmax->normalize();
     for (const Fragment& fragment : result->collect(thread_map_for(tiling_.result, 8, 4, tiling_.result_passes, 0)))
       store(fragment);
@@ -60,7 +60,10 @@ class AttentionWriter {
     return {op::Attention::values, block_.batch, false, first_column_, first_key};
   }
 
+  bool has_few_registers() const { return context_.problem().family().has_few_registers(); }
+
   void prefetch(const Expr& first_key) const {
+    if (has_few_registers()) return;
     keys_.prefetch(keys_at(first_key, 0));
     values_.prefetch(values_at(first_key));
   }

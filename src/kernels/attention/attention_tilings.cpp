@@ -1,6 +1,7 @@
 // Which tilings of attention are offered, and in what order.
 #include <array>
 #include <cmath>
+#include <tuple>
 
 #include "base/error.h"
 #include "base/integer.h"
@@ -68,12 +69,21 @@ std::vector<ProductShape> score_shapes(const Problem& problem) {
   return shapes;
 }
 
+/// Counts the sums of both products, and the vectors of one tile on their way to shared memory.
+bool fits_registers(const GpuFamily& family, const AttentionTiling& tiling) {
+  if (!family.has_few_registers()) return true;
+  const ProductShape& scores = tiling.scores;
+  const int sums = scores.rows * (scores.columns + tiling.result.columns);
+  const int staged = scores.columns * std::max(tiling.keys.depth, tiling.result.columns);
+  return (2 * sums + staged) / scores.threads() + 16 <= family.registers;
+}
+
 /// The tiling with the widest chunks of the head that fits the device.
 std::optional<AttentionTiling> fitted(const Problem& problem, const ProductShape& scores, bool in_matrices) {
   const Capabilities& capabilities = problem.capabilities;
   if (scores.threads() > static_cast<int>(capabilities.max_threads)) return std::nullopt;
   // A software driver spends longer compiling a large block than running it.
-  if (capabilities.is_software && scores.row_units() * scores.column_units() > 2) return std::nullopt;
+  if (capabilities.family.compiles_slowly && scores.row_units() * scores.column_units() > 2) return std::nullopt;
   const int depth_unit = scores.matrix ? scores.matrix->k : 4;
   const int column_unit = scores.column_unit() * scores.column_workers;
   if (scores.columns % depth_unit != 0) return std::nullopt;
@@ -97,6 +107,7 @@ std::optional<AttentionTiling> fitted(const Problem& problem, const ProductShape
     const bool team_in_subgroup = tiling.shuffles && thread_map.team <= static_cast<int>(capabilities.subgroup_size);
     const int team_bytes =
         team_in_subgroup || in_matrices ? 0 : 4 * std::max(scores.threads(), scores.rows * thread_map.team);
+    if (!fits_registers(problem.family(), tiling) && most_columns > 32) continue;
     if (tiling.shared_vectors() * 16 + team_bytes <= static_cast<int>(capabilities.max_shared_bytes)) return tiling;
   }
   return std::nullopt;
@@ -148,8 +159,12 @@ std::vector<AttentionTiling> attention_tilings(const Problem& problem) {
       if (const auto tiling = fitted(problem, scores, in_matrices)) tilings.push_back(*tiling);
     }
   }
+  const auto rank = [&](const AttentionTiling& tiling) {
+    const bool is_untrusted = tiling.scores.matrix && !problem.family().prefers_matrices;
+    return std::tuple(is_untrusted, !fits_registers(problem.family(), tiling), estimate(problem, tiling));
+  };
   std::stable_sort(tilings.begin(), tilings.end(),
-                   [&](const auto& a, const auto& b) { return estimate(problem, a) < estimate(problem, b); });
+                   [&](const auto& a, const auto& b) { return rank(a) < rank(b); });
   return tilings;
 }
 

@@ -8,7 +8,7 @@ namespace {
 
 /// `target - a * b` without rounding the product, for a product near `target`. Vulkan's `fma` may round it.
 F32 residual(F32 target, F32 a, F32 b) {
-  return exactly(a, [&] {
+  return in_order(a, [&] {
     const F32 a_tail = a - head_of(a);
     const F32 b_tail = b - head_of(b);
     return target - head_of(a) * head_of(b) - head_of(a) * b_tail - a_tail * head_of(b) - a_tail * b_tail;
@@ -18,7 +18,7 @@ F32 residual(F32 target, F32 a, F32 b) {
 /// A correction of more than a few units in the last place comes of an overflow or underflow on its way.
 F32 corrected(F32 estimate, F32 correction) {
   const Bool is_sound = abs(correction) < abs(estimate) * 0x1p-20F && magnitude_bits(correction) < infinity_bits;
-  return select(is_sound, exactly(estimate, [&] { return estimate + correction; }), estimate);
+  return select(is_sound, in_order(estimate, [&] { return estimate + correction; }), estimate);
 }
 
 /// `chosen` where `wins`, which is false if either is NaN, or where it is NaN itself; else `other`.
@@ -53,6 +53,12 @@ F32 polynomial(F32 x, std::initializer_list<float> coefficients) {
 F32 scaled(F32 x, I32 exponent) {
   const auto two_to = [](I32 power) { return bitcast<float>((power + 127) << 23U); };
   return exactly(x, [&] { return x * two_to(exponent >> 1U) * two_to(exponent - (exponent >> 1U)); });
+}
+
+F32 in_order(F32 x, const std::function<F32()>& body) {
+  F32 result;
+  x.shader->in_order([&] { result = body(); });
+  return result;
 }
 
 F32 exactly(F32 x, const std::function<F32()>& body) {

@@ -230,6 +230,10 @@ Element identity(Shader& shader, Combine how, DType dtype) {
   return literal(shader, how == Combine::min ? greatest : -greatest - 1, dtype);
 }
 
+U32 pack_rounded(const GpuFamily& family, F32 low, F32 high) {
+  return pack_halves(low, high, family.rounds_halves ? nullptr : math::round_to_f16);
+}
+
 std::vector<U32> to_bits(const Element& x) {
   // clang-format off
   switch (x.dtype) {

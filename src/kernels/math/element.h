@@ -5,6 +5,7 @@
 
 #include "graph/primitives.h"
 #include "shader/shader.h"
+#include "target/family.h"
 
 namespace pumice::kernels {
 
@@ -42,6 +43,9 @@ Element choose(Bool condition, const Element& where_true, const Element& where_f
 
 Element combine(Combine how, const Element& a, const Element& b);
 Element identity(Shader& shader, Combine how, DType dtype);
+
+/// Two floats as halves in one word, rounded to the nearest on every GPU.
+U32 pack_rounded(const GpuFamily& family, F32 low, F32 high);
 
 /// The bits that memory holds, in one word (two for int64). A narrow type is in the low bits, with zeros above.
 std::vector<U32> to_bits(const Element& x);

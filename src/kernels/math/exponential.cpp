@@ -19,8 +19,8 @@ F32 exp2(F32 x) { return call(Builtin::exp2, x); }
 /// `exp(x) / 2^halvings`. Taking out whole powers of two first keeps the rounding of `x * log2(e)` from growing with x.
 F32 halved_exp(F32 x, float halvings) {
   const F32 whole = min(max(call(Builtin::floor, x * log2_e), -120.0F), 127.0F + halvings);
-  const F32 rest = exactly(x, [&] { return fma(whole, -ln_2_tail, fma(whole, -ln_2_head, x)); });
-  return exactly(x, [&] { return exp2(rest * log2_e) * exp2(halvings == 0 ? whole : whole - halvings); });
+  const F32 rest = in_order(x, [&] { return fma(whole, -ln_2_tail, fma(whole, -ln_2_head, x)); });
+  return in_order(x, [&] { return exp2(rest * log2_e) * exp2(halvings == 0 ? whole : whole - halvings); });
 }
 
 /// For |x| up to 1/2.

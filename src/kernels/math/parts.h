@@ -47,5 +47,7 @@ F32 polynomial(F32 x, std::initializer_list<float> coefficients);
 F32 scaled(F32 x, I32 exponent);
 /// The result of `body`, whose arithmetic the driver must keep as written.
 F32 exactly(F32 x, const std::function<F32()>& body);
+/// The same under `Shader::in_order`.
+F32 in_order(F32 x, const std::function<F32()>& body);
 
 }  // namespace pumice::kernels::math

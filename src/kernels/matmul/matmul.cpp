@@ -3,6 +3,7 @@
 #include "kernels/matmul/matmul_tilings.h"
 #include "kernels/matmul/product_matrices.h"
 #include "kernels/matmul/split_k.h"
+#include "kernels/matmul/unstaged.h"
 
 namespace pumice::kernels {
 namespace {
@@ -202,7 +203,8 @@ std::vector<Recipe> matmul_recipes(const Problem& problem) {
   }
   const double flops = 2.0 * static_cast<double>(problem.now(element_count(problem.node().shape))) *
                        static_cast<double>(problem.now(problem.operand(0).shape.back()));
-  std::vector<Recipe> recipes;
+  std::vector<Recipe> on_matrices;
+  std::vector<Recipe> staged;
   for (const MatmulTiling& tiling : matmul_tilings(problem)) {
     const ProductShape& product = tiling.product;
     const Expr blocks = element_count(block_grid(problem.node().shape, product));
@@ -214,8 +216,14 @@ std::vector<Recipe> matmul_recipes(const Problem& problem) {
       recipe.temporaries = {{problem.now(blocks) * tiling.split_k * product.rows * product.columns * 4},
                             {problem.now(blocks) * 4, true}};
     }
-    recipes.push_back(std::move(recipe));
+    (product.matrix ? on_matrices : staged).push_back(std::move(recipe));
   }
+  std::vector<Recipe> unstaged = unstaged_recipes(problem, flops);
+  std::vector<std::vector<Recipe>*> order{&staged, &unstaged};
+  if (!problem.family().stages_tiles) std::swap(order[0], order[1]);
+  order.insert(problem.family().prefers_matrices ? order.begin() : order.end(), &on_matrices);
+  std::vector<Recipe> recipes;
+  for (std::vector<Recipe>* group : order) std::ranges::move(*group, std::back_inserter(recipes));
   return recipes;
 }
 

@@ -72,13 +72,14 @@ bool fit_to_device(const Capabilities& capabilities, int64_t workgroups_on_unit,
   const ProductShape& shape = tiling.product;
   if (shape.threads() > static_cast<int>(std::min(capabilities.max_threads, 256U))) return false;
   const int vectors = (shape.rows + shape.columns) * tiling.left.depth / tiling.left.vector_width();
-  if (vectors > (capabilities.is_software ? 4 : 16) * shape.threads()) return false;
+  if (vectors > (capabilities.family.compiles_slowly ? 4 : 16) * shape.threads()) return false;
   // A software driver spends longer compiling a large block than running it.
-  if (capabilities.is_software && shape.row_units() * shape.column_units() > 2) return false;
+  if (capabilities.family.compiles_slowly && shape.row_units() * shape.column_units() > 2) return false;
+  const GpuFamily::Unit& unit = capabilities.family.unit;
   const int most = static_cast<int>(capabilities.max_shared_bytes) / 16;
   // Staged sums take more memory than the tiles only where that keeps no other workgroup off the unit.
   const auto sharers = static_cast<int>(std::clamp<int64_t>(workgroups_on_unit, 1, 512 / shape.threads() + 1));
-  const int wanted = std::min(most, std::max((unit_shared_bytes / sharers - reserved_shared_bytes) / 16,
+  const int wanted = std::min(most, std::max((unit.shared_bytes / sharers - unit.reserved_shared_bytes) / 16,
                                              tiling.left.vectors() + tiling.right.vectors() + 1));
   for (tiling.staging_passes = 1; tiling.staging_passes < shape.row_units(); ++tiling.staging_passes) {
     if (shape.row_units() % tiling.staging_passes == 0 && tiling.shared_vectors() <= wanted) break;
@@ -99,6 +100,17 @@ bool is_worth_trying(const MatmulTraits& traits, const ProductShape& shape, int 
   return !is_half_empty && !power_of_two_fits && !adds_padding;
 }
 
+/// NVIDIA's compiler makes do with the 255 that it has. The fitted estimate starts at about 60, so where there are
+/// fewer than 128, the sums and the vectors in flight are counted instead.
+bool fits_registers(const MatmulTraits& traits, const MatmulTiling& tiling) {
+  const GpuFamily& family = traits.family;
+  if (!family.has_few_registers()) return family.registers >= 255 || estimate_registers(traits, tiling) <= family.registers;
+  const ProductShape& shape = tiling.product;
+  const int sums = shape.rows * shape.columns * shape.k_slices;
+  const int staged = (shape.rows + shape.columns) * tiling.left.depth / tiling.left.vector_width() * 4;
+  return 2 * (sums + staged) <= family.registers * shape.threads();
+}
+
 using Scored = std::pair<double, MatmulTiling>;
 
 std::vector<Scored> ranked(const Problem& problem, const MatmulTraits& traits, const std::vector<ProductShape>& shapes,
@@ -117,7 +129,7 @@ std::vector<Scored> ranked(const Problem& problem, const MatmulTraits& traits, c
             (!can_split_k(problem.capabilities) || !none_idle || blocks * split_k > 4 * problem.compute_units()))
           continue;
         tiling.split_k = split_k;
-        if (fit_to_device(problem.capabilities, divide_up(blocks * split_k, traits.units), tiling))
+        if (fits_registers(traits, tiling) && fit_to_device(problem.capabilities, divide_up(blocks * split_k, traits.units), tiling))
           scored.emplace_back(estimate(traits, tiling), tiling);
       }
     }
@@ -192,7 +204,9 @@ std::vector<MatmulTiling> matmul_tilings(const Problem& problem) {
       for (const Scored& direct : ranked(problem, traits, direct_shapes(), 3)) scored.push_back(direct);
     }
   }
-  for (const Scored& portable : ranked(problem, traits, register_shapes(), scored.empty() ? 24 : 1))
+  const bool has_favourite = std::ranges::any_of(scored, [&](const Scored& item) { return !item.second.product.matrix || problem.family().prefers_matrices; });
+  const size_t portable_count = has_favourite ? 1 : (problem.family().stages_tiles ? 24 : 6);
+  for (const Scored& portable : ranked(problem, traits, register_shapes(), portable_count))
     scored.push_back(portable);
   std::vector<MatmulTiling> tilings;
   tilings.reserve(scored.size());

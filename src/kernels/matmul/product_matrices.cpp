@@ -49,7 +49,7 @@ void MatrixProduct::accumulate(const Tile& left, const Tile& right) {
     accumulate_step(left_matrix, right, depth);
   };
   // A software driver expands each multiply into hundreds of instructions, and is slow to compile them.
-  if (context().problem().capabilities.is_software) return context().shader().repeat(steps, multiply);
+  if (context().problem().capabilities.family.compiles_slowly) return context().shader().repeat(steps, multiply);
   for (int step = 0; step < steps; ++step) multiply(step);
 }
 

@@ -27,7 +27,8 @@ class RegisterProduct final : public Product {
     // Unrolled up to about 512 multiplies; more only slows the driver's compiler down.
     int unroll = steps;
     while (unroll % 2 == 0 && unroll * rows_ * columns_ > 128) unroll /= 2;
-    if (context().problem().capabilities.is_software) unroll = 1;
+    const GpuFamily& family = context().problem().family();
+    if (family.compiles_slowly || family.has_few_registers()) unroll = 1;
     context().shader().repeat(steps / unroll, [&](const Expr& round) {
       std::vector<shader::Scalar<Sum>> sums;
       for (const shader::Variable<Sum>& sum : sums_) sums.push_back(sum.get());
@@ -41,7 +42,7 @@ class RegisterProduct final : public Product {
         }
       }
       for (size_t i = 0; i < sums.size(); ++i) sums_[i].set(sums[i]);
-    });
+    }, family.has_few_registers() ? shader::Unroll::never : shader::Unroll::freely);
   }
 
   void scale_rows(const std::vector<Expr>& /*rows*/, const std::vector<F32>& factors, const ThreadMap& /*holders*/,

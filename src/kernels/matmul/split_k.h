@@ -6,9 +6,11 @@
 
 namespace pumice::kernels {
 
-/// Partial results and counters take two more bindings, and pay only where the chip is known to be large.
+/// Partial results and counters take two more bindings, and pay only on a chip of several units.
 inline bool can_split_k(const Capabilities& capabilities) {
-  return capabilities.max_storage_buffers >= 8 && capabilities.compute_units != 0;
+  // A software driver has no units to fill.
+  const bool has_units = capabilities.compute_units != 0 || !capabilities.family.compiles_slowly;
+  return capabilities.max_storage_buffers >= 8 && has_units;
 }
 
 /// Publishes what this workgroup wrote to coherent memory, and tells whether the other `parts` of `block` have all done

@@ -18,7 +18,7 @@ U32 Tile::position(const Expr& row, const Expr& depth) const {
 void Tile::put(const Expr& row, const Expr& depth, const std::vector<F32>& values) const {
   std::vector<U32> words;
   for (size_t i = 0; i < 4; ++i) {
-    words.push_back(shape_.halves ? pack_halves(values[2 * i], values[2 * i + 1])
+    words.push_back(shape_.halves ? pack_rounded(context_.problem().family(), values[2 * i], values[2 * i + 1])
                                   : shader::bitcast<uint32_t>(values[i]));
   }
   memory_.store(position(row, depth), words);

@@ -65,6 +65,10 @@ void Rows::visit(const Index& positions, Bool valid, const Visitor& visitor) con
   visitor(visits, valid);
 }
 
+shader::Unroll Rows::unrolling() const {
+  return context_.problem().family().has_few_registers() ? shader::Unroll::never : shader::Unroll::freely;
+}
+
 /// A loop over the outer walked dimensions with the last one unrolled, which needs no division for it.
 void Rows::walk_alone(const Visitor& visitor) const {
   Shader& shader = context_.shader();
@@ -76,7 +80,7 @@ void Rows::walk_alone(const Visitor& visitor) const {
       positions.back() = i;
       visit(positions, shader.boolean(true), visitor);
     }
-  });
+  }, unrolling());
 }
 
 void Rows::walk(const Visitor& visitor) {
@@ -91,15 +95,16 @@ void Rows::walk(const Visitor& visitor) {
     for (int number = 0; number < tiling_.rounds; ++number) round(number);
     return;
   }
+  // Neighbouring taps share most of their loads, so a few more of them fit than of other rounds.
+  const int most_taps = context_.problem().family().has_few_registers() ? 2 * tiling_.in_flight + 1 : 8;
   if (tiling_.team == 1 && walked_shape_.size() > 1 && walked_shape_.back().is_constant() &&
-      walked_shape_.back().value() <= 8) {
+      walked_shape_.back().value() <= most_taps) {
     return walk_alone(visitor);
   }
-  // Several loads in flight hide each other's latency.
-  const int unroll = tiling_.vector_width * tiling_.run > 32 ? 2 : 4;
+  const int unroll = tiling_.in_flight;
   shader.repeat(ceil_div(length, tiling_.team * unroll), [&](const Expr& outer) {
     for (int i = 0; i < unroll; ++i) round(outer * unroll + i);
-  });
+  }, unrolling());
 }
 
 std::vector<Element> Rows::reduce(Combine how, DType dtype, const std::function<Element(const Visit&)>& term) {

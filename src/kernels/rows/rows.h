@@ -33,6 +33,8 @@ struct RowTiling {
   bool shuffles = false;
   /// If not 0, rows are short enough for a thread to visit its share in this many unrolled rounds.
   int rounds = 0;
+  /// Otherwise its loop is unrolled this far, so that several loads hide each other's latency.
+  int in_flight = 4;
 
   /// Where in `kept` the runs lie.
   size_t run_position() const { return kept.size() - (along_rows ? 1 : 2); }
@@ -75,6 +77,7 @@ class Rows {
     Bool valid;
   };
   void visit(const Index& positions, Bool valid, const Visitor& visitor) const;
+  shader::Unroll unrolling() const;
   void walk_alone(const Visitor& visitor) const;
 
   Context& context_;

@@ -57,7 +57,7 @@ std::shared_ptr<const BuiltStage> build(const Problem& problem, const Stage& sta
   };
   shader::Shader shader({std::string(kernels::family_name(problem.graph, problem.group)), stage.threads,
                          problem.capabilities.preserves_nan,
-                         stage.uses_matrices || problem.capabilities.needs_memory_model, problem.symbols});
+                         stage.uses_matrices || problem.capabilities.needs_memory_model, problem.capabilities.keeps_float_order, problem.symbols});
   write_shader(problem, stage, shader, binder, built);
   built.push_constants = shader.push_constants();
   built.index_widths = shader.indices().widths();
