@@ -10,7 +10,7 @@ namespace pumice::cli {
 
 struct Arguments {
   std::string model;
-  std::string device, emulate, method, memory_limit, cache_dir, weights;
+  std::string device, emulate, target, method, memory_limit, cache_dir, weights;
   std::string precision = "fp32";
   std::vector<std::string> inputs, shapes, keep_fp32, data_files;
   double timeout_seconds = 0;
@@ -26,6 +26,7 @@ struct Arguments {
   std::string trace;  ///< profile
   bool fix = false;   ///< check
   std::string save_case;
+  double calibration_seconds = 50;
 };
 
 Status run(const Arguments& arguments);
@@ -34,5 +35,6 @@ Status inspect(const Arguments& arguments);
 Status bench(const Arguments& arguments);
 Status profile(const Arguments& arguments);
 Status devices(const Arguments& arguments);
+Status calibrate(const Arguments& arguments);
 
 }  // namespace pumice::cli

@@ -37,6 +37,9 @@ void write_dump(const std::string& folder, const std::vector<DumpFile>& files) {
 double mebibytes(uint64_t bytes) { return static_cast<double>(bytes) / (1U << 20U); }
 double per_second(double amount, double milliseconds) { return milliseconds > 0 ? amount / milliseconds * 1e3 : 0; }
 
+Json to_json(const std::optional<uint32_t>& count) { return count ? Json(*count) : Json(); }
+std::string to_text(const std::optional<uint32_t>& count) { return count ? std::to_string(*count) : "-"; }
+
 Json to_json(const std::vector<TensorSpec>& specs) {
   Json list = Json::array();
   for (const TensorSpec& spec : specs) {
@@ -62,6 +65,8 @@ Json to_json(const DispatchInfo& dispatch, bool is_timed) {
     json["gpu_ms"] = dispatch.gpu_ms;
     json["flops_per_second"] = per_second(dispatch.flops, dispatch.gpu_ms);
     json["bytes_per_second"] = per_second(dispatch.bytes, dispatch.gpu_ms);
+    json["registers"] = to_json(dispatch.registers);
+    json["spills"] = to_json(dispatch.spills);
   }
   return json;
 }
@@ -83,12 +88,12 @@ void print_specs(const char* title, const std::vector<TensorSpec>& specs) {
 
 void print_dispatches(const std::vector<DispatchInfo>& dispatches, bool are_timed) {
   fmt::print("{:>5} {}{:>7}  kernel | problem | variant | origin   (+ shares a wave with the one before)\n", "#",
-             are_timed ? "       us  GFLOP/s     GB/s " : "", "groups");
+             are_timed ? "       us  GFLOP/s     GB/s  regs spills " : "", "groups");
   for (size_t i = 0; i < dispatches.size(); ++i) {
     const DispatchInfo& item = dispatches[i];
-    const std::string timing =
-        fmt::format("{:9.1f} {:8.0f} {:8.1f} ", item.gpu_ms * 1e3, per_second(item.flops, item.gpu_ms) * 1e-9,
-                    per_second(item.bytes, item.gpu_ms) * 1e-9);
+    const std::string timing = fmt::format(
+        "{:9.1f} {:8.0f} {:8.1f} {:>5} {:>6} ", item.gpu_ms * 1e3, per_second(item.flops, item.gpu_ms) * 1e-9,
+        per_second(item.bytes, item.gpu_ms) * 1e-9, to_text(item.registers), to_text(item.spills));
     fmt::print("{:4}{} {}{:7}  {} | {} | {} | {}\n", i, item.barrier_before || i == 0 ? ' ' : '+',
                are_timed ? timing : "", item.workgroups, item.kernel, item.problem, item.variant, item.origin);
   }
@@ -333,6 +338,35 @@ Status profile(const Arguments& arguments) {
   return done;
 }
 
+Status calibrate(const Arguments& arguments) {
+  Device device = open_device(arguments);
+  const CalibrationReport report = device.calibrate({arguments.calibration_seconds});
+  if (arguments.json) {
+    Json kernels = Json::array();
+    for (const CalibratedKernel& kernel : report.kernels) {
+      kernels.push_back({{"name", kernel.name},
+                         {"variants_offered", kernel.variants_offered},
+                         {"variants_tried", kernel.variants_tried},
+                         {"default_variant", kernel.default_variant},
+                         {"default_ms", kernel.default_ms},
+                         {"fastest_variant", kernel.fastest_variant},
+                         {"fastest_ms", kernel.fastest_ms},
+                         {"faults", kernel.faults}});
+    }
+    print_json({{"device", device.info().name},
+                {"driver", device.info().driver},
+                {"family", device.info().family},
+                {"passed", report.passed},
+                {"kernels", kernels},
+                {"kernels_skipped", report.kernels_skipped},
+                {"seconds", report.seconds},
+                {"saved_to", report.saved_to}});
+  } else {
+    fmt::print("{}", report.text);
+  }
+  return report.passed ? done : check_failed;
+}
+
 Status devices(const Arguments& arguments) {
   Json list = Json::array();
   for (const DeviceInfo& device : list_devices()) {
@@ -342,12 +376,14 @@ Status devices(const Arguments& arguments) {
                     {"driver", device.driver},
                     {"vulkan_version", device.vulkan_version},
                     {"memory_bytes", device.memory_bytes},
-                    {"tiers", device.tiers}});
+                    {"tiers", device.tiers},
+                    {"family", device.family}});
     if (arguments.json) continue;
     std::string tiers;
     for (const std::string& tier : device.tiers) tiers += (tiers.empty() ? "" : ", ") + tier;
-    fmt::print("{}: {}\n   {}, {:.0f} MiB, Vulkan {}, {}\n   tiers: {}\n", device.index, device.name,
-               name_of(device.kind), mebibytes(device.memory_bytes), device.vulkan_version, device.driver, tiers);
+    fmt::print("{}: {}\n   {}, {:.0f} MiB, Vulkan {}, {}\n   tiers: {}\n   family: {}\n", device.index, device.name,
+               name_of(device.kind), mebibytes(device.memory_bytes), device.vulkan_version, device.driver, tiers,
+               device.family);
   }
   return arguments.json ? print_json(list) : done;
 }

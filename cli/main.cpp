@@ -15,6 +15,22 @@ constexpr const char* footer =
     "Exit status: 0 done, 1 a check failed, 2 a bad call, file or input, 3 the device cannot do it, 4 a fault in "
     "Pumice.";
 
+void add_device_options(CLI::App& command, Arguments& arguments) {
+  command.add_option("--device", arguments.device, "See `pumice devices`; the default is the most capable GPU")
+      ->type_name("INDEX|NAME|reference");
+  std::string gpus;
+  for (const std::string& name : list_targets()) gpus += " " + name;
+  command
+      .add_option("--emulate", arguments.emulate, "Run another GPU's plan, as far as this one's features allow:" + gpus)
+      ->type_name("GPU");
+  command.add_option("--cache-dir", arguments.cache_dir, "For pipelines and tuning; the default is ~/.cache/pumice")
+      ->type_name("DIR");
+  command.add_flag("--no-cache", arguments.no_cache, "Neither read nor write the cache folder")
+      ->excludes("--cache-dir");
+  command.add_flag("--validate", arguments.validate, "Turn on Vulkan's validation layer");
+  command.add_flag("-v,--verbose", arguments.verbose, "Say where the time of loading goes");
+}
+
 CLI::App& add_model_command(CLI::App& app, const char* name, const char* description, Arguments& arguments) {
   CLI::App& command = *app.add_subcommand(name, description);
   const auto text = [&](const char* flag, std::string& value, const char* type, const char* help) {
@@ -23,9 +39,8 @@ CLI::App& add_model_command(CLI::App& app, const char* name, const char* descrip
   command.add_option("model", arguments.model, "A .pt2 file from torch.export.save, or a .pte file")
       ->required()
       ->type_name("FILE");
-  text("--device", arguments.device, "INDEX|NAME|reference",
-       "See `pumice devices`; the default is the most capable GPU");
-  text("--precision", arguments.precision, "fp32|fp16", "fp16 stores halves and sums in fp32; the default is fp32");
+  text("--precision", arguments.precision, "fp32|fp16",
+       "fp16 stores halves, with the totals of sums in fp32; the default is fp32");
   command
       .add_option("--keep-fp32", arguments.keep_fp32, "A module to exempt from fp16 and --weights, as mlp or block.2")
       ->type_name("MODULE")
@@ -40,14 +55,11 @@ CLI::App& add_model_command(CLI::App& app, const char* name, const char* descrip
       ->type_name("FILE")
       ->allow_extra_args(false);
   text("--memory-limit", arguments.memory_limit, "SIZE", "The most device memory to use, as 512M or 2G");
-  text("--emulate", arguments.emulate, "android-baseline", "Keep to the limits of the weakest Android devices");
-  text("--cache-dir", arguments.cache_dir, "DIR", "For pipelines and tuning; the default is ~/.cache/pumice");
-  command.add_flag("--no-cache", arguments.no_cache, "Neither read nor write the cache folder")
-      ->excludes("--cache-dir");
+  add_device_options(command, arguments);
+  text("--target", arguments.target, "GPU",
+       "With `inspect`: plan for one of the GPUs of --emulate, with no driver at all");
   command.add_flag("--tune", arguments.tune, "First time each kernel's variants, and save the fastest for later runs");
   command.add_option("--timeout", arguments.timeout_seconds, "The longest wait for the device")->type_name("SECONDS");
-  command.add_flag("--validate", arguments.validate, "Turn on Vulkan's validation layer");
-  command.add_flag("-v,--verbose", arguments.verbose, "Say where the time of loading goes");
   return command;
 }
 
@@ -106,6 +118,13 @@ int dispatch(int count, char** words) {
   profiles.add_option("--repeat", arguments.repeat, "Runs to take the median of; the default is 20")->type_name("N");
   profiles.add_option("--trace", arguments.trace, "Write a trace that ui.perfetto.dev opens")->type_name("FILE");
   finish(profiles, profile);
+
+  CLI::App& calibrates = *app.add_subcommand(
+      "calibrate", "Check and time the kernels on this device, and save choices for all later models");
+  add_device_options(calibrates, arguments);
+  calibrates.add_option("--seconds", arguments.calibration_seconds, "The time to take at most; the default is 50")
+      ->type_name("SECONDS");
+  finish(calibrates, calibrate);
 
   finish(*app.add_subcommand("devices", "List the Vulkan devices"), devices);
   app.footer(footer);

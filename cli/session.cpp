@@ -146,7 +146,10 @@ ModelOptions model_options(const Arguments& arguments, bool lazy) {
 }
 
 DeviceOptions device_options(const Arguments& arguments) {
-  DeviceOptions options{.device = arguments.device, .emulate = arguments.emulate, .validate = arguments.validate};
+  DeviceOptions options{.device = arguments.device,
+                        .emulate = arguments.emulate,
+                        .validate = arguments.validate,
+                        .target = arguments.target};
   if (arguments.no_cache || !arguments.cache_dir.empty()) options.cache_dir = arguments.cache_dir;
   options.log = [verbose = arguments.verbose](LogLevel level, std::string_view message) {
     if (level == LogLevel::debug && !verbose) return;
@@ -155,14 +158,23 @@ DeviceOptions device_options(const Arguments& arguments) {
   return options;
 }
 
-}  // namespace
-
-Model load(const Arguments& arguments, bool lazy) {
-  Model model = Model::load(arguments.model, model_options(arguments, lazy), device_options(arguments));
-  const DeviceInfo& device = model.device();
+void announce(const Arguments& arguments, const DeviceInfo& device) {
   fmt::print(stderr, "pumice: device: {} ({}){}{}\n", device.name, device.driver,
              device.kind == DeviceKind::software ? ", a software driver that runs on the CPU" : "",
              arguments.emulate.empty() ? "" : ", emulating " + arguments.emulate);
+}
+
+}  // namespace
+
+Device open_device(const Arguments& arguments) {
+  Device device(device_options(arguments));
+  announce(arguments, device.info());
+  return device;
+}
+
+Model load(const Arguments& arguments, bool lazy) {
+  Model model = Model::load(arguments.model, model_options(arguments, lazy), device_options(arguments));
+  announce(arguments, model.device());
   return model;
 }
 

@@ -8,7 +8,8 @@
 
 namespace pumice::cli {
 
-/// Names the device on standard error.
+/// These two name the device on standard error.
+Device open_device(const Arguments& arguments);
 Model load(const Arguments& arguments, bool lazy = true);
 InputShapes parse_shapes(const Arguments& arguments, const Model& model);
 /// Reads `--input`.

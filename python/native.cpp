@@ -74,7 +74,7 @@ nb::object record(const char* type, const Fields&... fields) {
 
 nb::object to_python(const DeviceInfo& info) {
   return record("DeviceInfo", info.index, text(info.name), name_of(info.kind), text(info.driver), info.vulkan_version,
-                info.memory_bytes, info.tiers);
+                info.memory_bytes, info.tiers, info.family);
 }
 
 nb::object to_python(const TensorSpec& spec) {
@@ -84,7 +84,12 @@ nb::object to_python(const TensorSpec& spec) {
 
 nb::object to_python(const DispatchInfo& item) {
   return record("DispatchInfo", item.kernel, item.problem, item.variant, text(item.origin), item.barrier_before,
-                item.workgroups, item.flops, item.bytes, item.gpu_ms);
+                item.workgroups, item.flops, item.bytes, item.gpu_ms, item.registers, item.spills);
+}
+
+nb::object to_python(const CalibratedKernel& kernel) {
+  return record("CalibratedKernel", kernel.name, kernel.variants_offered, kernel.variants_tried, kernel.default_variant,
+                kernel.fastest_variant, kernel.default_ms, kernel.fastest_ms, kernel.faults);
 }
 
 nb::object to_python(const Finding& finding) { return record("Finding", finding.claim, text(finding.failure)); }
@@ -112,11 +117,18 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
 }
 
 void open_device(Device* place, const std::string& name, const std::string& emulate,
-                 const std::optional<std::string>& cache_dir, bool validate, nb::handle log) {
+                 const std::optional<std::string>& cache_dir, bool validate, nb::handle log,
+                 const std::string& target) {
   const LogCallback forward = [callback = Callback(log)](LogLevel level, std::string_view message) {
     callback([&](nb::handle function) { function(static_cast<int>(level), text(message)); });
   };
-  unlocked([&] { new (place) Device({name, emulate, cache_dir, validate, forward}); });
+  unlocked([&] { new (place) Device({name, emulate, cache_dir, validate, forward, target}); });
+}
+
+nb::object calibrate(Device& device, double seconds) {
+  const CalibrationReport report = unlocked([&] { return device.calibrate({seconds}); });
+  return record("CalibrationReport", report.passed, to_python(report.kernels), report.kernels_skipped, report.seconds,
+                text(report.saved_to), text(report.text));
 }
 
 Model load(const nb::bytes& path, const Device& device, bool half, const std::vector<std::string>& keep_fp32,
@@ -183,12 +195,14 @@ void define(nb::module_& module) {
   nb::module_::import_("atexit").attr("register")(nb::cpp_function(Callback::end_all));
   module.attr("version") = version();
   module.def("list_devices", [] { return to_python(unlocked(list_devices)); });
+  module.def("list_targets", list_targets);
   module.def("refusals", [](const nb::bytes& file) {
     return unstable::refusals(FileInMemory(std::as_bytes(std::span(file.c_str(), file.size()))));
   });
 
   nb::class_<Device>(module, "Device")
-      .def("__init__", open_device, arg(), arg(), arg().none(), arg(), arg())
+      .def("__init__", open_device, arg(), arg(), arg().none(), arg(), arg(), arg())
+      .def("calibrate", calibrate)
       .def("info", [](const Device& device) { return to_python(device.info()); })
       .def("is_lost", &Device::is_lost);
 

@@ -70,10 +70,14 @@ PUMICE_API const char* pumice_version(void);
 /// The message of this thread's last failed call, valid until its next one.
 PUMICE_API const char* pumice_last_error(void);
 
-/// Options: device, emulate, cache_dir, validate. `log` may be NULL.
+/// Options: device, emulate, target, cache_dir, validate. `log` may be NULL.
 PUMICE_API pumice_status pumice_device_open(const char* const* options, pumice_log_callback log, void* user,
                                             pumice_device** device);
 PUMICE_API const char* pumice_device_name(const pumice_device* device);
+/// Checks and times the kernels, and saves choices that serve the models loaded afterwards. Options: seconds. `passed`
+/// becomes 0 if a variant is faulty. `report` is for a bug tracker, and valid until this thread calibrates again.
+PUMICE_API pumice_status pumice_device_calibrate(pumice_device* device, const char* const* options, int32_t* passed,
+                                                 const char** report);
 PUMICE_API void pumice_device_free(pumice_device* device);
 
 /// Options: precision, weights, method, memory_limit (bytes), timeout_ms; and any number of keep_fp32 and data_file.

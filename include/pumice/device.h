@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "pumice/calibration.h"
 #include "pumice/export.h"
 
 namespace pumice {
@@ -39,21 +40,29 @@ struct DeviceInfo {
   uint64_t memory_bytes = 0;
   /// The kernel tiers that it can run: "portable", "subgroup", "matrix", "matrix2".
   std::vector<std::string> tiers;
+  /// Whose rules choose its kernels: "adreno", "amd", "apple", "intel", "mali", "nvidia", "software" or "unknown".
+  std::string family;
 };
 
 /// The devices that support Vulkan 1.1. Throws `ErrorKind::device` if Vulkan or a driver is missing.
 PUMICE_API std::vector<DeviceInfo> list_devices();
 
+/// The names that `DeviceOptions::emulate` and `DeviceOptions::target` take.
+PUMICE_API std::vector<std::string> list_targets();
+
 struct DeviceOptions {
   /// An index, a part of a name, or "reference" for the CPU interpreter. Empty picks the most capable GPU.
   std::string device;
-  /// "android-baseline" keeps to the limits of the weakest Android devices.
+  /// Runs the plans of this GPU, such as "adreno740", as far as the device's features allow. "android-baseline" keeps
+  /// to the limits of the weakest Android devices.
   std::string emulate;
   /// Holds compiled pipelines and tuning. Unset means the user's cache folder, and empty keeps nothing on disk.
   std::optional<std::string> cache_dir;
   /// Turns on Khronos's validation layer, which must be installed. Its messages go to `log`.
   bool validate = false;
   LogCallback log;
+  /// Plans for this GPU with no driver at all. Models can then be summarized and dumped, but not run.
+  std::string target;
 };
 
 /// An open device. Models may share one, and it lives as long as they do. Copies refer to the same device.
@@ -66,6 +75,9 @@ class PUMICE_API Device {
   const DeviceInfo& info() const;
   /// Whether the driver reported the device lost. Open a new one to go on.
   bool is_lost() const;
+  /// Holds each kind of kernel against the reference, times its variants at typical sizes, and saves the results in the
+  /// cache folder. Models that are loaded afterwards choose their kernels by them.
+  CalibrationReport calibrate(const CalibrationOptions& options = {});
 
  private:
   friend class DeviceTensor;

@@ -20,7 +20,8 @@ namespace pumice {
 
 enum class Precision : uint8_t {
   fp32,
-  fp16,  ///< Weights and activations are stored as halves. Sums stay in fp32; inputs and outputs keep their dtypes.
+  fp16,  ///< Weights and activations are stored as halves, with the totals of sums in fp32. Inputs and outputs keep
+         ///< their dtypes.
 };
 
 /// How the large weights of products, convolutions and lookups are kept. Rounding them changes the results.

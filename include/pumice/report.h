@@ -21,6 +21,8 @@ struct DispatchInfo {
   double flops = 0;
   double bytes = 0;
   double gpu_ms = 0;  ///< In a profile: its median time when run alone.
+  /// In a profile, where the driver tells: the registers of a thread, and its spills, in the driver's own units.
+  std::optional<uint32_t> registers, spills;
 };
 
 struct Summary {

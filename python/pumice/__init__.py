@@ -5,7 +5,7 @@ scores = model(image)
 """
 
 from pumice import _native
-from pumice._device import Device, devices
+from pumice._device import Device, devices, targets
 from pumice._export import compile
 from pumice._model import Model, Options, load
 from pumice.errors import (
@@ -20,11 +20,24 @@ from pumice.errors import (
     OutOfMemoryError,
     UnsupportedError,
 )
-from pumice.records import CheckReport, DeviceInfo, DispatchInfo, Fault, Finding, Profile, Summary, TensorSpec
+from pumice.records import (
+    CalibratedKernel,
+    CalibrationReport,
+    CheckReport,
+    DeviceInfo,
+    DispatchInfo,
+    Fault,
+    Finding,
+    Profile,
+    Summary,
+    TensorSpec,
+)
 
 __version__: str = _native.version
 
 __all__ = [
+    "CalibratedKernel",
+    "CalibrationReport",
     "CancelledError",
     "CheckReport",
     "Device",
@@ -49,4 +62,5 @@ __all__ = [
     "compile",
     "devices",
     "load",
+    "targets",
 ]

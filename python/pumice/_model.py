@@ -25,7 +25,7 @@ class Options(TypedDict, total=False):
     """The keyword arguments of `load` and `compile`, and the `options` of `torch.compile`."""
 
     precision: Literal["fp32", "fp16"]
-    """fp16 stores halves and sums in fp32. Inputs and outputs keep their dtypes."""
+    """fp16 stores halves, and keeps the totals of sums in fp32. Inputs and outputs keep their dtypes."""
     keep_fp32: Sequence[str]
     """At fp16, modules whose values overflow it. Each is a part of a module path, as "mlp" or "block.2"."""
     weights: Literal["int8", "int4"] | None
@@ -33,7 +33,9 @@ class Options(TypedDict, total=False):
     device: Device | int | str | None
     """An open device, an index, a part of a name, or "reference". The default is the most capable GPU."""
     emulate: str | None
-    """"android-baseline" keeps to the limits of the weakest Android devices."""
+    """Runs the plans of one of `pumice.targets()`, such as "adreno740", as far as the device's features allow."""
+    target: str | None
+    """Plans for one of `pumice.targets()` with no driver at all. The model has a `summary`, but cannot run."""
     cache_dir: FilePath | None
     """Holds pipelines and tuning. The default is the user's cache folder, and "" keeps nothing on disk."""
     memory_limit: int | str | None
@@ -171,9 +173,11 @@ def check_options(options: Options) -> None:
 def device_for(options: Options) -> Device:
     device, emulate, cache_dir = options.get("device"), options.get("emulate"), options.get("cache_dir")
     if not isinstance(device, Device):
-        return shared_device(device, emulate, cache_dir)
-    if emulate is not None or cache_dir is not None:
-        raise InvalidArgumentError("an open device has its own emulate and cache_dir; pass them to pumice.Device")
+        return shared_device(device, emulate, cache_dir, options.get("target"))
+    if emulate is not None or cache_dir is not None or options.get("target") is not None:
+        raise InvalidArgumentError(
+            "an open device has its own target, emulate and cache_dir; pass them to pumice.Device"
+        )
     return device
 
 

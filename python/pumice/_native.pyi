@@ -3,17 +3,26 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from pumice.records import CheckReport, DeviceInfo, Profile, Summary, TensorSpec
+from pumice.records import CalibrationReport, CheckReport, DeviceInfo, Profile, Summary, TensorSpec
 
 version: str
 
 def list_devices() -> list[DeviceInfo]: ...
+def list_targets() -> list[str]: ...
 def refusals(file: bytes, /) -> list[str]: ...
 
 class Device:
     def __init__(
-        self, name: str, emulate: str, cache_dir: str | None, validate: bool, log: Callable[[int, str], None], /
+        self,
+        name: str,
+        emulate: str,
+        cache_dir: str | None,
+        validate: bool,
+        log: Callable[[int, str], None],
+        target: str,
+        /,
     ) -> None: ...
+    def calibrate(self, seconds: float, /) -> CalibrationReport: ...
     def info(self) -> DeviceInfo: ...
     def is_lost(self) -> bool: ...
 

@@ -15,6 +15,8 @@ class DeviceInfo:
     memory_bytes: int
     tiers: list[str]
     """The kernel tiers that it can run: "portable", "subgroup", "matrix", "matrix2"."""
+    family: str = ""
+    """Whose rules choose its kernels, such as "adreno" or "mali"."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,9 @@ class DispatchInfo:
     bytes: float
     gpu_ms: float
     """In a profile: its median time when run alone."""
+    registers: int | None = None
+    """In a profile, where the driver tells: the registers of a thread, in the driver's own units."""
+    spills: int | None = None
 
 
 @dataclass(frozen=True)
@@ -105,3 +110,37 @@ class CheckReport:
 
     def __bool__(self) -> bool:
         return self.passed
+
+
+@dataclass(frozen=True)
+class CalibratedKernel:
+    """One kernel at one size and precision."""
+
+    name: str
+    variants_offered: int
+    variants_tried: int
+    default_variant: str
+    fastest_variant: str
+    default_ms: float
+    fastest_ms: float
+    faults: list[str]
+    """For each variant that is wrong or does not compile, its name and what happened."""
+
+
+@dataclass(frozen=True)
+class CalibrationReport:
+    passed: bool
+    kernels: list[CalibratedKernel]
+    kernels_skipped: int
+    """For lack of time."""
+    seconds: float
+    saved_to: str
+    """Empty if the results last only as long as the device is open."""
+    text: str
+    """All this and the device's description, for a bug tracker."""
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __str__(self) -> str:
+        return self.text

@@ -132,6 +132,18 @@ const char* pumice_device_name(const pumice_device* device) {
   return device != nullptr ? device->device.info().name.c_str() : "";
 }
 
+pumice_status pumice_device_calibrate(pumice_device* device, const char* const* options, int32_t* passed,
+                                      const char** report) {
+  return guarded([&] {
+    thread_local CalibrationReport last;
+    int32_t& verdict = need(passed, "passed");
+    const char*& text = need(report, "report");
+    last = need(device, "device").device.calibrate(c_api::parse_calibration_options(options));
+    verdict = last.passed ? 1 : 0;
+    text = last.text.c_str();
+  });
+}
+
 void pumice_device_free(pumice_device* device) { delete device; }
 
 pumice_status pumice_model_load(const pumice_device* device, const char* path, const char* const* options,

@@ -57,10 +57,18 @@ DeviceOptions parse_device_options(const char* const* words) {
   parse(words, "device",
         {{"device", [&](const Option& given) { options.device = given.value; }},
          {"emulate", [&](const Option& given) { options.emulate = given.value; }},
+         {"target", [&](const Option& given) { options.target = given.value; }},
          {"cache_dir", [&](const Option& given) { options.cache_dir = given.value; }},
          {"validate", [&](const Option& given) {
             options.validate = given.choice({"false", "true"}) == 1;
           }}});
+  return options;
+}
+
+CalibrationOptions parse_calibration_options(const char* const* words) {
+  CalibrationOptions options;
+  parse(words, "calibration",
+        {{"seconds", [&](const Option& given) { options.seconds = static_cast<double>(given.number()); }}});
   return options;
 }
 

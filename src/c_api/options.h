@@ -7,6 +7,7 @@ namespace pumice::c_api {
 
 // `words` ends with null, or is null. These throw `ErrorKind::invalid_argument`.
 DeviceOptions parse_device_options(const char* const* words);
+CalibrationOptions parse_calibration_options(const char* const* words);
 ModelOptions parse_model_options(const char* const* words);
 
 }  // namespace pumice::c_api

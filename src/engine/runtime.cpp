@@ -3,6 +3,8 @@
 #include "base/error.h"
 #include "base/system.h"
 #include "engine/loading/weight_library.h"
+#include "engine/tuning/selection.h"
+#include "target/gpus.h"
 #include "vulkan/pipelines.h"
 
 namespace pumice {
@@ -14,6 +16,12 @@ std::vector<DeviceInfo> list_devices() {
   std::vector<DeviceInfo> devices;
   for (const vulkan::Adapter& adapter : vulkan::find_adapters(instance)) devices.push_back(adapter.info);
   return devices;
+}
+
+std::vector<std::string> list_targets() {
+  std::vector<std::string> names;
+  for (const NamedGpu& gpu : named_gpus()) names.emplace_back(gpu.name);
+  return names;
 }
 
 VulkanWishes vulkan_wishes(const VulkanHandles& handles) {
@@ -36,6 +44,19 @@ Runtime::Runtime(const DeviceOptions& options, const VulkanHandles* handles) : l
   if (handles != nullptr && (!options.device.empty() || options.validate)) {
     fail(ErrorKind::invalid_argument, "an adopted device is already chosen, and its layers are the program's own");
   }
+  if (!options.target.empty()) {
+    if (handles != nullptr || !options.device.empty() || !options.emulate.empty() || options.validate) {
+      fail(ErrorKind::invalid_argument,
+           "a target needs no device, so it goes with neither device, emulate nor validate");
+    }
+    target_ = &capabilities_of(options.target);
+    info_ = {.name = options.target,
+             .kind = DeviceKind::other,
+             .driver = "a target, for planning alone",
+             .tiers = tiers_of(*target_)};
+    info_.family = target_->family.name;
+    return;
+  }
   if (options.device == "reference") {
     if (!options.emulate.empty()) {
       fail(ErrorKind::invalid_argument, "the reference has no limits, so it cannot emulate '{}'", options.emulate);
@@ -48,11 +69,9 @@ Runtime::Runtime(const DeviceOptions& options, const VulkanHandles* handles) : l
                                : std::make_unique<vulkan::Device>(options, log_);
   info_ = device_->adapter().info;
   const std::string root = options.cache_dir.value_or(default_cache_dir());
-  const auto within_cache = [&](const char* name) {
-    return root.empty() ? "" : fmt::format("{}/{}/{}", root, device_->adapter().key, name);
-  };
-  pipelines_ = std::make_unique<vulkan::PipelineStore>(*device_, within_cache("pipelines"), log_);
-  saved_choices_ = std::make_unique<SavedChoices>(within_cache("tuning.tsv"), log_);
+  const std::string folder = root.empty() ? "" : root + "/" + device_->adapter().key;
+  pipelines_ = std::make_unique<vulkan::PipelineStore>(*device_, folder.empty() ? "" : folder + "/pipelines", log_);
+  knowledge_ = std::make_unique<Knowledge>(folder, log_);
   weights_ = std::make_unique<WeightLibrary>();
   log_(LogLevel::debug, "found the device in {:.1f} ms", opening.milliseconds());
 }
@@ -63,13 +82,21 @@ bool Runtime::is_lost() const { return device_ && device_->is_lost(); }
 
 void Runtime::require_usable() const {
   require_usable_process();
-  if (is_reference() || !is_inherited()) return;
+  if (device_ == nullptr || !is_inherited()) return;
   fail(ErrorKind::device,
        "the Vulkan device was opened before this process was forked, and works only in the parent; load the model "
        "again on a new device here, or start a new process (in Python, multiprocessing's 'spawn')");
 }
 
-const Capabilities& Runtime::capabilities() const { return device_->adapter().capabilities; }
+void Runtime::require_device(std::string_view action) const {
+  if (is_reference()) fail(ErrorKind::invalid_argument, "cannot {} on the reference; choose a Vulkan device", action);
+  if (!is_target()) return;
+  fail(ErrorKind::invalid_argument,
+       "cannot {} on the target {}, which is only planned for; emulate it on a device that is here", action,
+       info_.name);
+}
+
+const Capabilities& Runtime::capabilities() const { return is_target() ? *target_ : device_->adapter().capabilities; }
 
 }  // namespace engine
 }  // namespace pumice

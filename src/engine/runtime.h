@@ -5,7 +5,6 @@
 
 #include "base/lifetime.h"
 #include "base/log.h"
-#include "engine/tuning/choices.h"
 #include "pumice/device.h"
 #include "target/capabilities.h"
 
@@ -17,6 +16,7 @@ class PipelineStore;
 namespace pumice::engine {
 
 class WeightLibrary;
+struct Knowledge;
 
 class Runtime {
  public:
@@ -28,27 +28,32 @@ class Runtime {
 
   const DeviceInfo& info() const { return info_; }
   const Log& log() const { return log_; }
-  bool is_reference() const { return device_ == nullptr; }
+  bool is_reference() const { return device_ == nullptr && target_ == nullptr; }
+  /// Whether it only plans, for a GPU that is not here.
+  bool is_target() const { return target_ != nullptr; }
+  /// Throws `ErrorKind::invalid_argument` unless there is a Vulkan device. `action` completes "cannot ...".
+  void require_device(std::string_view action) const;
   bool is_lost() const;
   /// Whether it was opened before this process was forked.
   bool is_inherited() const { return forks_ != fork_count(); }
   /// Throws `ErrorKind::device` in a forked child that cannot use it.
   void require_usable() const;
 
-  // The reference has none of these.
+  // The reference has none of these, and a target only the first.
   const Capabilities& capabilities() const;
   vulkan::Device& device() { return *device_; }
   vulkan::PipelineStore& pipelines() { return *pipelines_; }
-  SavedChoices& saved_choices() { return *saved_choices_; }
+  Knowledge& knowledge() { return *knowledge_; }
   WeightLibrary& weights() { return *weights_; }
 
  private:
   uint32_t forks_ = fork_count();
   Log log_;
   DeviceInfo info_;
+  const Capabilities* target_ = nullptr;
   std::unique_ptr<vulkan::Device> device_;
   std::unique_ptr<vulkan::PipelineStore> pipelines_;
-  std::unique_ptr<SavedChoices> saved_choices_;
+  std::unique_ptr<Knowledge> knowledge_;
   std::unique_ptr<WeightLibrary> weights_;
 };
 

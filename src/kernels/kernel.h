@@ -23,7 +23,7 @@ struct Stage {
   std::vector<uint32_t> arguments;
   bool uses_subgroups = false;  ///< Needs `Capabilities::subgroup_size`.
   bool uses_matrices = false;
-  bool reads_texels = false;  ///< Weights come through uniform texel buffers, where those can be large enough.
+  bool reads_texels = false;  ///< The operands' weights come through uniform texel buffers.
 };
 
 /// Memory that the stages of one recipe have to themselves.

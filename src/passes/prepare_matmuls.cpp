@@ -79,7 +79,8 @@ Value lower_matmul(const Node& node, Value a, Value b, bool known_a, bool known_
 }  // namespace
 
 Graph prepare_matmuls(const Graph& graph, const Capabilities& capabilities) {
-  const bool is_unstaged = !capabilities.family.stages_tiles && !(capabilities.matrix && capabilities.family.prefers_matrices);
+  const bool is_unstaged =
+      !capabilities.family.stages_tiles && !(capabilities.matrix && capabilities.family.prefers_matrices);
   const std::vector<bool> known = graph.known_at_load();
   return rewrite(graph, [&](Graph& result, NodeId id, std::vector<Value> operands) -> std::optional<Value> {
     const Node& node = graph[id];

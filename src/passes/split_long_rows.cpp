@@ -69,7 +69,8 @@ Graph split_long_rows(const Graph& graph, const Capabilities& capabilities) {
   const auto is_long = [&](const Value& x, const std::vector<int>& axes, int64_t threshold) {
     const int64_t length = element_count(pick(x.shape(), axes)).evaluate(hints);
     const int64_t rows = element_count(pick(x.shape(), other_axes(axes, x.rank()))).evaluate(hints);
-    return length > huge_row || (length > threshold && rows < 2 * std::max<int64_t>(capabilities.likely_compute_units(), 8));
+    return length > huge_row ||
+           (length > threshold && rows < 2 * std::max<int64_t>(capabilities.likely_compute_units(), 8));
   };
   return rewrite(graph, [&](Graph& /*result*/, NodeId id, const std::vector<Value>& operands) -> std::optional<Value> {
     const Node& node = graph[id];

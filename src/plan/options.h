@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "kernels/size_class.h"
 #include "passes/precision.h"
 #include "plan/plan.h"
 
@@ -29,7 +30,13 @@ struct Options {
   std::function<void()> checkpoint = [] {};
 };
 
-/// Picks one of a problem's variants, which come best first by the default rules. It is called from one thread.
-using Chooser = std::function<size_t(const std::string& problem, const std::vector<std::string>& variants)>;
+/// The ways to solve one problem.
+struct Offer {
+  std::string problem;  ///< As in `Dispatch`.
+  kernels::SizeClass size_class;
+  std::vector<std::string> variants;  ///< Best first, by the default rules.
+};
+/// Picks one of the variants. It is called from one thread.
+using Chooser = std::function<size_t(const Offer&)>;
 
 }  // namespace pumice::plan

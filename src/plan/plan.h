@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "pumice/tensor.h"
+#include "shader/texel_view.h"
 
 namespace pumice::plan {
 
@@ -40,7 +41,7 @@ struct Footprint {
   uint64_t period = 0;
 };
 
-/// A compute shader with the entry point "main" and the storage buffers 0, 1, ... of set 0.
+/// A compute shader with the entry point "main" and the storage buffers 0, 1, ... of set 0. Its texel views follow.
 struct Module {
   std::vector<uint32_t> words;
   uint64_t hash = 0;  ///< Of the words: equal modules share a pipeline.
@@ -49,6 +50,7 @@ struct Module {
   uint32_t threads = 0;
   uint32_t shared_bytes = 0;
   uint32_t subgroup_size = 0;  ///< If non-zero, the pipeline must demand this size and full subgroups.
+  std::vector<shader::TexelView> texel_views;
 };
 
 struct Dispatch {

@@ -132,7 +132,7 @@ Id Emitter::numbered(spv::Op op, Id type, const Words& operands, size_t first_in
     made.uniform = made.uniform && definitions_[operands[i]].uniform;
   }
   // Work under a condition stays there. So does a load from a buffer: a loop that never runs must not read.
-  const bool from_buffer = op == spv::OpLoad && definitions_[operands[0]].in_buffer;
+  const bool from_buffer = op == spv::OpImageFetch || (op == spv::OpLoad && definitions_[operands[0]].in_buffer);
   auto outermost = static_cast<uint32_t>(blocks_.size() - 1);
   while (!from_buffer && blocks_[outermost].nesting == Nesting::loop) --outermost;
   made.depth = std::max(made.depth, outermost);

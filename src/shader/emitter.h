@@ -92,8 +92,12 @@ class Emitter {
     uint32_t binding;
     Id position;
     uint32_t width;
+    bool is_texel;
   };
   std::unordered_map<Id, BufferLoad> buffer_loads;
+  /// With the variable of each, which `Shader::finish` gives its binding.
+  std::vector<TexelView> texel_views;
+  Words texel_variables;
   bool exact = false;
   uint32_t shared_bytes = 0;
 

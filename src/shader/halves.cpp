@@ -22,13 +22,18 @@ std::optional<Halves> reloaded(U32 word) {
   if (part.op != spv::OpCompositeExtract) return std::nullopt;
   const auto found = emitter.buffer_loads.find(part.operands[0]);
   if (found == emitter.buffer_loads.end()) return std::nullopt;
-  const auto [binding, position, width] = found->second;
+  const auto [binding, position, width, is_texel] = found->second;
   const uint32_t which = part.operands[1];
   emitter.require(spv::CapabilityStorageBuffer16BitAccess);
   const Id four = half_type(emitter, 4);
   const U32 at = U32{&shader, position} * (width / 2) + which / 2;
-  const Id loaded = emitter.pure(spv::OpLoad, four, {Buffer(shader, binding, Usage::read).pointer(at, four, 8)});
-  return Halves{&shader, emitter.pure(spv::OpVectorShuffle, half_type(emitter, 2), {loaded, loaded}, {which % 2 * 2, which % 2 * 2 + 1})};
+  const Buffer buffer(shader, binding, is_texel ? Usage::texture : Usage::read);
+  // Compilers fold the conversion into the fetch.
+  const std::optional<Id> texel = buffer.fetch(at, TexelFormat::four_halves);
+  const Id loaded = texel ? emitter.pure(spv::OpFConvert, four, {*texel})
+                          : emitter.pure(spv::OpLoad, four, {buffer.pointer(at, four, 8)});
+  return Halves{&shader, emitter.pure(spv::OpVectorShuffle, half_type(emitter, 2), {loaded, loaded},
+                                      {which % 2 * 2, which % 2 * 2 + 1})};
 }
 
 }  // namespace
@@ -43,8 +48,9 @@ Halves as_halves(U32 word, bool reloads) {
   if (emitter.constant_bits(word.id) == 0U) return zero_halves(shader);
   const Id type = half_type(emitter, 2);
   if (const Definition made = emitter.definition(word.id); reloads && made.op == spv::OpSelect) {
-    const Id conditions = emitter.pure(spv::OpCompositeConstruct, emitter.type(spv::OpTypeVector, {emitter.scalar_type<bool>(), 2}),
-                                       {made.operands[0], made.operands[0]});
+    const Id conditions =
+        emitter.pure(spv::OpCompositeConstruct, emitter.type(spv::OpTypeVector, {emitter.scalar_type<bool>(), 2}),
+                     {made.operands[0], made.operands[0]});
     const Id where_true = as_halves({&shader, made.operands[1]}, true).id;
     const Id where_false = as_halves({&shader, made.operands[2]}, true).id;
     return {&shader, emitter.pure(spv::OpSelect, type, {conditions, where_true, where_false})};

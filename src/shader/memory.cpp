@@ -1,5 +1,6 @@
 #include "shader/memory.h"
 
+#include <algorithm>
 #include <array>
 
 #include "base/error.h"
@@ -19,6 +20,8 @@ std::vector<U32> components(Shader& shader, Id vector, int width) {
   }
   return words;
 }
+
+bool is_read_only(Usage usage) { return usage == Usage::read || usage == Usage::texture; }
 
 Id vector_of(Emitter& emitter, const std::vector<U32>& words) {
   if (words.size() == 1) return words[0].id;
@@ -41,32 +44,58 @@ Words with_access(Emitter& emitter, Words operands, bool is_shared, bool store, 
 
 Id Buffer::pointer(U32 position, Id element, uint32_t stride) const {
   Emitter& emitter = shader_->emitter();
-  const Id variable = emitter.once({spv::DecorationBinding, binding_, element, static_cast<uint32_t>(usage_)}, [&] {
-    const Id block = emitter.once({spv::OpTypeRuntimeArray, element}, [&] {
-      const Id array = emitter.type(spv::OpTypeRuntimeArray, {element});
-      emitter.decorate(array, spv::DecorationArrayStride, {stride});
-      return emitter.block_of(array);
-    });
-    const Id id = emitter.global(spv::StorageClassStorageBuffer, block);
-    emitter.decorate(id, spv::DecorationDescriptorSet, {0});
-    emitter.decorate(id, spv::DecorationBinding, {binding_});
-    if (usage_ == Usage::read) emitter.decorate(id, spv::DecorationNonWritable);
-    if (usage_ == Usage::coherent && !emitter.settings().memory_model) emitter.decorate(id, spv::DecorationCoherent);
-    return id;
-  });
+  const Id variable = emitter.once(
+      {spv::DecorationBinding, binding_, element, static_cast<uint32_t>(is_read_only(usage_) ? Usage::read : usage_)},
+      [&] {
+        const Id block = emitter.once({spv::OpTypeRuntimeArray, element}, [&] {
+          const Id array = emitter.type(spv::OpTypeRuntimeArray, {element});
+          emitter.decorate(array, spv::DecorationArrayStride, {stride});
+          return emitter.block_of(array);
+        });
+        const Id id = emitter.global(spv::StorageClassStorageBuffer, block);
+        emitter.decorate(id, spv::DecorationDescriptorSet, {0});
+        emitter.decorate(id, spv::DecorationBinding, {binding_});
+        if (is_read_only(usage_)) emitter.decorate(id, spv::DecorationNonWritable);
+        if (usage_ == Usage::coherent && !emitter.settings().memory_model)
+          emitter.decorate(id, spv::DecorationCoherent);
+        return id;
+      });
   const Id id = emitter.pure(spv::OpAccessChain, emitter.pointer_type(spv::StorageClassStorageBuffer, element),
                              {variable, emitter.word(0), position.id});
   emitter.definition(id).in_buffer = true;
   return id;
 }
 
+std::optional<Id> Buffer::fetch(U32 position, TexelFormat format) const {
+  Emitter& emitter = shader_->emitter();
+  if (usage_ != Usage::texture) return std::nullopt;
+  const TexelView view{binding_, format};
+  const auto number = static_cast<size_t>(std::ranges::find(emitter.texel_views, view) - emitter.texel_views.begin());
+  if (number == most_texel_views) return std::nullopt;
+  const Id component = format == TexelFormat::four_halves ? emitter.scalar_type<float>() : emitter.words_type(1);
+  const Id image = emitter.type(spv::OpTypeImage, {component, spv::DimBuffer, 0, 0, 0, 1, spv::ImageFormatUnknown});
+  if (number == emitter.texel_views.size()) {
+    emitter.require(spv::CapabilitySampledBuffer);
+    emitter.texel_views.push_back(view);
+    emitter.texel_variables.push_back(emitter.global(spv::StorageClassUniformConstant, image));
+  }
+  const Id texels = emitter.pure(spv::OpLoad, image, {emitter.texel_variables[number]});
+  return emitter.pure(spv::OpImageFetch, emitter.type(spv::OpTypeVector, {component, 4}),
+                      {texels, bitcast<int32_t>(position).id});
+}
+
 std::vector<U32> Buffer::load(U32 position, int width) const {
   Emitter& emitter = shader_->emitter();
   const Id type = emitter.words_type(width);
-  const Id from = pointer(position, type, 4 * width);
-  if (usage_ == Usage::read) {
-    const Id loaded = emitter.pure(spv::OpLoad, type, {from});
-    if (width > 1) emitter.buffer_loads[loaded] = {binding_, position.id, static_cast<uint32_t>(width)};
+  const TexelFormat format =
+      width == 4 ? TexelFormat::four_words : (width == 2 ? TexelFormat::two_words : TexelFormat::word);
+  const std::optional<Id> texel = fetch(position, format);
+  if (texel && width == 1) return {components(*shader_, *texel, 2)[0]};
+  const Id from = texel ? 0 : pointer(position, type, 4 * width);
+  if (is_read_only(usage_)) {
+    const Id loaded = texel ? *texel : emitter.pure(spv::OpLoad, type, {from});
+    if (width > 1)
+      emitter.buffer_loads[loaded] = {binding_, position.id, static_cast<uint32_t>(width), texel.has_value()};
     return components(*shader_, loaded, width);
   }
   const Words operands = with_access(emitter, {from}, usage_ == Usage::coherent, false, spv::ScopeQueueFamily);
@@ -74,7 +103,7 @@ std::vector<U32> Buffer::load(U32 position, int width) const {
 }
 
 void Buffer::store(U32 position, const std::vector<U32>& words) const {
-  ensure(usage_ != Usage::read, "a buffer that is stored to is writable");
+  ensure(!is_read_only(usage_), "a buffer that is stored to is writable");
   Emitter& emitter = shader_->emitter();
   const auto width = static_cast<int>(words.size());
   const Words operands{pointer(position, emitter.words_type(width), 4 * width), vector_of(emitter, words)};

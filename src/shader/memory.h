@@ -9,6 +9,7 @@ namespace pumice::shader {
 
 enum class Usage : uint8_t {
   read,      ///< Nothing writes these bytes during the dispatch, so equal loads are merged.
+  texture,   ///< The same, through a uniform texel buffer.
   write,     ///< Written, and read by no other thread.
   coherent,  ///< Shared between threads, with `Shader::fence`.
 };
@@ -27,6 +28,8 @@ class Buffer {
   /// Unsigned; returns the earlier word.
   U32 atomic(Atomic operation, U32 position, Operand<uint32_t> value) const;
 
+  /// The four components of a texel, unless the usage is another or the shader has no view to spare.
+  std::optional<Id> fetch(U32 position, TexelFormat format) const;
   /// To an element of the SPIR-V type `element`, which takes `stride` bytes.
   Id pointer(U32 position, Id element, uint32_t stride) const;
 

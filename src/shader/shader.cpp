@@ -237,8 +237,15 @@ U32 Shader::shuffle_xor(U32 value, uint32_t mask) {
 
 uint32_t Shader::shared_bytes() const { return emitter_->shared_bytes; }
 
-Words Shader::finish() {
+const std::vector<TexelView>& Shader::texel_views() const { return emitter_->texel_views; }
+
+Words Shader::finish(uint32_t storage_buffers) {
   Emitter& emitter = *emitter_;
+  uint32_t binding = storage_buffers;
+  for (const Id variable : emitter.texel_variables) {
+    emitter.decorate(variable, spv::DecorationDescriptorSet, {0});
+    emitter.decorate(variable, spv::DecorationBinding, {binding++});
+  }
   if (!state_->push_constants.empty()) {
     const Id length = emitter.word(static_cast<uint32_t>(state_->push_constants.size()));
     const Id array = emitter.new_id();

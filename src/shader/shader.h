@@ -14,6 +14,7 @@
 
 #include "expr/expr.h"
 #include "shader/push_constant.h"
+#include "shader/texel_view.h"
 #include "shader/value.h"
 
 namespace pumice::shader {
@@ -108,7 +109,9 @@ class Shader {
   U32 shuffle_xor(U32 value, uint32_t mask);
 
   uint32_t shared_bytes() const;
-  Words finish();
+  const std::vector<TexelView>& texel_views() const;
+  /// The texel views get the bindings after those of the storage buffers.
+  Words finish(uint32_t storage_buffers = 0);
   /// The instruction level, for the other files of this folder.
   Emitter& emitter() { return *emitter_; }
 

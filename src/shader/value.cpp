@@ -273,7 +273,8 @@ U32 pack_halves(F32 low, F32 high, F32 (*round)(F32)) {
     }
   }
   for (F32* value : {&low, &high}) {
-    const bool is_half = emitter.constant_bits(value->id) == 0U || packed_source(emitter, value->id, 0) != 0 || packed_source(emitter, value->id, 1) != 0;
+    const bool is_half = emitter.constant_bits(value->id) == 0U || packed_source(emitter, value->id, 0) != 0 ||
+                         packed_source(emitter, value->id, 1) != 0;
     if (round != nullptr && !is_half) *value = round(*value);
   }
   const Id pair = emitter.pure(spv::OpCompositeConstruct, float_pair_type(emitter), {low.id, high.id});

@@ -1,7 +1,7 @@
 // Qualcomm's Adreno. The registers and waves are as Mesa's Turnip reports them; nothing was timed.
 #include "target/vendors.h"
 
-namespace pumice{
+namespace pumice {
 
 namespace {
 
@@ -42,8 +42,12 @@ std::vector<NamedGpu> named() {
   };
   Capabilities a618 = gpu(1, false, false);
   a618.storage_8bit = false;
-  return {{"adreno618", a618}, {"adreno660", gpu(3, true, false)}, {"adreno730", gpu(4, true, false)},
-          {"adreno740", gpu(6, true, false)}, {"adreno750", gpu(6, true, false)}, {"adreno830", gpu(6, true, true)}};
+  return {{"adreno618", a618},
+          {"adreno660", gpu(3, true, false)},
+          {"adreno730", gpu(4, true, false)},
+          {"adreno740", gpu(6, true, false)},
+          {"adreno750", gpu(6, true, false)},
+          {"adreno830", gpu(6, true, true)}};
 }
 
 }  // namespace

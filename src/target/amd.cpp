@@ -1,7 +1,7 @@
 // AMD's Radeon GPUs, from the statistics of Mesa's compiler; nothing was timed.
 #include "target/vendors.h"
 
-namespace pumice{
+namespace pumice {
 
 namespace {
 
@@ -46,7 +46,7 @@ std::vector<NamedGpu> named() {
     if (generation >= 3) capabilities.matrix = capabilities.byte_matrix = {16, 16, 16};
     return capabilities;
   };
-  return {{"amd-vega10", gpu(64, 64, 0)}, {"amd-renoir", gpu(64, 8, 0)}, {"amd-navi21", gpu(32, 80, 2)},
+  return {{"amd-vega10", gpu(64, 64, 0)}, {"amd-renoir", gpu(64, 8, 0)},  {"amd-navi21", gpu(32, 80, 2)},
           {"amd-navi31", gpu(32, 96, 3)}, {"amd-strix1", gpu(32, 16, 3)}, {"amd-gfx1201", gpu(32, 64, 4)}};
 }
 

@@ -1,7 +1,7 @@
 // Apple's GPUs, under MoltenVK or Asahi Linux, from the statistics of Mesa's compiler; nothing was timed.
 #include "target/vendors.h"
 
-namespace pumice{
+namespace pumice {
 
 namespace {
 

@@ -33,7 +33,7 @@ struct Capabilities {
   /// `vulkanMemoryModel` is on without `vulkanMemoryModelDeviceScope`, so no kernel may use Device scope.
   bool needs_memory_model = false;
   bool mixed_integer_dot = false;  ///< The same for signed by unsigned bytes.
-  bool half_arithmetic = false;  ///< `shaderFloat16`, with `storage_16bit`.
+  bool half_arithmetic = false;    ///< `shaderFloat16`, with `storage_16bit`.
   /// The elements that a uniform texel buffer can have.
   uint32_t max_texels = 65536;
   /// Whether the driver leaves float arithmetic in its order unasked, and asking makes it slow.
@@ -53,6 +53,8 @@ struct Capabilities {
 
   /// `compute_units`, or else the family's guess.
   int64_t likely_compute_units() const { return compute_units != 0 ? compute_units : family.compute_units; }
+  /// The floating-point operations that one submission, and so one dispatch, should stay under.
+  double submission_flops() const { return family.submission_flops * static_cast<double>(likely_compute_units()); }
 };
 
 }  // namespace pumice

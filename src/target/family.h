@@ -64,13 +64,15 @@ struct GpuFamily {
   bool prefers_texels = false;
   /// Whether packing floats into halves is known to round to the nearest. Vulkan allows it to truncate.
   bool rounds_halves = false;
+  /// Whether a variant that the driver says spills gives way to the next.
+  bool avoids_spills = true;
   /// Whether compiling a large kernel takes longer than running it, as on a software driver.
   bool compiles_slowly = false;
 
   /// Whether the host may spin on a fence for short work. That costs a phone more power than it saves time.
   bool polls_fences = false;
   /// The floating-point operations in one submission, for each unit. A GPU cannot draw a frame in the middle of one.
-  double submission_flops = 1e8;
+  double submission_flops = 2e8;
 
   const MatmulCosts* register_costs = &h200_register_costs;
   const MatmulCosts* matrix_costs = &h200_matrix_costs;

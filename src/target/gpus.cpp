@@ -77,12 +77,15 @@ Capabilities emulate(std::string_view name, const Capabilities& actual) {
   Capabilities result = capabilities_of(name);
   for (const auto limit : {&Capabilities::max_binding_bytes, &Capabilities::max_buffer_bytes})
     result.*limit = std::min(result.*limit, actual.*limit);
-  for (const auto limit : {&Capabilities::max_storage_buffers, &Capabilities::max_shared_bytes, &Capabilities::max_threads, &Capabilities::max_texels})
+  for (const auto limit : {&Capabilities::max_storage_buffers, &Capabilities::max_shared_bytes,
+                           &Capabilities::max_threads, &Capabilities::max_texels})
     result.*limit = std::min(result.*limit, actual.*limit);
-  for (size_t axis = 0; axis < 3; ++axis) result.max_groups.at(axis) = std::min(result.max_groups.at(axis), actual.max_groups.at(axis));
-  for (const auto feature : {&Capabilities::subgroup_arithmetic, &Capabilities::storage_16bit, &Capabilities::storage_8bit,
-                             &Capabilities::preserves_nan, &Capabilities::integer_dot, &Capabilities::mixed_integer_dot,
-                             &Capabilities::half_arithmetic, &Capabilities::keeps_float_order, &Capabilities::matrix2})
+  for (size_t axis = 0; axis < 3; ++axis)
+    result.max_groups.at(axis) = std::min(result.max_groups.at(axis), actual.max_groups.at(axis));
+  for (const auto feature :
+       {&Capabilities::subgroup_arithmetic, &Capabilities::storage_16bit, &Capabilities::storage_8bit,
+        &Capabilities::preserves_nan, &Capabilities::integer_dot, &Capabilities::mixed_integer_dot,
+        &Capabilities::half_arithmetic, &Capabilities::keeps_float_order, &Capabilities::matrix2})
     result.*feature = result.*feature && actual.*feature;
   if (result.subgroup_size != 0) result.subgroup_size = actual.subgroup_size;
   if (result.matrix) result.matrix = actual.matrix;
@@ -91,8 +94,17 @@ Capabilities emulate(std::string_view name, const Capabilities& actual) {
   // These are about the driver that is really there.
   result.family.rounds_halves = result.family.rounds_halves && actual.family.rounds_halves;
   result.family.compiles_slowly = actual.family.compiles_slowly;
+  result.family.avoids_spills = actual.family.avoids_spills;
   result.family.polls_fences = actual.family.polls_fences;
   return result;
+}
+
+std::vector<std::string> tiers_of(const Capabilities& capabilities) {
+  std::vector<std::string> tiers{"portable"};
+  if (capabilities.subgroup_arithmetic && capabilities.subgroup_size != 0) tiers.emplace_back("subgroup");
+  if (capabilities.matrix) tiers.emplace_back("matrix");
+  if (capabilities.matrix2) tiers.emplace_back("matrix2");
+  return tiers;
 }
 
 }  // namespace pumice

@@ -47,6 +47,9 @@ const Capabilities& capabilities_of(std::string_view name);
 /// The named GPU, as far as a device with `actual` capabilities can run its kernels.
 Capabilities emulate(std::string_view name, const Capabilities& actual);
 
+/// As in `DeviceInfo::tiers`.
+std::vector<std::string> tiers_of(const Capabilities& capabilities);
+
 /// The name whose device is opened as bare Vulkan 1.1.
 constexpr std::string_view android_baseline = "android-baseline";
 

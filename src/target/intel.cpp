@@ -1,7 +1,7 @@
 // Intel's integrated GPUs and Arc, from the statistics of Mesa's compiler; nothing was timed.
 #include "target/vendors.h"
 
-namespace pumice{
+namespace pumice {
 
 namespace {
 

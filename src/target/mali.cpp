@@ -1,7 +1,7 @@
 // Arm's Mali and Immortalis, from Arm's guides and the statistics of Mesa's compiler; nothing was timed.
 #include "target/vendors.h"
 
-namespace pumice{
+namespace pumice {
 
 namespace {
 

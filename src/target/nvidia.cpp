@@ -1,7 +1,7 @@
 // NVIDIA. Everything here was measured on an H100 or H200.
 #include "target/vendors.h"
 
-namespace pumice{
+namespace pumice {
 
 // Fitted to timings of about 30 tilings for each matmul of the benchmark networks.
 const MatmulCosts h200_register_costs{
@@ -35,7 +35,6 @@ const MatmulCosts h200_matrix_costs{
     .overlap = 1.48,
     .even = 0.044};
 
-
 namespace {
 
 using vendors::recent_gpu;
@@ -52,6 +51,8 @@ GpuFamily family(const GpuIdentity& /*gpu*/) {
           .stages_tiles = true,
           .prefers_matrices = true,
           .rounds_halves = true,
+          // Its compiler spills a little by choice, and the cost model was fitted with that.
+          .avoids_spills = false,
           .polls_fences = true,
           .submission_flops = 4e9};
 }

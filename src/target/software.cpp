@@ -1,7 +1,7 @@
 // Drivers that run on the CPU, such as lavapipe. They are for tests, so they take the kernels of a large GPU.
 #include "target/vendors.h"
 
-namespace pumice{
+namespace pumice {
 
 namespace {
 

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
-#include "target/profiles.h"
+#include "target/gpus.h"
 #include "vulkan/features.h"
 
 namespace pumice::vulkan {
@@ -49,13 +49,23 @@ bool can_choose_subgroup_size(const Features& features, const Properties& proper
          (properties.size_control.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0;
 }
 
-uint32_t reliable_subgroup_size(const Features& features, const Properties& properties) {
+GpuIdentity identity_of(const Properties& properties) {
+  const VkPhysicalDeviceProperties& core = properties.core.properties;
+  return {.vendor_id = core.vendorID,
+          .driver = static_cast<DriverId>(properties.driver.driverID),
+          .name = core.deviceName,
+          .is_software = core.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU,
+          .subgroup_size = properties.subgroup.subgroupSize,
+          .least_subgroup_size = properties.size_control.minSubgroupSize};
+}
+
+uint32_t reliable_subgroup_size(const Features& features, const Properties& properties, uint32_t wanted) {
   const auto& sizes = properties.size_control;
   if (features.size_control.computeFullSubgroups == 0) return 0;
   if (sizes.minSubgroupSize == sizes.maxSubgroupSize) return sizes.minSubgroupSize;
-  // The kernels are tuned for 32.
-  return can_choose_subgroup_size(features, properties) ? std::clamp(32U, sizes.minSubgroupSize, sizes.maxSubgroupSize)
-                                                        : 0;
+  return can_choose_subgroup_size(features, properties)
+             ? std::clamp(wanted, sizes.minSubgroupSize, sizes.maxSubgroupSize)
+             : 0;
 }
 
 std::optional<MatrixShape> largest_matrix(const InstanceApi& api, VkPhysicalDevice device, bool of_bytes) {
@@ -70,7 +80,9 @@ std::optional<MatrixShape> largest_matrix(const InstanceApi& api, VkPhysicalDevi
                       item.scope == VK_SCOPE_SUBGROUP_KHR && item.saturatingAccumulation == 0 &&
                       std::max(item.MSize, item.NSize) <= 16 && item.KSize <= (of_bytes ? 32U : 16U);
     const MatrixShape shape{static_cast<int>(item.MSize), static_cast<int>(item.NSize), static_cast<int>(item.KSize)};
-    if (fits && (!best || shape.m * shape.n * shape.k > best->m * best->n * best->k)) best = shape;
+    // A fragment must start on one of a tile's vectors, which hold 8 halves.
+    const bool is_whole_vectors = (item.MSize | item.NSize | item.KSize) % 8 == 0;
+    if (fits && is_whole_vectors && (!best || shape.m * shape.n * shape.k > best->m * best->n * best->k)) best = shape;
   }
   return best;
 }
@@ -82,14 +94,15 @@ bool has_all(const VkPhysicalDeviceCooperativeMatrix2FeaturesNV& matrix2) {
           matrix2.cooperativeMatrixBlockLoads) != 0;
 }
 
-Capabilities capabilities_of(const InstanceApi& api, VkPhysicalDevice device, const Features& features,
-                             const Properties& properties) {
+Capabilities read_capabilities(const InstanceApi& api, VkPhysicalDevice device, const Features& features,
+                               const Properties& properties) {
   // Offsets must fit a signed 32-bit integer, and some drivers cannot allocate what they advertise.
   constexpr uint64_t largest_buffer = (uint64_t{1} << 31U) - 256;
   constexpr VkFlags subgroup_operations =
       VK_SUBGROUP_FEATURE_BASIC_BIT | VK_SUBGROUP_FEATURE_ARITHMETIC_BIT | VK_SUBGROUP_FEATURE_SHUFFLE_BIT;
   const VkPhysicalDeviceLimits& limits = properties.core.properties.limits;
-  Capabilities result;
+  const GpuIdentity gpu = identity_of(properties);
+  Capabilities result{.max_texels = limits.maxTexelBufferElements, .family = family_of(gpu)};
   result.max_buffer_bytes = std::min(properties.allocation.maxMemoryAllocationSize, largest_buffer);
   if (const uint64_t most = properties.buffer.maxBufferSize; most != 0)
     result.max_buffer_bytes = std::min(result.max_buffer_bytes, most / 256 * 256);
@@ -101,7 +114,7 @@ Capabilities capabilities_of(const InstanceApi& api, VkPhysicalDevice device, co
   for (size_t axis = 0; axis < 3; ++axis) {
     result.max_groups.at(axis) = std::min<uint32_t>(limits.maxComputeWorkGroupCount[axis], INT32_MAX);
   }
-  result.subgroup_size = reliable_subgroup_size(features, properties);
+  result.subgroup_size = reliable_subgroup_size(features, properties, result.family.subgroup_size);
   if (result.subgroup_size != 0 && can_choose_subgroup_size(features, properties)) {
     const uint64_t most = uint64_t{result.subgroup_size} * properties.size_control.maxComputeWorkgroupSubgroups;
     result.max_threads = static_cast<uint32_t>(std::min<uint64_t>(result.max_threads, most));
@@ -110,6 +123,7 @@ Capabilities capabilities_of(const InstanceApi& api, VkPhysicalDevice device, co
                                (properties.subgroup.supportedOperations & subgroup_operations) == subgroup_operations;
   result.storage_16bit = (features.storage16.storageBuffer16BitAccess & features.core.features.shaderInt16) != 0;
   result.storage_8bit = (features.storage8.storageBuffer8BitAccess & features.small_types.shaderInt8) != 0;
+  result.half_arithmetic = result.storage_16bit && features.small_types.shaderFloat16 != 0;
   result.preserves_nan = properties.floats.shaderSignedZeroInfNanPreserveFloat32 != 0;
   result.needs_memory_model = features.needs_memory_model();
   const VkBool32 matrices =
@@ -120,10 +134,12 @@ Capabilities capabilities_of(const InstanceApi& api, VkPhysicalDevice device, co
   result.matrix2 = result.matrix && has_all(features.matrix2);
   result.compute_units = std::max(
       {properties.nvidia.shaderSMCount, properties.amd.activeComputeUnitCount, properties.arm.shaderCoreCount});
-  result.is_software = properties.core.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
-  result.integer_dot = features.dots.shaderIntegerDotProduct != 0 &&
-                       (result.is_software || properties.dots.integerDotProduct4x8BitPackedSignedAccelerated != 0);
-  return without_quirks(result, properties.core.properties.vendorID, properties.driver.driverID);
+  const auto has_dots = [&](VkBool32 is_accelerated) {
+    return features.dots.shaderIntegerDotProduct != 0 && (gpu.is_software || is_accelerated != 0);
+  };
+  result.integer_dot = has_dots(properties.dots.integerDotProduct4x8BitPackedSignedAccelerated);
+  result.mixed_integer_dot = has_dots(properties.dots.integerDotProduct4x8BitPackedMixedSignednessAccelerated);
+  return with_quirks(result, gpu);
 }
 
 DeviceKind kind_of(VkPhysicalDeviceType type) {
@@ -135,6 +151,7 @@ DeviceKind kind_of(VkPhysicalDeviceType type) {
 DeviceInfo describe(const Adapter& adapter, const Properties& properties) {
   const VkPhysicalDeviceProperties& core = properties.core.properties;
   DeviceInfo info{.name = core.deviceName, .kind = kind_of(core.deviceType), .tiers = tiers_of(adapter.capabilities)};
+  info.family = adapter.capabilities.family.name;
   info.driver = properties.driver.driverID != 0
                     ? fmt::format("{} {}", properties.driver.driverName, properties.driver.driverInfo)
                     : fmt::format("version {:#x}", core.driverVersion);
@@ -188,7 +205,7 @@ std::optional<Adapter> examine(const Instance& instance, VkPhysicalDevice device
   }
   query_properties(api, device, offer, properties);
   api.vkGetPhysicalDeviceMemoryProperties(device, &adapter.memory);
-  adapter.capabilities = capabilities_of(api, device, *features, properties);
+  adapter.capabilities = read_capabilities(api, device, *features, properties);
   adapter.info = describe(adapter, properties);
   adapter.key = key_of(basic, adapter.info);
   adapter.timestamp_nanoseconds = basic.limits.timestampPeriod;
@@ -197,6 +214,7 @@ std::optional<Adapter> examine(const Instance& instance, VkPhysicalDevice device
   adapter.defers_timestamps = properties.driver.driverID == VK_DRIVER_ID_MOLTENVK;
   adapter.can_choose_subgroup_size = can_choose_subgroup_size(*features, properties);
   adapter.can_drop_bounds_checks = features->robustness.pipelineRobustness != 0;
+  adapter.has_statistics = features->statistics.pipelineExecutableInfo != 0;
   adapter.extensions = offer.taken();
   if (created == nullptr) adapter.features = {features, &features->core};
   return adapter;
@@ -254,14 +272,6 @@ size_t choose_device(const std::vector<DeviceInfo>& devices, const std::string& 
   }
   if (!best) fail(ErrorKind::invalid_argument, "no device matches '{}'; choose from {}reference", wanted, choices);
   return *best;
-}
-
-std::vector<std::string> tiers_of(const Capabilities& capabilities) {
-  std::vector<std::string> tiers{"portable"};
-  if (capabilities.subgroup_arithmetic && capabilities.subgroup_size != 0) tiers.emplace_back("subgroup");
-  if (capabilities.matrix) tiers.emplace_back("matrix");
-  if (capabilities.matrix2) tiers.emplace_back("matrix2");
-  return tiers;
 }
 
 }  // namespace pumice::vulkan

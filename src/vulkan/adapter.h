@@ -24,6 +24,7 @@ struct Adapter {
   bool defers_timestamps;
   bool can_choose_subgroup_size;
   bool can_drop_bounds_checks;
+  bool has_statistics;  ///< `VK_KHR_pipeline_executable_properties`.
 
   /// For `vkCreateDevice`: the extensions, and the chain of features, that `capabilities` relies on.
   std::vector<const char*> extensions;
@@ -37,6 +38,5 @@ Adapter examine_adapter(const Instance& instance, VkPhysicalDevice device);
 Adapter adopt_adapter(const Instance& instance, const VulkanHandles& handles);
 /// The position of the device that `DeviceOptions::device` asks for.
 size_t choose_device(const std::vector<DeviceInfo>& devices, const std::string& wanted);
-std::vector<std::string> tiers_of(const Capabilities& capabilities);
 
 }  // namespace pumice::vulkan

@@ -27,7 +27,8 @@
   X(vkCreateFence) X(vkDestroyFence) X(vkResetFences) X(vkGetFenceStatus) X(vkWaitForFences) \
   X(vkCreateQueryPool) X(vkDestroyQueryPool) X(vkGetQueryPoolResults) X(vkCmdResetQueryPool) X(vkCmdWriteTimestamp) \
   X(vkCmdBindPipeline) X(vkCmdBindDescriptorSets) X(vkCmdPushConstants) X(vkCmdDispatch) X(vkCmdPipelineBarrier) \
-  X(vkCmdCopyBuffer) X(vkCmdFillBuffer)
+  X(vkCmdCopyBuffer) X(vkCmdFillBuffer) X(vkCreateBufferView) X(vkDestroyBufferView) \
+  X(vkGetPipelineExecutableStatisticsKHR)
 // clang-format on
 
 namespace pumice::vulkan {

@@ -29,15 +29,40 @@ int score(VkFlags flags, Memory memory) {
   return -1;
 }
 
-uint32_t choose_type(const VkPhysicalDeviceMemoryProperties& types, uint32_t allowed, Memory memory) {
-  int best_score = -1;
-  uint32_t best = 0;
+/// The memory types that could hold the buffer, best first.
+std::vector<uint32_t> rank_types(const VkPhysicalDeviceMemoryProperties& types, const VkMemoryRequirements& needs,
+                                 Memory memory) {
+  const auto points = [&](uint32_t type) { return score(types.memoryTypes[type].propertyFlags, memory); };
+  std::vector<uint32_t> ranked;
   for (uint32_t i = 0; i < types.memoryTypeCount; ++i) {
-    const int points = (allowed >> i & 1U) != 0 ? score(types.memoryTypes[i].propertyFlags, memory) : -1;
-    if (points > best_score) std::tie(best_score, best) = std::pair(points, i);
+    if ((needs.memoryTypeBits >> i & 1U) != 0 && points(i) >= 0) ranked.push_back(i);
   }
-  if (best_score < 0) fail(ErrorKind::device, "the device offers no fitting type of memory for a buffer");
-  return best;
+  if (ranked.empty()) fail(ErrorKind::device, "the device offers no fitting type of memory for a buffer");
+  std::erase_if(ranked,
+                [&](uint32_t type) { return types.memoryHeaps[types.memoryTypes[type].heapIndex].size < needs.size; });
+  std::ranges::stable_sort(ranked, std::greater(), points);
+  return ranked;
+}
+
+/// Returns the type too. An integrated GPU's local heap may be a small reservation of the firmware's, and a discrete
+/// GPU's mappable one a small window, so there the next type is tried. Kernels' own memory never leaves a discrete GPU,
+/// which would be silently slow.
+std::pair<Owned<VkDeviceMemory>, uint32_t> allocate(Device& device, const VkMemoryRequirements& needs, Memory memory) {
+  const DeviceApi& api = device.api();
+  const Adapter& adapter = device.adapter();
+  const bool stays_local = memory == Memory::device && adapter.info.kind == DeviceKind::discrete;
+  VkResult result = VK_ERROR_OUT_OF_DEVICE_MEMORY;
+  for (const uint32_t type : rank_types(adapter.memory, needs, memory)) {
+    if (stays_local && (adapter.memory.memoryTypes[type].propertyFlags & local) == 0) break;
+    const VkMemoryAllocateInfo allocation{
+        .sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, .allocationSize = needs.size, .memoryTypeIndex = type};
+    VkDeviceMemory handle = VK_NULL_HANDLE;
+    result = api.vkAllocateMemory(device.handle(), &allocation, nullptr, &handle);
+    if (result == VK_SUCCESS) return {Owned<VkDeviceMemory>(device.handle(), handle, api.vkFreeMemory), type};
+    if (result != VK_ERROR_OUT_OF_DEVICE_MEMORY) break;
+  }
+  device.check(result, fmt::format("allocate {} bytes", needs.size).c_str());
+  fail(ErrorKind::device, "cannot allocate {} bytes", needs.size);
 }
 
 }  // namespace
@@ -47,16 +72,13 @@ Buffer::Buffer(Device& device, uint64_t size, Memory memory)
   const DeviceApi& api = device.api();
   const VkBufferCreateInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
                                 .size = (std::max<uint64_t>(size, 1) + 15) / 16 * 16,
-                                .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
-                                         VK_BUFFER_USAGE_TRANSFER_DST_BIT};
+                                .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_UNIFORM_TEXEL_BUFFER_BIT |
+                                         VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT};
   objects_->buffer = device.create(api.vkCreateBuffer, api.vkDestroyBuffer, info, "create a buffer");
   VkMemoryRequirements needs;
   api.vkGetBufferMemoryRequirements(device.handle(), handle(), &needs);
-  const uint32_t type = choose_type(device.adapter().memory, needs.memoryTypeBits, memory);
-  const VkMemoryAllocateInfo allocation{
-      .sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, .allocationSize = needs.size, .memoryTypeIndex = type};
-  objects_->memory =
-      device.create(api.vkAllocateMemory, api.vkFreeMemory, allocation, fmt::format("allocate {} bytes", size).c_str());
+  auto [allocation, type] = allocate(device, needs, memory);
+  objects_->memory = std::move(allocation);
   device.check(api.vkBindBufferMemory(device.handle(), handle(), objects_->memory.get(), 0), "bind memory");
   if (memory == Memory::device) return;
   void* address = nullptr;

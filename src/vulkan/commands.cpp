@@ -95,8 +95,7 @@ void Commands::wait(const Patience& patience) {
   const DeviceApi& api = device_.api();
   const Stopwatch waited;
   VkResult result = VK_NOT_READY;
-  // A software driver needs the core that polling would take.
-  if (last_wait_ms_ < longest_poll_ms && !device_.adapter().capabilities.is_software) {
+  if (last_wait_ms_ < longest_poll_ms && device_.adapter().capabilities.family.polls_fences) {
     while (result == VK_NOT_READY && waited.milliseconds() < longest_poll_ms) {
       result = api.vkGetFenceStatus(device_.handle(), fence_.get());
     }

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/lifetime.h"
-#include "target/profiles.h"
+#include "target/gpus.h"
 
 namespace pumice::vulkan {
 namespace {
@@ -19,14 +19,15 @@ Adapter choose_adapter(const Instance& instance, const std::string& wanted) {
 
 Adapter emulating(const std::string& profile, Adapter adapter) {
   if (profile.empty()) return adapter;
-  const bool is_adopted = adapter.features == nullptr;
-  const bool needs_memory_model = is_adopted && adapter.capabilities.needs_memory_model;
   adapter.capabilities = emulate(profile, adapter.capabilities);
-  adapter.capabilities.needs_memory_model = needs_memory_model;
   adapter.info.tiers = tiers_of(adapter.capabilities);
+  adapter.info.family = adapter.capabilities.family.name;
   adapter.key += "-" + profile;
+  const bool is_adopted = adapter.features == nullptr;
+  if (profile != android_baseline || is_adopted) return adapter;
+  adapter.capabilities.needs_memory_model = false;
   adapter.features = nullptr;
-  adapter.can_drop_bounds_checks = false;
+  adapter.can_drop_bounds_checks = adapter.has_statistics = false;
   std::erase_if(adapter.extensions, [](std::string_view name) { return name != "VK_KHR_portability_subset"; });
   return adapter;
 }
@@ -34,7 +35,7 @@ Adapter emulating(const std::string& profile, Adapter adapter) {
 }  // namespace
 
 Device::Device(const DeviceOptions& options, const Log& log)
-    : instance_(options.emulate.empty() ? VK_API_VERSION_1_3 : VK_API_VERSION_1_1, options.validate, log),
+    : instance_(options.emulate == android_baseline ? VK_API_VERSION_1_1 : VK_API_VERSION_1_3, options.validate, log),
       adapter_(emulating(options.emulate, choose_adapter(instance_, options.device))),
       opened_(std::async(std::launch::async, [this, busy = std::make_unique<Busy>()]() mutable {
         const std::unique_ptr<Busy> until_open = std::move(busy);

@@ -12,8 +12,8 @@ namespace pumice::vulkan {
 
 class Device {
  public:
-  /// An emulated device gets Vulkan 1.1 and no optional feature, so that the validation layer holds kernels to that.
-  /// Only the adapter is known on return: the driver opens the device meanwhile, and `api` waits for that.
+  /// As android-baseline it gets Vulkan 1.1 and no optional feature, so that the validation layer holds kernels to
+  /// that. Only the adapter is known on return: the driver opens the device meanwhile, and `api` waits for that.
   Device(const DeviceOptions& options, const Log& log);
   /// Borrows the program's own.
   Device(const VulkanHandles& handles, const std::string& emulate);

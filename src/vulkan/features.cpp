@@ -26,6 +26,7 @@ void query_features(const InstanceApi& api, VkPhysicalDevice device, Offer& offe
   chain(core, features.size_control, offer.take("VK_EXT_subgroup_size_control", VK_API_VERSION_1_3));
   chain(core, features.dots, offer.take("VK_KHR_shader_integer_dot_product", VK_API_VERSION_1_3));
   chain(core, features.robustness, offer.take("VK_EXT_pipeline_robustness"));
+  chain(core, features.statistics, offer.take("VK_KHR_pipeline_executable_properties"));
   if (offer.version() >= VK_API_VERSION_1_2) {
     chain(core, features.memory_model);
     chain(core, features.subgroup_types);
@@ -64,7 +65,7 @@ void read_features(const VkDeviceCreateInfo& created, const Offer& offer, Featur
   features.size_control.computeFullSubgroups = v13.computeFullSubgroups;
   features.dots.shaderIntegerDotProduct = v13.shaderIntegerDotProduct;
   take(features.core, features.dots, features.storage16, features.storage8, features.small_types, features.size_control,
-       features.robustness, features.memory_model);
+       features.robustness, features.memory_model, features.statistics);
   if (offer.version() >= VK_API_VERSION_1_2) {
     take(features.matrix, features.matrix2);
   } else if (features.needs_memory_model()) {

@@ -12,7 +12,7 @@ namespace {
 
 // A cache file is this checksum and then the driver's data. Drivers do not all survive damaged data.
 uint64_t checksum(std::string_view data) {
-  constexpr uint64_t format_version = 1;
+  constexpr uint64_t format_version = 2;
   uint64_t sum = hash_mix(format_version, data.size());
   for (size_t at = 0; at < data.size(); at += sizeof(uint64_t)) {
     uint64_t word = 0;
@@ -34,11 +34,13 @@ std::string read_checked(const std::string& path) {
 void create_layouts(Device& device, const plan::Module& module, Pipeline& pipeline) {
   const DeviceApi& api = device.api();
   std::vector<VkDescriptorSetLayoutBinding> bindings;
-  for (uint32_t i = 0; i < module.binding_count; ++i) {
-    bindings.push_back({i, VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1, VK_SHADER_STAGE_COMPUTE_BIT});
+  for (uint32_t i = 0; i < module.binding_count + module.texel_views.size(); ++i) {
+    const bool is_texels = i >= module.binding_count;
+    bindings.push_back({i, is_texels ? VK_DESCRIPTOR_TYPE_UNIFORM_TEXEL_BUFFER : VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1,
+                        VK_SHADER_STAGE_COMPUTE_BIT});
   }
   const VkDescriptorSetLayoutCreateInfo set{.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO,
-                                            .bindingCount = module.binding_count,
+                                            .bindingCount = static_cast<uint32_t>(bindings.size()),
                                             .pBindings = bindings.data()};
   pipeline.set_layout =
       device.create(api.vkCreateDescriptorSetLayout, api.vkDestroyDescriptorSetLayout, set, "create a set layout");
@@ -70,6 +72,7 @@ Owned<VkPipeline> compile(Device& device, const plan::Module& module, VkPipeline
   const VkComputePipelineCreateInfo info{
       .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
       .pNext = device.adapter().can_drop_bounds_checks ? &unchecked : nullptr,
+      .flags = device.adapter().has_statistics ? VkFlags{VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR} : 0U,
       .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
                 .pNext = uses_subgroups && device.adapter().can_choose_subgroup_size ? &subgroup : nullptr,
                 .flags = uses_subgroups ? VkFlags{VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT} : 0U,
@@ -85,11 +88,12 @@ Owned<VkPipeline> compile(Device& device, const plan::Module& module, VkPipeline
 
 }  // namespace
 
-std::shared_ptr<const Pipeline> PipelineStore::get(const plan::Module& module) {
+std::shared_ptr<const Pipeline> PipelineStore::get(const plan::Module& module, bool saves) {
   std::unique_lock lock(mutex_);
   if (auto pipeline = alive_[module.hash].lock()) return pipeline;
   lock.unlock();
-  auto pipeline = std::make_shared<const Pipeline>(build(module));
+  const auto pipeline = std::make_shared<Pipeline>(build(module, saves));
+  pipeline->statistics = read_statistics(device_, pipeline->handle.get());
   lock.lock();
   if (alive_.size() > next_sweep_) {
     std::erase_if(alive_, [](const auto& entry) { return entry.second.expired(); });
@@ -99,7 +103,7 @@ std::shared_ptr<const Pipeline> PipelineStore::get(const plan::Module& module) {
   return pipeline;
 }
 
-Pipeline PipelineStore::build(const plan::Module& module) {
+Pipeline PipelineStore::build(const plan::Module& module, bool saves) {
   Pipeline pipeline;
   create_layouts(device_, module, pipeline);
   if (folder_.empty()) {
@@ -118,7 +122,7 @@ Pipeline PipelineStore::build(const plan::Module& module) {
   const auto cache = device_.create(api.vkCreatePipelineCache, api.vkDestroyPipelineCache, info, "create a cache");
   pipeline.handle = compile(device_, module, pipeline.layout.get(), cache.get());
   pipeline.was_cached = !saved.empty();
-  if (!pipeline.was_cached) save(cache.get(), path);
+  if (saves && !pipeline.was_cached) save(cache.get(), path);
   return pipeline;
 }
 

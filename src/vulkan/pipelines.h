@@ -10,7 +10,7 @@
 #include <unordered_map>
 
 #include "plan/plan.h"
-#include "vulkan/device.h"
+#include "vulkan/statistics.h"
 
 namespace pumice::vulkan {
 
@@ -19,6 +19,7 @@ struct Pipeline {
   Owned<VkPipelineLayout> layout;
   Owned<VkPipeline> handle;
   bool was_cached = false;
+  Statistics statistics;
 };
 
 /// By `Module::hash`.
@@ -31,10 +32,11 @@ class PipelineStore {
       : device_(device), folder_(std::move(folder)), log_(std::move(log)) {}
 
   /// Thread-safe. Throws `ErrorKind::device` if the driver refuses the module, or has crashed on it.
-  std::shared_ptr<const Pipeline> get(const plan::Module& module);
+  /// Unless `saves`, a new pipeline takes no room on disk.
+  std::shared_ptr<const Pipeline> get(const plan::Module& module, bool saves = true);
 
  private:
-  Pipeline build(const plan::Module& module);
+  Pipeline build(const plan::Module& module, bool saves);
   void save(VkPipelineCache cache, const std::string& path);
 
   Device& device_;

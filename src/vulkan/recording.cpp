@@ -13,10 +13,12 @@ using plan::Arena;
 /// NaN as a float32, as two float16 and as two bfloat16.
 constexpr uint32_t poison_word = 0xffffffffU;
 
-/// Work that takes a weak device of this size well under the two seconds at which watchdogs fire.
-double default_submission_flops(const Adapter& adapter) {
-  if (adapter.info.kind == DeviceKind::discrete) return 4e9 * std::max(adapter.capabilities.compute_units, 16U);
-  return 4e9;
+std::pair<VkFormat, uint64_t> format_and_bytes(shader::TexelFormat format) {
+  using enum shader::TexelFormat;
+  if (format == word) return {VK_FORMAT_R32_UINT, 4};
+  if (format == two_words) return {VK_FORMAT_R32G32_UINT, 8};
+  if (format == four_words) return {VK_FORMAT_R32G32B32A32_UINT, 16};
+  return {VK_FORMAT_R16G16B16A16_SFLOAT, 8};
 }
 
 /// In floating-point operations, at the ratio of arithmetic to bandwidth that GPUs typically have.
@@ -34,7 +36,7 @@ Recording::Recording(Device& device, const plan::Plan& plan, const IoBindings& i
   create_pools(plan, options.timing);
   record_start(io_bindings, options);
   const double budget =
-      options.submission_flops > 0 ? options.submission_flops : default_submission_flops(device.adapter());
+      options.submission_flops > 0 ? options.submission_flops : device.adapter().capabilities.submission_flops();
   double spent = 0;
   for (const plan::Dispatch& dispatch : plan.dispatches) {
     if (spent > 0 && spent + cost_of(dispatch) > budget) {
@@ -57,12 +59,16 @@ Recording::Recording(Device& device, const plan::Plan& plan, const IoBindings& i
 void Recording::create_pools(const plan::Plan& plan, Timing timing) {
   const DeviceApi& api = device_.api();
   const auto dispatches = static_cast<uint32_t>(plan.dispatches.size());
-  VkDescriptorPoolSize size{VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1};
-  for (const plan::Dispatch& dispatch : plan.dispatches) size.descriptorCount += dispatch.module->binding_count;
+  std::array<VkDescriptorPoolSize, 2> sizes{
+      {{VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1}, {VK_DESCRIPTOR_TYPE_UNIFORM_TEXEL_BUFFER, 1}}};
+  for (const plan::Dispatch& dispatch : plan.dispatches) {
+    sizes[0].descriptorCount += dispatch.module->binding_count;
+    sizes[1].descriptorCount += static_cast<uint32_t>(dispatch.module->texel_views.size());
+  }
   const VkDescriptorPoolCreateInfo pool{.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO,
                                         .maxSets = std::max(dispatches, 1U),
-                                        .poolSizeCount = 1,
-                                        .pPoolSizes = &size};
+                                        .poolSizeCount = static_cast<uint32_t>(sizes.size()),
+                                        .pPoolSizes = sizes.data()};
   descriptors_ = device_.create(api.vkCreateDescriptorPool, api.vkDestroyDescriptorPool, pool, "create descriptors");
   if (timing == Timing::none) return;
   if (device_.adapter().timestamp_bits == 0)
@@ -124,6 +130,23 @@ VkDescriptorSet Recording::bind(const plan::Dispatch& dispatch, const IoBindings
                  .descriptorCount = 1,
                  .descriptorType = VK_DESCRIPTOR_TYPE_STORAGE_BUFFER,
                  .pBufferInfo = &ranges[i]};
+  }
+  for (const shader::TexelView& view : dispatch.module->texel_views) {
+    const VkDescriptorBufferInfo& range = ranges.at(view.binding);
+    const auto [format, bytes] = format_and_bytes(view.format);
+    const VkBufferViewCreateInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_VIEW_CREATE_INFO,
+                                      .buffer = range.buffer,
+                                      .format = format,
+                                      .offset = range.offset,
+                                      .range = std::max(range.range / bytes, uint64_t{1}) * bytes};
+    texel_views_.push_back(
+        device_.create(api.vkCreateBufferView, api.vkDestroyBufferView, info, "view a buffer as texels"));
+    writes.push_back({.sType = VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
+                      .dstSet = set,
+                      .dstBinding = static_cast<uint32_t>(writes.size()),
+                      .descriptorCount = 1,
+                      .descriptorType = VK_DESCRIPTOR_TYPE_UNIFORM_TEXEL_BUFFER,
+                      .pTexelBufferView = &texel_views_.back().get()});
   }
   api.vkUpdateDescriptorSets(device_.handle(), static_cast<uint32_t>(writes.size()), writes.data(), 0, nullptr);
   return set;

@@ -24,7 +24,7 @@ struct RecordOptions {
   Timing timing = Timing::none;
   /// Fills scratch and outputs with NaN before each run, so that a read of something never written shows.
   bool poison = false;
-  /// Roughly the floating-point operations in one submission; 0 chooses by the size of the device.
+  /// Roughly the floating-point operations in one submission; 0 takes the family's budget.
   double submission_flops = 0;
 };
 
@@ -54,6 +54,7 @@ class Recording {
   void stamp();
 
   Device& device_;
+  std::deque<Owned<VkBufferView>> texel_views_;
   Owned<VkDescriptorPool> descriptors_;
   Owned<VkQueryPool> timestamps_;
   uint32_t timestamp_count_ = 0;

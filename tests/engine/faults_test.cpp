@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "engine/calibration/calibrator.h"
 #include "engine/fixture.h"
 #include "engine/loading/builder.h"
 
@@ -144,13 +145,45 @@ TEST_F(FaultTest, AVariantThatDoesNotBuildGivesWayAndIsRemembered) {
 }
 
 TEST_F(FaultTest, AnAvoidedVariantStaysAwayAtOtherSizes) {
-  runtime_->saved_choices().avoid(second_.problem, second_.variant);
+  runtime_->knowledge().choices.avoid(second_.problem, second_.variant);
   reopen();
   const auto variant_at = [&](int64_t rows) {
     const Summary summary = Engine(graph_, runtime_).summary({std::vector<int64_t>{rows, 24}});
     return std::ranges::find(summary.dispatches, "second", &DispatchInfo::origin)->variant;
   };
   for (int64_t rows = 2; rows < 20; ++rows) EXPECT_NE(variant_at(rows), second_.variant) << rows;
+}
+
+TEST_F(FaultTest, AVariantThatSpillsGivesWayAndIsNotCompiledAgain) {
+  runtime_->knowledge().spills.add({{second_.module->hash, 12}});
+  reopen();
+  api().vkCreateShaderModule = watch_for_target;
+  driver->on_target = [] {
+    ADD_FAILURE() << "the variant that spills was compiled";
+    return VK_ERROR_UNKNOWN;
+  };
+  EXPECT_TRUE(avoids_target());
+}
+
+TEST_F(FaultTest, ACalibrationFindsAWrongVariantAndLaterModelsAvoidIt) {
+  const engine::CalibrationGroup group{
+      {"dense", "matmul", [](Graph& graph) {
+         const Value x = add_input(graph, "x", DType::f32, {5, 40});
+         return apply(Function::abs, {matmul(x, constant(graph, random_tensor({40, 72}, 1)))});
+       }}};
+  const Graph graph = engine::graph_of(group);
+  const plan::Dispatch first = engine::Builder(graph, *runtime_, settings_).instantiate({}).plan.dispatches.at(0);
+  ASSERT_EQ(first.variant, second_.variant);
+  driver->target = first.module->words;
+  miscompile();
+  const CalibrationReport report = engine::calibrate(*runtime_, {group}, {.seconds = 3});
+  EXPECT_FALSE(report.passed);
+  const CalibratedKernel& kernel = *std::ranges::find(report.kernels, "dense fp32", &CalibratedKernel::name);
+  ASSERT_EQ(kernel.faults.size(), 1U);
+  EXPECT_TRUE(kernel.faults[0].starts_with(first.variant)) << kernel.faults[0];
+  EXPECT_NE(report.text.find(kernel.faults[0]), std::string::npos);
+  reopen();
+  EXPECT_TRUE(avoids_target());
 }
 
 TEST_F(FaultTest, PlanningCanBeCancelled) {

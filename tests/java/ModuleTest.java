@@ -30,6 +30,7 @@ public final class ModuleTest {
     tensorsCheckTheirArguments();
     tensorsFillBuffers();
     valuesHaveExecuTorchsByteForm();
+    calibrationReports();
   }
 
   private static Options options() { return new Options().device(device).cacheDir(""); }
@@ -130,6 +131,12 @@ public final class ModuleTest {
       same(EValue.fromByteArray(value.toByteArray()).toString(), value.toString());
     IntStream.range(0, bytes.length)
         .forEach(cut -> thrown(IllegalArgumentException.class, () -> EValue.fromByteArray(Arrays.copyOf(bytes, cut))));
+  }
+
+  private static void calibrationReports() {
+    Calibration calibration = Calibration.run(options(), 1);
+    same(calibration.passed(), true);
+    same(calibration.report().contains("norm 197x768 fp16"), true);
   }
 
   private static void errorsAreExceptions() {

@@ -7,6 +7,7 @@
 
 #include "reference/reference.h"
 #include "support/harness.h"
+#include "target/gpus.h"
 
 namespace pumice::test {
 namespace {
@@ -97,7 +98,7 @@ TEST_F(Pass, LowerConvolutionsMakesAMatmulOrAReduction) {
 
 TEST_F(Pass, PrepareMatmulsJoinsTheBatchAndPadsTheDepth) {
   add_output(matmul(input({2, 5, 11}), weight({11, 4})));
-  const Graph result = checked(passes::prepare_matmuls(graph_));
+  const Graph result = checked(passes::prepare_matmuls(graph_, capabilities_of("amd-navi21")));
   EXPECT_EQ(result[nodes_of<op::Matmul>(result).at(0)->inputs[0]].shape, (Shape{10, 16}));
 }
 

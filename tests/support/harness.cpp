@@ -12,6 +12,7 @@
 #include "reference/reference.h"
 #include "support/compare.h"
 #include "support/rig.h"
+#include "target/gpus.h"
 
 namespace pumice::test {
 namespace {
@@ -118,12 +119,15 @@ std::string check(const Case& test, const Setting& setting) {
 }  // namespace
 
 std::string name_of(Profile profile) {
-  constexpr std::array names{"native", "matrix", "subgroup", "android", "cramped"};
+  constexpr std::array names{"native", "matrix", "subgroup", "android", "cramped", "adreno", "mali", "radeon"};
   return names.at(static_cast<size_t>(profile));
 }
 
 std::optional<Capabilities> capabilities_for(Profile profile) {
   Capabilities capabilities = rig_for(profile).capabilities();
+  if (profile == Profile::adreno) return emulate("adreno740", capabilities);
+  if (profile == Profile::mali) return emulate("mali-g610", capabilities);
+  if (profile == Profile::radeon) return emulate("amd-navi21", capabilities);
   if (profile == Profile::cramped) return Capabilities{.max_storage_buffers = capabilities.max_storage_buffers};
   if (profile == Profile::matrix && !capabilities.matrix) return std::nullopt;
   if (profile == Profile::subgroup && !capabilities.subgroup_arithmetic) return std::nullopt;
@@ -133,8 +137,8 @@ std::optional<Capabilities> capabilities_for(Profile profile) {
 }
 
 plan::Chooser chooser_for(const Setting& setting) {
-  return [setting, random = Random(setting.variant_seed)](const std::string&,
-                                                          const std::vector<std::string>& variants) mutable {
+  return [setting, random = Random(setting.variant_seed)](const plan::Offer& offer) mutable {
+    const std::vector<std::string>& variants = offer.variants;
     std::vector<size_t> allowed;
     for (size_t i = 0; i < variants.size(); ++i) {
       if (variants[i].starts_with(setting.preferred)) allowed.push_back(i);

@@ -24,6 +24,10 @@ enum class Profile : uint8_t {
   subgroup,  ///< No cooperative matrices.
   android,   ///< android-baseline, on a device opened with no optional feature.
   cramped,   ///< No optional feature, few workgroups on an axis, and many bindings smaller than the case's tensors.
+  // Other families' records, with the features that this device has.
+  adreno,
+  mali,
+  radeon,
 };
 std::string name_of(Profile profile);
 

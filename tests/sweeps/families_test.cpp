@@ -37,6 +37,8 @@ std::vector<Family> families() {
       all.push_back({name, make, profile, count});
     if (!has_tiers) return;
     for (const Profile profile : {Profile::matrix, Profile::subgroup}) all.push_back({name, make, profile, count});
+    for (const Profile profile : {Profile::adreno, Profile::mali, Profile::radeon})
+      all.push_back({name, make, profile, (count + 1) / 2});
   };
   add("matmul", make_matmul, 10, true);
   add("conv", make_conv, 10, true);

@@ -15,6 +15,7 @@ vulkan::Device& vulkan_device(engine::Runtime& runtime) {
   if (runtime.is_reference()) {
     fail(ErrorKind::invalid_argument, "the reference has no device tensors; choose a Vulkan device");
   }
+  runtime.require_device("hold tensors");
   return runtime.device();
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "engine/api/model_file.h"
+#include "engine/calibration/calibrator.h"
 #include "engine/engine.h"
 #include "engine/inputs.h"
 
@@ -66,6 +67,11 @@ Device Device::adopt(const VulkanHandles& handles, const DeviceOptions& options)
 
 const DeviceInfo& Device::info() const { return runtime_->info(); }
 bool Device::is_lost() const { return runtime_->is_lost(); }
+
+CalibrationReport Device::calibrate(const CalibrationOptions& options) {
+  const DeviceCall call(*runtime_);
+  return engine::calibrate(*runtime_, engine::standard_suite(), options);
+}
 
 Model Model::load(const std::string& path, const ModelOptions& options, const DeviceOptions& device) {
   return Model(start(path, options, device));

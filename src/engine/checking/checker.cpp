@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "engine/checking/compare.h"
 #include "engine/checking/keep_search.h"
+#include "engine/tuning/selection.h"
 #include "reference/reference.h"
 
 namespace pumice::engine {
@@ -133,6 +134,7 @@ CheckReport check_graph(const Graph& graph, Runtime& runtime, const Settings& se
   if (runtime.is_reference()) {
     fail(ErrorKind::invalid_argument, "a check holds a device against the reference; choose a Vulkan device");
   }
+  runtime.require_device("check a model");
   if (options.repeats < 1) fail(ErrorKind::invalid_argument, "a check needs at least 1 run, not {}", options.repeats);
   const Checker checker(graph, runtime, settings, inputs, symbols, options.repeats);
   std::vector<DispatchInfo> avoided;
@@ -142,8 +144,8 @@ CheckReport check_graph(const Graph& graph, Runtime& runtime, const Settings& se
     if (!options.fix || !report.fault || report.fault->kind == FaultKind::overflow) return report;
     const DispatchInfo& guilty = report.fault->dispatch;
     // A variant that is already avoided is in use only because its problem has no other.
-    if (runtime.saved_choices().is_avoided(guilty.problem, guilty.variant)) return report;
-    runtime.saved_choices().avoid(guilty.problem, guilty.variant);
+    if (runtime.knowledge().choices.is_avoided(guilty.problem, guilty.variant)) return report;
+    runtime.knowledge().choices.avoid(guilty.problem, guilty.variant);
     avoided.push_back(guilty);
   }
 }

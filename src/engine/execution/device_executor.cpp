@@ -93,7 +93,7 @@ Profile DeviceExecutor::profile(std::span<const Tensor> inputs, const SymbolValu
 void DeviceExecutor::tune(std::span<const Tensor> inputs, const SymbolValues& symbols) {
   settle();
   Trials trials(program_, io_, inputs, symbols);
-  runtime_.saved_choices().use(find_fastest(trials, settings_.model.precision, runtime_.log()));
+  runtime_.knowledge().choices.use(find_fastest(trials, settings_.model.precision, runtime_.log()));
   forget_recordings();
   plans_.clear();
   prepare(symbols);

@@ -20,6 +20,7 @@ class SharedState;
 /// What users can ask for, and what only tests and checks do.
 struct Settings {
   passes::PrecisionOptions precision() const { return {model.precision == Precision::fp16, model.keep_fp32}; }
+  plan::Options plan_options(decltype(plan::Options::borrow) borrow = {}) const;
 
   ModelOptions model;
   /// Plans for these in place of the device's own, which must be no less.
@@ -33,8 +34,10 @@ struct Settings {
   bool verify_plans = false;
   /// Moves inputs and outputs through copies even on unified memory.
   bool always_stage = false;
-  /// Roughly the work in one submission; 0 chooses by the size of the device.
+  /// Roughly the work in one submission; 0 takes the family's budget.
   double submission_flops = 0;
+  /// Whether new pipelines go into the cache folder.
+  bool saves_pipelines = true;
   /// Lends and borrows weights. They are known by their addresses, so their memory must outlive the executor.
   bool share_weights = false;
   /// Where the graph's constants lie; null if it did not come from a file.
@@ -85,6 +88,12 @@ Tensor copy_of(const Tensor& tensor);
 // The graph, the runtime and the settings must outlive an executor.
 std::unique_ptr<Executor> make_executor(const Graph& graph, Runtime& runtime, const Settings& settings);
 std::unique_ptr<Executor> make_reference_executor(const Graph& graph, const Settings& settings = {});
+/// For a graph with no size that depends on data. `model_bytes` is as for `MemoryBudget`.
+std::unique_ptr<Executor> make_segment_executor(const Graph& graph, Runtime& runtime, const Settings& settings,
+                                                uint64_t* model_bytes);
+/// The same, where the runtime is a target.
+std::unique_ptr<Executor> make_target_executor(const Graph& graph, Runtime& runtime, const Settings& settings,
+                                               uint64_t* model_bytes);
 /// For a graph with sizes that depend on data.
 std::unique_ptr<Executor> make_segmented_executor(const Graph& graph, Runtime& runtime, const Settings& settings);
 

@@ -5,10 +5,10 @@
 
 #include "base/error.h"
 #include "base/hash.h"
-#include "engine/execution/device_executor.h"
 #include "engine/execution/segments.h"
 #include "engine/execution/shared_state.h"
 #include "engine/inputs.h"
+#include "engine/loading/device_program.h"
 #include "reference/reference.h"
 
 namespace pumice::engine {
@@ -25,7 +25,8 @@ class SegmentedExecutor final : public Executor {
       : graph_(graph),
         segments_(split_into_segments(graph)),
         state_(graph, settings.shared_state, patience_for(settings.model, runtime.info())) {
-    for (const Segment& segment : segments_) executors_.emplace_back(segment.graph, runtime, settings, &model_bytes_);
+    for (const Segment& segment : segments_)
+      executors_.push_back(make_segment_executor(segment.graph, runtime, settings, &model_bytes_));
   }
 
   std::vector<Tensor> run(std::span<const Tensor> inputs, const SymbolValues& symbols) override {
@@ -44,13 +45,13 @@ class SegmentedExecutor final : public Executor {
 
   /// Only the first segment's sizes are known before a run.
   void prepare(const SymbolValues& symbols) override {
-    if (!executors_.empty()) executors_.front().prepare(symbols);
+    if (!executors_.empty()) executors_.front()->prepare(symbols);
   }
 
   Summary summary(const SymbolValues& symbols) override {
     Summary whole{.segments = segments_.size()};
-    for (DeviceExecutor& executor : executors_) {
-      const Summary part = executor.summary(symbols);
+    for (const std::unique_ptr<Executor>& executor : executors_) {
+      const Summary part = executor->summary(symbols);
       append(whole.dispatches, part.dispatches);
       whole.pipelines += part.pipelines;
       whole.weight_bytes += part.weight_bytes;
@@ -65,7 +66,7 @@ class SegmentedExecutor final : public Executor {
   std::vector<DumpFile> dump(const SymbolValues& symbols) override {
     std::vector<DumpFile> files;
     for (size_t index = 0; index < executors_.size(); ++index) {
-      for (DumpFile& file : executors_[index].dump(symbols))
+      for (DumpFile& file : executors_[index]->dump(symbols))
         files.push_back({fmt::format("segment{}-{}", index, file.name), std::move(file.contents)});
     }
     return files;
@@ -123,8 +124,8 @@ class SegmentedExecutor final : public Executor {
       given.reserve(segment.inputs.size());
       for (const NodeId id : segment.inputs) given.push_back(values.at(id));
       // Sizes that are not yet known keep their hints, so they do not multiply this segment's plans.
-      if (visit) visit(executors_[index], given, symbols);
-      const std::vector<Tensor> results = executors_[index].run(given, symbols);
+      if (visit) visit(*executors_[index], given, symbols);
+      const std::vector<Tensor> results = executors_[index]->run(given, symbols);
       for (size_t i = 0; i < results.size(); ++i) values[segment.outputs[i]] = results[i];
       learn_from(values, symbols);
     }
@@ -151,7 +152,7 @@ class SegmentedExecutor final : public Executor {
   const Graph& graph_;
   std::deque<Segment> segments_;
   uint64_t model_bytes_ = 0;
-  std::deque<DeviceExecutor> executors_;
+  std::vector<std::unique_ptr<Executor>> executors_;
   HostState state_;
 };
 

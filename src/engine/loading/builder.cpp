@@ -35,13 +35,9 @@ Builder::Builder(const Graph& graph, Runtime& runtime, const Settings& settings)
       settings_(settings),
       capabilities_(settings.capabilities.value_or(runtime.capabilities())),
       program_(graph, capabilities_,
-               {.precision = settings.precision(),
-                .reuse_memory = settings.reuse_memory,
-                .shared_states = settings.shared_states,
-                .borrow = [this](const Graph& optimised,
-                                 const std::vector<NodeId>& weights) { return borrow(optimised, weights); },
-                .checkpoint = [patience = vulkan::Patience{
-                                   .cancelled = settings.model.cancelled}] { patience.throw_if_cancelled(); }}) {}
+               settings.plan_options([this](const Graph& optimised, const std::vector<NodeId>& weights) {
+                 return borrow(optimised, weights);
+               })) {}
 
 bool Builder::shares_weights() const {
   // Weights in different buffers cannot share a storage buffer, as they must where those are few.
@@ -62,28 +58,49 @@ void Builder::offer_weights(const std::vector<vulkan::Buffer>& buffers) {
   if (shares_weights()) runtime_.weights().offer(program_, buffers);
 }
 
-size_t Builder::choose(const std::string& problem, const std::vector<std::string>& variants,
-                       const Choices& forced) const {
-  const SavedChoices& saved = runtime_.saved_choices();
-  size_t wanted = variants.size();
-  if (const auto entry = forced.find(problem); entry != forced.end()) {
-    wanted = std::find(variants.begin(), variants.end(), entry->second) - variants.begin();
+size_t Builder::choose(const plan::Offer& offer, PlanInstance& instance) const {
+  std::string wanted;
+  if (const auto entry = instance.forced.find(offer.problem); entry != instance.forced.end()) {
+    wanted = entry->second;
   } else if (settings_.choose) {
-    wanted = settings_.choose(problem, variants);
+    wanted = offer.variants.at(settings_.choose(offer));
   }
-  if (wanted < variants.size() && !saved.is_avoided(problem, variants[wanted])) return wanted;
-  return saved.choose(problem, variants);
+  const auto [variant, is_by_rules] =
+      select_variant(offer, wanted, runtime_.knowledge(), instance.spilled[offer.problem]);
+  instance.offers[offer.problem] = {offer, offer.variants[variant], is_by_rules};
+  return variant;
+}
+
+bool Builder::note_spills(PlanInstance& instance) const {
+  bool has_news = false;
+  for (const plan::Dispatch& dispatch : instance.plan.dispatches) {
+    const uint32_t spills = runtime_.knowledge().spills.of(dispatch.module->hash);
+    if (spills == 0 || !instance.offers.at(dispatch.problem).is_by_rules) continue;
+    if (!instance.spilled[dispatch.problem].emplace(dispatch.variant, spills).second) continue;
+    runtime_.log()(LogLevel::debug, "the variant '{}' of {} spills {} times", dispatch.variant, dispatch.problem,
+                   spills);
+    has_news = true;
+  }
+  return has_news;
+}
+
+void Builder::remember_spills(const vulkan::PipelineSet& pipelines) {
+  if (!capabilities_.family.avoids_spills || !settings_.saves_pipelines) return;
+  KnownSpills& known = runtime_.knowledge().spills;
+  std::map<uint64_t, uint32_t> found;
+  for (const auto& [module, pipeline] : pipelines) {
+    const uint32_t spills = pipeline ? pipeline->statistics.spills.value_or(0) : 0;
+    if (spills != known.of(module) && spills > 0) found[module] = spills;
+  }
+  if (!found.empty()) known.add(found);
 }
 
 PlanInstance Builder::instantiate(const SymbolValues& symbols, const Choices& forced) {
   const Stopwatch planning;
   PlanInstance instance{symbols, forced};
-  instance.plan = program_.plan(symbols, [&](const std::string& problem, const std::vector<std::string>& variants) {
-    // Where every variant has failed before, trying the plainest again gives the driver's own reason.
-    const size_t chosen = std::min(choose(problem, variants, forced), variants.size() - 1);
-    instance.offers[problem] = {variants, variants.at(chosen)};
-    return chosen;
-  });
+  const plan::Chooser chooser = [&](const plan::Offer& offer) { return choose(offer, instance); };
+  instance.plan = program_.plan(symbols, chooser);
+  while (note_spills(instance)) instance.plan = program_.plan(symbols, chooser);
   if (settings_.verify_plans) verify(instance.plan, capabilities_);
   runtime_.log()(LogLevel::debug, "planned {} dispatches in {:.1f} ms", instance.plan.dispatches.size(),
                  planning.milliseconds());
@@ -105,7 +122,7 @@ bool Builder::build(PlanInstance& instance, const vulkan::Patience& patience, Pr
   parallel_for(static_cast<int64_t>(modules.size()), [&](int64_t i) {
     patience.throw_if_cancelled();
     try {
-      instance.pipelines.at(modules[i]->hash) = runtime_.pipelines().get(*modules[i]);
+      instance.pipelines.at(modules[i]->hash) = runtime_.pipelines().get(*modules[i], settings_.saves_pipelines);
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::device) throw;
       const std::lock_guard lock(mutex);
@@ -119,11 +136,12 @@ bool Builder::build(PlanInstance& instance, const vulkan::Patience& patience, Pr
   runtime_.log()(LogLevel::debug, "built {} pipelines ({} from the cache) in {:.1f} ms", modules.size(), cached,
                  building.milliseconds());
   avoid(instance, refusals);
-  return refusals.empty();
+  remember_spills(instance.pipelines);
+  return refusals.empty() && !note_spills(instance);
 }
 
 void Builder::avoid(const PlanInstance& instance, const std::map<uint64_t, Refusal>& refusals) {
-  SavedChoices& saved = runtime_.saved_choices();
+  SavedChoices& saved = runtime_.knowledge().choices;
   std::set<std::string> problems;
   for (const plan::Dispatch& dispatch : instance.plan.dispatches) {
     const auto found = refusals.find(dispatch.module->hash);
@@ -141,8 +159,8 @@ void Builder::avoid(const PlanInstance& instance, const std::map<uint64_t, Refus
 }
 
 std::vector<plan::Step> Builder::steps(const PlanInstance& instance) const {
-  return program_.steps(instance.symbols, [&](const std::string& problem, const std::vector<std::string>& variants) {
-    return std::find(variants.begin(), variants.end(), instance.offers.at(problem).chosen) - variants.begin();
+  return program_.steps(instance.symbols, [&](const plan::Offer& offer) {
+    return std::ranges::find(offer.variants, instance.offers.at(offer.problem).chosen) - offer.variants.begin();
   });
 }
 

@@ -1,4 +1,5 @@
-// From a program to plans whose pipelines exist. A variant that the driver cannot compile gives way to the next.
+// From a program to plans whose pipelines exist. A variant that the driver cannot compile, or that spills registers,
+// gives way to the next.
 #pragma once
 
 #include <map>
@@ -6,6 +7,7 @@
 
 #include "engine/execution/executor.h"
 #include "engine/loading/weight_library.h"
+#include "engine/tuning/selection.h"
 #include "vulkan/commands.h"
 #include "vulkan/pipelines.h"
 
@@ -24,17 +26,19 @@ class Progress {
   size_t done_ = 0, total_ = 0;
 };
 
-struct Offer {
-  std::vector<std::string> variants;
+/// An offer, and what was taken.
+struct Choice : plan::Offer {
   std::string chosen;
+  bool is_by_rules = false;
 };
 
 struct PlanInstance {
   SymbolValues symbols;
   Choices forced;
   plan::Plan plan;
-  std::map<std::string, Offer> offers;  ///< By problem.
-  vulkan::PipelineSet pipelines;        ///< Empty until built.
+  std::map<std::string, Choice> offers;    ///< By problem.
+  std::map<std::string, Spilled> spilled;  ///< Likewise.
+  vulkan::PipelineSet pipelines;           ///< Empty until built.
 };
 
 class Builder {
@@ -51,8 +55,8 @@ class Builder {
   void offer_weights(const std::vector<vulkan::Buffer>& buffers);
   /// Plans with the `forced` variants, and the usual ones for all other problems.
   PlanInstance instantiate(const SymbolValues& symbols, const Choices& forced = {});
-  /// Builds the pipelines on all cores. If the driver refuses a variant, that is avoided from now on, and the result
-  /// is false: plan again.
+  /// Builds the pipelines on all cores. If the driver refuses a variant or spills in it, that is remembered, and the
+  /// result is false: plan again.
   bool build(PlanInstance& instance, const vulkan::Patience& patience, Progress& progress);
 
   std::vector<plan::Step> steps(const PlanInstance& instance) const;
@@ -67,7 +71,10 @@ class Builder {
   plan::Borrowed borrow(const Graph& graph, const std::vector<NodeId>& weights);
   /// `refusals` is by module hash.
   void avoid(const PlanInstance& instance, const std::map<uint64_t, Refusal>& refusals);
-  size_t choose(const std::string& problem, const std::vector<std::string>& variants, const Choices& forced) const;
+  size_t choose(const plan::Offer& offer, PlanInstance& instance) const;
+  /// Notes the rules' variants that are known to spill, and tells whether any is new to `instance`.
+  bool note_spills(PlanInstance& instance) const;
+  void remember_spills(const vulkan::PipelineSet& pipelines);
 
   Runtime& runtime_;
   const Settings& settings_;

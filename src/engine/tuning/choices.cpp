@@ -3,21 +3,9 @@
 #include <algorithm>
 #include <bit>
 #include <charconv>
-#include <sstream>
-
-#include "base/system.h"
-#include "pumice/error.h"
 
 namespace pumice::engine {
 namespace {
-
-constexpr std::string_view version_line = "pumice tuning 1";
-
-bool read_line(std::istream& text, std::string& line) {
-  if (!std::getline(text, line)) return false;
-  if (line.ends_with('\r')) line.pop_back();
-  return true;
-}
 
 // A problem reads as "matmul [5, 24] [24, 72] fp32 #1a2b3c4d": the family, the sizes, the precision and the structure.
 
@@ -43,24 +31,18 @@ std::string size_class(const std::string& problem) {
 
 }  // namespace
 
-SavedChoices::SavedChoices(std::string path, Log log) : path_(std::move(path)), log_(std::move(log)) {
+SavedChoices::SavedChoices(std::string path, Log log) : file_(std::move(path), "pumice tuning 1", std::move(log)) {
   read();
   index();
 }
 
-size_t SavedChoices::choose(const std::string& problem, const std::vector<std::string>& variants) const {
+std::vector<std::string> SavedChoices::tuned(const std::string& problem) const {
   const std::lock_guard lock(mutex_);
-  const std::string kernel = without_sizes(problem);
-  const auto works = [&](const std::string& variant) { return !avoided_at_any_size_.contains({kernel, variant}); };
-  std::vector<std::string> tuned;
-  if (const auto exact = used_.find(problem); exact != used_.end()) tuned.push_back(exact->second);
+  std::vector<std::string> variants;
+  if (const auto exact = used_.find(problem); exact != used_.end()) variants.push_back(exact->second);
   if (const auto alike = used_in_class_.find(size_class(problem)); alike != used_in_class_.end())
-    tuned.insert(tuned.end(), alike->second.begin(), alike->second.end());
-  for (const std::string& variant : tuned) {
-    const auto found = std::find(variants.begin(), variants.end(), variant);
-    if (found != variants.end() && works(variant)) return found - variants.begin();
-  }
-  return std::find_if(variants.begin(), variants.end(), works) - variants.begin();
+    variants.insert(variants.end(), alike->second.begin(), alike->second.end());
+  return variants;
 }
 
 bool SavedChoices::is_avoided(const std::string& problem, const std::string& variant) const {
@@ -91,36 +73,20 @@ void SavedChoices::index() {
 }
 
 void SavedChoices::read() {
-  const std::optional<std::string> contents = path_.empty() ? std::nullopt : read_file(path_);
-  if (!contents) return;
-  std::istringstream text(*contents);
-  std::string line;
-  if (!read_line(text, line) || !line.ends_with(version_line)) {
-    log_(LogLevel::warning, "ignoring {}, which does not start with '{}'", path_, version_line);
-    return;
-  }
-  while (read_line(text, line)) {
-    const size_t first = line.find('\t');
-    const size_t last = line.rfind('\t');
-    if (first == last) continue;
-    std::pair entry(line.substr(first + 1, last - first - 1), line.substr(last + 1));
-    if (line.starts_with("use\t")) used_.insert(entry);
-    if (line.starts_with("avoid\t")) avoided_[entry] = true;
+  for (const TableFile::Row& row : file_.read()) {
+    if (row.size() != 3) continue;
+    if (row[0] == "use") used_.emplace(row[1], row[2]);
+    if (row[0] == "avoid") avoided_[{row[1], row[2]}] = true;
   }
 }
 
 void SavedChoices::write() const {
-  if (path_.empty()) return;
-  std::string text = fmt::format("{}\n", version_line);
-  for (const auto& [problem, variant] : used_) text += fmt::format("use\t{}\t{}\n", problem, variant);
+  std::vector<TableFile::Row> rows;
+  for (const auto& [problem, variant] : used_) rows.push_back({"use", problem, variant});
   for (const auto& [entry, lasting] : avoided_) {
-    if (lasting) text += fmt::format("avoid\t{}\t{}\n", entry.first, entry.second);
+    if (lasting) rows.push_back({"avoid", entry.first, entry.second});
   }
-  try {
-    write_file_atomically(path_, {std::as_bytes(std::span(text))});
-  } catch (const Error& error) {
-    log_(LogLevel::warning, "the choice of kernels will not outlast this process: {}", error.what());
-  }
+  file_.write(rows);
 }
 
 }  // namespace pumice::engine

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "base/log.h"
+#include "engine/tuning/table_file.h"
 
 namespace pumice::engine {
 
@@ -22,8 +22,8 @@ class SavedChoices {
   /// An empty `path` keeps nothing on disk.
   SavedChoices(std::string path, Log log);
 
-  /// The tuned variant, or else the first that is not avoided; `variants.size()` if all are.
-  size_t choose(const std::string& problem, const std::vector<std::string>& variants) const;
+  /// The variants that tuning found for this problem and for its size class, in that order.
+  std::vector<std::string> tuned(const std::string& problem) const;
   bool is_avoided(const std::string& problem, const std::string& variant) const;
   void use(const Choices& winners);
   /// Unless `lasting`, only until the device is closed.
@@ -35,8 +35,7 @@ class SavedChoices {
   void index();
   void write() const;
 
-  std::string path_;
-  Log log_;
+  TableFile file_;
   mutable std::mutex mutex_;
   Choices used_;
   /// Whether each is kept in the file.

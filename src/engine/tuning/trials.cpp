@@ -26,20 +26,24 @@ std::vector<double> median_intervals(vulkan::Recording& recording, const vulkan:
 
 }  // namespace
 
-Trial Trials::run(const Choices& forced, int repeats) {
+Trial Trials::run(const Choices& forced, int repeats, double warm_up_ms) {
   const vulkan::Patience& patience = program_.patience();
   PlanInstance instance = program_.builder().instantiate(symbols_, forced);
   program_.build([&]() -> PlanInstance& { return instance; });
   pipelines_.insert(instance.pipelines.begin(), instance.pipelines.end());
   program_.drop_state();
   program_.fill_state();
-  const auto whole = program_.record(instance, vulkan::Timing::whole);
+  const auto whole = program_.record(instance, repeats > 0 ? vulkan::Timing::whole : vulkan::Timing::none);
   io_.write_inputs(instance.plan, inputs_);
   whole->replay(patience);
   Trial trial{instance.offers, io_.read_outputs(instance.plan), {summarize(instance.plan).dispatches}};
+  for (size_t i = 0; i < instance.plan.dispatches.size(); ++i) {
+    const vulkan::Statistics& statistics = instance.pipelines.at(instance.plan.dispatches[i].module->hash)->statistics;
+    trial.profile.dispatches[i].registers = statistics.registers;
+    trial.profile.dispatches[i].spills = statistics.spills;
+  }
   if (repeats == 0) return trial;
   // An idle GPU takes a while to raise its clocks.
-  constexpr double warm_up_ms = 50;
   for (const Stopwatch warming; warming.milliseconds() + whole->intervals()[0] < warm_up_ms;) whole->replay(patience);
   trial.profile.gpu_ms = median_intervals(*whole, patience, repeats)[0];
   const std::vector<double> times =

@@ -8,7 +8,7 @@ namespace pumice::engine {
 
 /// What one way of planning gives, and how long it takes.
 struct Trial {
-  std::map<std::string, Offer> offers;
+  std::map<std::string, Choice> offers;
   std::vector<Tensor> outputs;  ///< From the first state.
   Profile profile;
 };
@@ -20,7 +20,7 @@ class Trials {
       : program_(program), io_(io), inputs_(inputs), symbols_(symbols) {}
 
   /// Plans with these variants, runs once for the outputs, and times `repeats` more runs.
-  Trial run(const Choices& forced, int repeats);
+  Trial run(const Choices& forced, int repeats, double warm_up_ms = 50);
 
  private:
   DeviceProgram& program_;

@@ -108,7 +108,7 @@ class Tuner {
   Trials& trials_;
   Precision precision_;
   const Log& log_;
-  std::map<std::string, Offer> offers_;
+  std::map<std::string, Choice> offers_;
   std::vector<Tensor> expected_;
   int repeats_ = 1;
   std::map<std::string, Timed> best_;

@@ -16,8 +16,8 @@ std::vector<U32> pack(const GpuFamily& family, std::span<const Element> values, 
   for (size_t i = 0; i < values.size(); ++i) {
     if (dtype == DType::f16) {
       if (i % 2 == 0)
-        words.push_back(
-            pack_rounded(family, values[i].f32(), i + 1 < values.size() ? values[i + 1].f32() : values[i].shader->f32(0)));
+        words.push_back(pack_rounded(family, values[i].f32(),
+                                     i + 1 < values.size() ? values[i + 1].f32() : values[i].shader->f32(0)));
     } else if (const std::vector<U32> bits = to_bits(values[i]); i * bytes % 4 == 0) {
       words.insert(words.end(), bits.begin(), bits.end());
     } else {

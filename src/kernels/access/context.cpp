@@ -34,12 +34,19 @@ struct Context::Frame {
   std::map<NodeId, Element> known;
 };
 
-Context::Context(const Problem& problem, Shader& shader, Binder bind, Expr group, Expr thread)
+Context::Context(const Problem& problem, Shader& shader, Binder bind, Expr group, Expr thread, bool reads_texels)
     : problem_(problem),
       shader_(shader),
       bind_(std::move(bind)),
       group_(std::move(group)),
-      thread_(std::move(thread)) {}
+      thread_(std::move(thread)),
+      reads_texels_(reads_texels) {}
+
+BufferView Context::buffer_to_read(const Storage& home) {
+  // Weights alone: Adreno 830 has given stale texels of what an earlier kernel wrote.
+  const bool is_texture = reads_texels_ && home.is_weight && !anchor_value_;
+  return buffer({MemoryId::of(home), is_texture ? Usage::texture : Usage::read});
+}
 
 Expr Context::clamped(const Expr& position, const Expr& extent) const {
   if (proves_less_equal(position + 1, extent)) return position;
@@ -116,7 +123,7 @@ std::optional<U32> Context::read_word(NodeId id, std::vector<Index> four, Bool g
     }
     nodes_read_.insert(id);
     accesses_.insert(accesses_.end(), {{&*home, first}, {&*home, first + 3}});
-    return buffer({MemoryId::of(*home), Usage::read}).load_bytes(first, guard);
+    return buffer_to_read(*home).load_bytes(first, guard);
   }
   const Node& node = problem_.graph[id];
   const auto* view = node.as<op::View>();
@@ -184,7 +191,7 @@ Element Context::read(NodeId id, Frame& frame) {
 Element Context::read_memory(NodeId id, const Frame& frame) {
   const Storage& home = problem_.layout.homes[id].value();
   nodes_read_.insert(id);
-  const BufferView memory = buffer({MemoryId::of(home), Usage::read});
+  const BufferView memory = buffer_to_read(home);
   accesses_.push_back({&home, home.address(frame.index)});
   const Expr address = with_offset_pushed(home, frame.path, accesses_.back().address);
   if (frame.fetch == Fetch::prefetch) {

@@ -38,7 +38,7 @@ enum class Fetch : uint8_t { value, prefetch };
 class Context {
  public:
   using Binder = std::function<Binding(const Use&)>;
-  Context(const Problem& problem, Shader& shader, Binder bind, Expr group, Expr thread);
+  Context(const Problem& problem, Shader& shader, Binder bind, Expr group, Expr thread, bool reads_texels);
 
   const Problem& problem() const { return problem_; }
   Shader& shader() const { return shader_; }
@@ -86,6 +86,7 @@ class Context {
  private:
   struct Frame;
   BufferView buffer(const Use& use) { return {shader_, problem_.capabilities, bind_(use), use.usage}; }
+  BufferView buffer_to_read(const Storage& home);
   /// `index` into a view of this shape. If the view would multiply it to a large expression, its positions are computed
   /// first and taken as given, so that a chain of views costs its length.
   Index ready_for(const op::View& view, Index index, const Shape& shape) const;
@@ -104,6 +105,7 @@ class Context {
   Shader& shader_;
   Binder bind_;
   Expr group_, thread_;
+  bool reads_texels_;
   std::optional<Element> anchor_value_;
   std::set<NodeId> nodes_read_;
   std::vector<Access> accesses_;

@@ -37,7 +37,8 @@ void find_period(const Expr& e, int axis, int64_t& period) {
     const bool divides = atom.kind == AtomKind::floor_div || atom.kind == AtomKind::mod;
     if (divides && atom.operands[1].is_constant() && atom.operands[1].value() > 1) {
       const std::span<const Term> terms = atom.operands[0].terms();
-      if (terms.size() == 1 && terms[0].atom->kind == AtomKind::axis) period = std::gcd(period, atom.operands[1].value());
+      if (terms.size() == 1 && terms[0].atom->kind == AtomKind::axis)
+        period = std::gcd(period, atom.operands[1].value());
     }
     for (const Expr& operand : atom.operands) find_period(operand, axis, period);
   }
@@ -97,6 +98,7 @@ OperandSource describe_operand(const Problem& problem, int operand) {
   const std::optional<Storage>& home = problem.layout.homes[id];
   source.is_packed = source.is_packed || (is_pointwise && graph[id].is<op::Packed>());
   source.is_weight = home && home->is_weight;
+  source.holds_integers = home && !is_float(graph[id].dtype);
   source.holds_bytes = is_bytes && home && graph[id].dtype == DType::i8;
   if (home && plain_index) source.plain_halves = as_plain_halves(id, *home, axes, *plain_index);
   return source;

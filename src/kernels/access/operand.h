@@ -17,9 +17,10 @@ struct PlainHalves {
 
 struct OperandSource {
   bool is_padded = false;
-  bool is_weight = false;  ///< Its memory is written at load alone.
-  bool is_packed = false;    ///< A quantized weight.
-  bool holds_bytes = false;  ///< Signed bytes in memory, that are only viewed and widened to float32.
+  bool is_weight = false;       ///< Its memory is written at load alone.
+  bool is_packed = false;       ///< A quantized weight.
+  bool holds_bytes = false;     ///< Signed bytes in memory, that are only viewed and widened to float32.
+  bool holds_integers = false;  ///< Integers of any kind in memory.
   std::optional<PlainHalves> plain_halves;
 };
 

@@ -163,8 +163,7 @@ std::vector<AttentionTiling> attention_tilings(const Problem& problem) {
     const bool is_untrusted = tiling.scores.matrix && !problem.family().prefers_matrices;
     return std::tuple(is_untrusted, !fits_registers(problem.family(), tiling), estimate(problem, tiling));
   };
-  std::stable_sort(tilings.begin(), tilings.end(),
-                   [&](const auto& a, const auto& b) { return rank(a) < rank(b); });
+  std::stable_sort(tilings.begin(), tilings.end(), [&](const auto& a, const auto& b) { return rank(a) < rank(b); });
   return tilings;
 }
 

@@ -224,9 +224,11 @@ std::vector<DecodeTiling> decode_tilings(const Problem& problem) {
   const Expr& head = problem.operand(op::Attention::queries).shape.back();
   const Expr& features = problem.node().shape.back();
   if (!head.is_constant() || !features.is_constant() || head == 0) return {};
-  DecodeTiling tiling{.in_flight = problem.family().compiles_slowly ? 1 : std::clamp(problem.family().registers / 48, 1, 4)};
+  DecodeTiling tiling{.in_flight =
+                          problem.family().compiles_slowly ? 1 : std::clamp(problem.family().registers / 48, 1, 4)};
   tiling.in_flight = static_cast<int>(std::bit_floor(static_cast<unsigned>(tiling.in_flight)));
-  while (head.value() % tiling.vector_width != 0 || features.value() % tiling.vector_width != 0) tiling.vector_width /= 2;
+  while (head.value() % tiling.vector_width != 0 || features.value() % tiling.vector_width != 0)
+    tiling.vector_width /= 2;
   const int64_t width = std::max(head.value(), features.value()) / tiling.vector_width;
   if (width > 64) return {};
   tiling.team = static_cast<int>(std::bit_ceil(static_cast<uint64_t>(width)));

@@ -24,14 +24,16 @@ struct StepCounts {
 
 StepCounts step_of(const MatmulTraits& traits, const MatmulTiling& tiling) {
   const ProductShape& shape = tiling.product;
-  // Bytes cost as much as the halves or floats that would fill the same words.
-  const double depth = tiling.left.depth / (shape.of_bytes ? (shape.matrix ? 2.0 : 4.0) : 1.0);
+  // Narrow factors cost as much as the halves or floats that would fill the same words.
+  const double depth =
+      tiling.left.depth / (shape.of_bytes ? (shape.matrix ? 2.0 : 4.0) : (shape.of_halves ? 2.0 : 1.0));
   const int line = tiling.left.depth / tiling.left.vector_width();
   const double threads = shape.threads();
   const double area = 1.0 * shape.rows * shape.columns;
   const double vectors = 1.0 * (shape.rows + shape.columns) * line;
   const double padded = traits.left_is_padded ? 1.0 * shape.rows * line : 0;
-  const double loads = 1.0 * shape.rows * line * ((shape.matrix ? traits.left_loads_of_8 : traits.left_loads_of_4) - 1);
+  const double loads =
+      1.0 * shape.rows * line * ((tiling.left.halves ? traits.left_loads_of_8 : traits.left_loads_of_4) - 1);
   const double reads = (1.0 * shape.rows * shape.column_workers + 1.0 * shape.columns * shape.row_workers) * depth;
   return {depth, line, threads, area, vectors, padded, loads, reads};
 }
@@ -56,8 +58,10 @@ int64_t MatmulTraits::blocks(const ProductShape& shape) const {
 double estimate_registers(const MatmulTraits& traits, const MatmulTiling& tiling) {
   const MatmulCosts::Registers& each = costs_for(traits, tiling.product).registers;
   const StepCounts step = step_of(traits, tiling);
-  return each.least + (step.area * tiling.product.k_slices * each.sum + step.vectors * each.vector + step.loads * each.load +
-                       step.padded * each.pad + step.reads / step.depth * each.read) / step.threads;
+  const double sum = each.sum + (tiling.product.of_halves ? 1 : 0);
+  return each.least + (step.area * tiling.product.k_slices * sum + step.vectors * each.vector + step.loads * each.load +
+                       step.padded * each.pad + step.reads / step.depth * each.read) /
+                          step.threads;
 }
 
 double estimate(const MatmulTraits& traits, const MatmulTiling& tiling) {
@@ -80,7 +84,8 @@ double estimate(const MatmulTraits& traits, const MatmulTiling& tiling) {
 
   const double held = std::min(estimate_registers(traits, tiling), 255.0);
   const double by_memory = unit.shared_bytes / (16.0 * tiling.shared_vectors() + unit.reserved_shared_bytes);
-  const double resident = std::max(1.0, std::floor(std::min({unit.registers / (held * threads), by_memory, unit.threads / threads})));
+  const double resident =
+      std::max(1.0, std::floor(std::min({unit.registers / (held * threads), by_memory, unit.threads / threads})));
 
   const auto round_of = [&, norm = overlap](double workgroups) {
     return std::pow(std::pow(waiting, norm) + std::pow(workgroups * busy, norm), 1 / norm);

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/integer.h"
+#include "kernels/matmul/half_sums.h"
 #include "kernels/matmul/matmul_costs.h"
 #include "kernels/matmul/split_k.h"
 
@@ -93,6 +94,7 @@ bool is_worth_trying(const MatmulTraits& traits, const ProductShape& shape, int 
   // Tensor loads take one matrix at a time, and nothing zeroes what lies beyond the depth.
   if (shape.direct && (depth != unit || traits.depth % depth != 0)) return false;
   if (depth % unit != 0) return false;
+  if (shape.of_halves && depth / shape.k_slices > 2 * longest_half_run) return false;
   const bool is_half_empty = depth > unit && depth > 16 && depth >= 2 * traits.depth;
   // Multiples of 3 share out unevenly among threads. They pay only where they spare padding, as under a 3x3 window.
   const bool power_of_two_fits = depth == 48 && traits.depth % 32 == 0 && shape.matrix;
@@ -104,7 +106,8 @@ bool is_worth_trying(const MatmulTraits& traits, const ProductShape& shape, int 
 /// fewer than 128, the sums and the vectors in flight are counted instead.
 bool fits_registers(const MatmulTraits& traits, const MatmulTiling& tiling) {
   const GpuFamily& family = traits.family;
-  if (!family.has_few_registers()) return family.registers >= 255 || estimate_registers(traits, tiling) <= family.registers;
+  if (!family.has_few_registers())
+    return family.registers >= 255 || estimate_registers(traits, tiling) <= family.registers;
   const ProductShape& shape = tiling.product;
   const int sums = shape.rows * shape.columns * shape.k_slices;
   const int staged = (shape.rows + shape.columns) * tiling.left.depth / tiling.left.vector_width() * 4;
@@ -129,7 +132,8 @@ std::vector<Scored> ranked(const Problem& problem, const MatmulTraits& traits, c
             (!can_split_k(problem.capabilities) || !none_idle || blocks * split_k > 4 * problem.compute_units()))
           continue;
         tiling.split_k = split_k;
-        if (fits_registers(traits, tiling) && fit_to_device(problem.capabilities, divide_up(blocks * split_k, traits.units), tiling))
+        if (fits_registers(traits, tiling) &&
+            fit_to_device(problem.capabilities, divide_up(blocks * split_k, traits.units), tiling))
           scored.emplace_back(estimate(traits, tiling), tiling);
       }
     }
@@ -181,7 +185,8 @@ std::string MatmulTiling::name() const {
   if (product.direct)
     return fmt::format("coopmat2 {}x{}x{} threads {} split {}", product.rows, product.columns, left.depth,
                        product.threads(), split_k);
-  return fmt::format("{}{} {}x{}x{} by {}x{}x{} split {}", product.of_bytes ? "int8 " : "",
+  return fmt::format("{}{} {}x{}x{} by {}x{}x{} split {}",
+                     product.of_bytes ? "int8 " : (product.of_halves ? "fp16 " : ""),
                      product.matrix ? "coopmat" : "portable", product.rows, product.columns, left.depth,
                      product.row_workers, product.column_workers, product.k_slices, split_k);
 }
@@ -204,10 +209,16 @@ std::vector<MatmulTiling> matmul_tilings(const Problem& problem) {
       for (const Scored& direct : ranked(problem, traits, direct_shapes(), 3)) scored.push_back(direct);
     }
   }
-  const bool has_favourite = std::ranges::any_of(scored, [&](const Scored& item) { return !item.second.product.matrix || problem.family().prefers_matrices; });
+  if (scored.empty() && may_sum_halves(problem) && runs_along_depth(problem, 0, true) &&
+      runs_along_depth(problem, 1, false)) {
+    std::vector<ProductShape> shapes = register_shapes();
+    for (ProductShape& shape : shapes) shape.of_halves = true;
+    scored = ranked(problem, traits, shapes, problem.family().stages_tiles ? 16 : 3);
+  }
+  const bool has_favourite = std::ranges::any_of(
+      scored, [&](const Scored& item) { return !item.second.product.matrix || problem.family().prefers_matrices; });
   const size_t portable_count = has_favourite ? 1 : (problem.family().stages_tiles ? 24 : 6);
-  for (const Scored& portable : ranked(problem, traits, register_shapes(), portable_count))
-    scored.push_back(portable);
+  for (const Scored& portable : ranked(problem, traits, register_shapes(), portable_count)) scored.push_back(portable);
   std::vector<MatmulTiling> tilings;
   tilings.reserve(scored.size());
   for (const auto& [cycles, tiling] : scored) tilings.push_back(tiling);

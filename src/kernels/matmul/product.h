@@ -1,5 +1,5 @@
 // A workgroup's running product of tiles, in registers or on cooperative matrices. Sums are float32 in both tiers,
-// or int32 until they are collected where the factors are bytes.
+// or int32 until they are collected where the factors are bytes. See `of_halves` for the exception.
 #pragma once
 
 #include <memory>
@@ -20,6 +20,9 @@ struct ProductShape {
   /// Whether the one worker is the workgroup, whose matrices the driver loads straight from buffers.
   bool direct = false;
   bool of_bytes = false;
+  /// In registers: whether the tiles hold halves, and each one's products are summed in halves before they join the
+  /// rest.
+  bool of_halves = false;
 
   int threads() const { return row_workers * column_workers * k_slices * worker_threads; }
   /// A worker's rows come in runs of this many, dealt out in turn.
@@ -28,14 +31,14 @@ struct ProductShape {
   int row_units() const { return rows / row_workers / row_unit(); }
   int column_units() const { return columns / column_workers / column_unit(); }
   /// The depth of one multiply.
-  int depth_unit() const { return matrix ? matrix->k : (of_bytes ? 16 : 4); }
+  int depth_unit() const { return matrix ? matrix->k : (of_bytes ? 16 : (of_halves ? 8 : 4)); }
   TileShape left_tile(int depth, bool along_depth) const { return tile(rows, depth, along_depth, row_unit()); }
   TileShape right_tile(int depth, bool along_depth) const { return tile(columns, depth, along_depth, 4); }
   TileShape tile(int size, int depth, bool along_depth, int unit) const {
     return {size,
             depth,
-            along_depth || of_bytes,
-            matrix.has_value(),
+            along_depth || of_bytes || of_halves,
+            matrix.has_value() || of_halves,
             matrix ? 1 : unit,
             of_bytes ? std::min(depth_unit(), 16) : 0};
   }

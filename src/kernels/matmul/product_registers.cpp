@@ -1,8 +1,9 @@
 // The portable tier: each thread keeps a small block of sums, and reads its factors four words at a time. A
-// word is a float, or four bytes for an integer dot product.
+// word is a float, two halves, or four bytes for an integer dot product.
 #include <array>
 
 #include "kernels/matmul/product.h"
+#include "shader/halves.h"
 
 namespace pumice::kernels {
 namespace {
@@ -24,25 +25,29 @@ class RegisterProduct final : public Product {
 
   void accumulate(const Tile& left, const Tile& right) override {
     const int steps = left.shape().depth / shape().depth_unit() / shape().k_slices;
+    if (shape().of_halves) return accumulate_halves(left, right, steps);
     // Unrolled up to about 512 multiplies; more only slows the driver's compiler down.
     int unroll = steps;
     while (unroll % 2 == 0 && unroll * rows_ * columns_ > 128) unroll /= 2;
     const GpuFamily& family = context().problem().family();
     if (family.compiles_slowly || family.has_few_registers()) unroll = 1;
-    context().shader().repeat(steps / unroll, [&](const Expr& round) {
-      std::vector<shader::Scalar<Sum>> sums;
-      for (const shader::Variable<Sum>& sum : sums_) sums.push_back(sum.get());
-      for (int step = 0; step < unroll; ++step) {
-        const Expr depth = (slice() * steps + round * unroll + step) * shape().depth_unit();
-        const auto a = read(left, rows_, shape().row_unit(), depth, [&](int unit) { return row_of(unit); });
-        const auto b = read(right, columns_, 4, depth, [&](int unit) { return column_of(unit); });
-        for (int k = 0; k < 4; ++k) {
-          for (int i = 0; i < rows_ * columns_; ++i)
-            sums[i] = add_product(a[i / columns_][k], b[i % columns_][k], sums[i]);
-        }
-      }
-      for (size_t i = 0; i < sums.size(); ++i) sums_[i].set(sums[i]);
-    }, family.has_few_registers() ? shader::Unroll::never : shader::Unroll::freely);
+    context().shader().repeat(
+        steps / unroll,
+        [&](const Expr& round) {
+          std::vector<shader::Scalar<Sum>> sums;
+          for (const shader::Variable<Sum>& sum : sums_) sums.push_back(sum.get());
+          for (int step = 0; step < unroll; ++step) {
+            const Expr depth = (slice() * steps + round * unroll + step) * shape().depth_unit();
+            const auto a = read(left, rows_, shape().row_unit(), depth, [&](int unit) { return row_of(unit); });
+            const auto b = read(right, columns_, 4, depth, [&](int unit) { return column_of(unit); });
+            for (int k = 0; k < 4; ++k) {
+              for (int i = 0; i < rows_ * columns_; ++i)
+                sums[i] = add_product(a[i / columns_][k], b[i % columns_][k], sums[i]);
+            }
+          }
+          for (size_t i = 0; i < sums.size(); ++i) sums_[i].set(sums[i]);
+        },
+        family.has_few_registers() ? shader::Unroll::never : shader::Unroll::freely);
   }
 
   void scale_rows(const std::vector<Expr>& /*rows*/, const std::vector<F32>& factors, const ThreadMap& /*holders*/,
@@ -54,6 +59,34 @@ class RegisterProduct final : public Product {
   }
 
  private:
+  /// Even and odd depths have a sum each, in the two halves of a register.
+  void accumulate_halves(const Tile& left, const Tile& right, int steps) {
+    Shader& shader = context().shader();
+    std::vector<shader::HalvesVariable> partial;
+    for (int i = 0; i < rows_ * columns_; ++i) partial.emplace_back(shader::zero_halves(shader));
+    shader.repeat(
+        steps,
+        [&](const Expr& step) {
+          const Expr depth = (slice() * steps + step) * shape().depth_unit();
+          const auto a = read(left, rows_, shape().row_unit(), depth, [&](int unit) { return row_of(unit); });
+          const auto b = read(right, columns_, 4, depth, [&](int unit) { return column_of(unit); });
+          for (int i = 0; i < rows_ * columns_; ++i) {
+            shader::Halves sum = partial[i].get();
+            for (int k = 0; k < 4; ++k)
+              sum =
+                  fma(shader::as_halves(a[i / columns_][k], false), shader::as_halves(b[i % columns_][k], false), sum);
+            partial[i].set(sum);
+          }
+        },
+        shader::Unroll::never);
+    if constexpr (std::is_same_v<Sum, float>) {
+      for (int i = 0; i < rows_ * columns_; ++i) {
+        const shader::Halves both = partial[i].get();
+        sums_[i].set(sums_[i].get() + widen(both, 0) + widen(both, 1));
+      }
+    }
+  }
+
   /// For each of this thread's rows of the tile, the four values from `depth`.
   static std::vector<std::array<U32, 4>> read(const Tile& tile, int count, int unit, const Expr& depth,
                                               const std::function<Expr(int)>& first_of) {

@@ -1,6 +1,7 @@
 #include "kernels/matmul/unstaged.h"
 
 #include "kernels/access/context.h"
+#include "kernels/matmul/half_sums.h"
 #include "shader/halves.h"
 
 namespace pumice::kernels {
@@ -40,10 +41,12 @@ class UnstagedWriter {
 
   /// Rows and columns beyond the result repeat its last. Where a size is whole tiles, they stay one variable apart.
   void place_tile() {
-    for (int i = 0; i < tiling_.rows; ++i) rows_.push_back(context_.clamped_component(first_row_, i, tiling_.rows, row_count()));
+    for (int i = 0; i < tiling_.rows; ++i)
+      rows_.push_back(context_.clamped_component(first_row_, i, tiling_.rows, row_count()));
     const int together = columns_together();
     for (int j = 0; j < tiling_.columns; ++j)
-      columns_.push_back(context_.clamped_component(first_column_ + j / together * together, j % together, together, shape_.back()));
+      columns_.push_back(
+          context_.clamped_component(first_column_ + j / together * together, j % together, together, shape_.back()));
   }
 
   int columns_together() const {
@@ -63,9 +66,14 @@ class UnstagedWriter {
   void for_each_run(int64_t length, const Body& body) {
     const bool is_periodic = tiling_.period != 0;
     const Expr period = is_periodic ? tiling_.period : depth_count_;
-    shader_.repeat(is_periodic ? ceil_div(depth_count_, period) : 1, [&](const Expr& outer) {
-      shader_.repeat(ceil_div(period, length), [&](const Expr& inner) { body(outer * period + inner * length); }, shader::Unroll::never);
-    }, shader::Unroll::never);
+    shader_.repeat(
+        is_periodic ? ceil_div(depth_count_, period) : 1,
+        [&](const Expr& outer) {
+          shader_.repeat(
+              ceil_div(period, length), [&](const Expr& inner) { body(outer * period + inner * length); },
+              shader::Unroll::never);
+        },
+        shader::Unroll::never);
   }
 
   /// Element `k` of the step at `depth`, of a row of the left factor or a column of the right; 0 beyond the depth.
@@ -73,7 +81,8 @@ class UnstagedWriter {
     const Expr at = context_.clamped_component(depth, k, tiling_.step, depth_count_);
     // A dynamic depth may be 0, but then no loop runs.
     const F32 value = context_.load(operand, operand == 0 ? index(line, at) : index(at, line)).f32();
-    return select(shader_.less(depth + (depth_count_.divisor() % tiling_.step == 0 ? 0 : k), depth_count_), value, 0.0F);
+    return select(shader_.less(depth + (depth_count_.divisor() % tiling_.step == 0 ? 0 : k), depth_count_), value,
+                  0.0F);
   }
 
   template <class T>
@@ -100,7 +109,8 @@ class UnstagedWriter {
         for (const Expr& column : columns_) right.push_back(factor(1, column, depth, k));
         for (int i = 0; i < tiling_.rows; ++i) {
           const F32 left = factor(0, rows_[i], depth, k);
-          for (int j = 0; j < tiling_.columns; ++j) values[i * tiling_.columns + j] = fma(left, right[j], values[i * tiling_.columns + j]);
+          for (int j = 0; j < tiling_.columns; ++j)
+            values[i * tiling_.columns + j] = fma(left, right[j], values[i * tiling_.columns + j]);
         }
       }
       for (int i = 0; i < sum_count(); ++i) sums[i].set(values[i]);
@@ -121,7 +131,8 @@ class UnstagedWriter {
       for (const Expr& row : rows_) left.push_back(pair(factor(0, row, depth, k), factor(0, row, depth, k + 1)));
       for (int half = 0; half < (is_across ? 2 : 1); ++half) {
         for (size_t j = 0; j < in_row; ++j) {
-          const Halves right = is_across ? pair(factor(1, columns_[2 * j], depth, k + half), factor(1, columns_[2 * j + 1], depth, k + half))
+          const Halves right = is_across ? pair(factor(1, columns_[2 * j], depth, k + half),
+                                                factor(1, columns_[2 * j + 1], depth, k + half))
                                          : pair(factor(1, columns_[j], depth, k), factor(1, columns_[j], depth, k + 1));
           for (int i = 0; i < tiling_.rows; ++i)
             partial[i * in_row + j] = fma(is_across ? splat(left[i], half) : left[i], right, partial[i * in_row + j]);
@@ -137,7 +148,9 @@ class UnstagedWriter {
     for (int length = longest; length >= (tiling_.period != 0 ? 1 : longest / 2); length -= tiling_.step) {
       if (whole % length == 0) return length;
     }
-    return depth_count_.is_constant() ? std::min<int64_t>(longest, ceil_div(depth_count_, tiling_.step).value() * tiling_.step) : longest;
+    return depth_count_.is_constant()
+               ? std::min<int64_t>(longest, ceil_div(depth_count_, tiling_.step).value() * tiling_.step)
+               : longest;
   }
 
   std::vector<F32> sum_halves() {
@@ -147,13 +160,16 @@ class UnstagedWriter {
     for_each_run(run, [&](const Expr& first) {
       std::vector<shader::HalvesVariable> partial;
       for (int i = 0; i < sum_count() / (is_across ? 2 : 1); ++i) partial.emplace_back(shader::zero_halves(shader_));
-      shader_.repeat(run / tiling_.step, [&](const Expr& number) {
-        std::vector<Halves> values;
-        values.reserve(partial.size());
-        for (const shader::HalvesVariable& sum : partial) values.push_back(sum.get());
-        add_half_products(values, first + number * tiling_.step);
-        for (size_t i = 0; i < values.size(); ++i) partial[i].set(values[i]);
-      }, shader::Unroll::never);
+      shader_.repeat(
+          run / tiling_.step,
+          [&](const Expr& number) {
+            std::vector<Halves> values;
+            values.reserve(partial.size());
+            for (const shader::HalvesVariable& sum : partial) values.push_back(sum.get());
+            add_half_products(values, first + number * tiling_.step);
+            for (size_t i = 0; i < values.size(); ++i) partial[i].set(values[i]);
+          },
+          shader::Unroll::never);
       for (int i = 0; i < sum_count(); ++i) {
         const Halves both = partial[is_across ? i / 2 : i].get();
         sums[i].set(is_across ? sums[i].get() + widen(both, i % 2) : sums[i].get() + widen(both, 0) + widen(both, 1));
@@ -199,15 +215,16 @@ class UnstagedWriter {
     const int together = std::min(columns_together(), 4);
     for (int i = 0; i < tiling_.rows; ++i) {
       for (int first = 0; first < tiling_.columns; first += together) {
-        shader_.when(shader_.less(first_row_ + i, row_count()) && shader_.less(first_column_ + first, shape_.back()), [&] {
-          std::vector<Index> indices;
-          std::vector<Element> values;
-          for (int j = first; j < first + together; ++j) {
-            indices.push_back(index(rows_[i], columns_[j]));
-            values.push_back(convert(Element::of(sums[i * tiling_.columns + j]), context_.problem().node().dtype));
-          }
-          context_.store(indices, values);
-        });
+        shader_.when(
+            shader_.less(first_row_ + i, row_count()) && shader_.less(first_column_ + first, shape_.back()), [&] {
+              std::vector<Index> indices;
+              std::vector<Element> values;
+              for (int j = first; j < first + together; ++j) {
+                indices.push_back(index(rows_[i], columns_[j]));
+                values.push_back(convert(Element::of(sums[i * tiling_.columns + j]), context_.problem().node().dtype));
+              }
+              context_.store(indices, values);
+            });
       }
     }
   }

@@ -9,16 +9,15 @@
 
 namespace pumice::kernels {
 
-/// No sum in halves has more terms than this before it is added to one in float32.
-constexpr int longest_half_run = 32;
-
 struct UnstagedTiling {
   enum class Arithmetic : uint8_t {
     floats,
     /// Two halves at a time: for two neighbouring columns, or for an even and an odd depth of one column.
-    halves_across, halves_along,
+    halves_across,
+    halves_along,
     /// Dot products of four bytes. With mixed signs, the right factor is offset by 128.
-    bytes, mixed_bytes,
+    bytes,
+    mixed_bytes,
   };
 
   int rows = 4, columns = 4;  ///< The sums of one thread.

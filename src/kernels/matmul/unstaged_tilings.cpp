@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/integer.h"
 #include "kernels/access/operand.h"
+#include "kernels/matmul/half_sums.h"
 #include "kernels/matmul/unstaged.h"
 
 namespace pumice::kernels {
@@ -45,7 +46,8 @@ double estimate_registers(const UnstagedTiling& tiling, const LineCosts& left, c
   const double partial = tiling.arithmetic == Arithmetic::halves_along ? 1 : (tiling.sums_halves() ? 0.5 : 0);
   // Where vectors run across the columns, a compiler need not load the whole step at once.
   const int right_depth = right.held < 1 ? std::min(tiling.step, 2) : tiling.step;
-  return overhead + tiling.rows * tiling.columns * (1 + partial) + tiling.rows * (left.registers * tiling.step + left.held) +
+  return overhead + tiling.rows * tiling.columns * (1 + partial) +
+         tiling.rows * (left.registers * tiling.step + left.held) +
          tiling.columns * (right.registers * right_depth + right.held);
 }
 
@@ -59,7 +61,8 @@ double estimate(const Problem& problem, const UnstagedTiling& tiling, const Line
   const Shape& shape = problem.node().shape;
   const int64_t rows = problem.now(shape[shape.size() - 2]);
   const int64_t columns = problem.now(shape.back());
-  const int64_t threads = problem.now(element_count(shape)) / (rows * columns) * divide_up(rows, tiling.rows) * divide_up(columns, tiling.columns);
+  const int64_t threads = problem.now(element_count(shape)) / (rows * columns) * divide_up(rows, tiling.rows) *
+                          divide_up(columns, tiling.columns);
   // With fewer threads than this, a unit waits for memory.
   const int64_t enough = problem.compute_units() * problem.family().unit.threads / 4;
   return each * static_cast<double>(std::max(threads, enough));
@@ -84,9 +87,9 @@ std::vector<Arithmetic> arithmetics_for(const Problem& problem) {
     // Their sums would leave a half's range.
     return {Arithmetic::floats};
   }
-  if (!problem.half_precision || !capabilities.half_arithmetic || problem.family().half_rate < 2 || problem.node().dtype == DType::bf16)
-    return {Arithmetic::floats};
-  return {runs_along_depth(problem, 1, false) ? Arithmetic::halves_along : Arithmetic::halves_across, Arithmetic::floats};
+  if (!may_sum_halves(problem)) return {Arithmetic::floats};
+  return {runs_along_depth(problem, 1, false) ? Arithmetic::halves_along : Arithmetic::halves_across,
+          Arithmetic::floats};
 }
 
 }  // namespace
@@ -99,8 +102,8 @@ Shape UnstagedTiling::grid(const Problem& problem) const {
 }
 
 std::string UnstagedTiling::name() const {
-  return fmt::format("{}unstaged {}x{}x{} by {}x{}{}", multiplies_bytes() ? "int8 " : (sums_halves() ? "fp16 " : ""), rows, columns, step,
-                     threads / column_workers, column_workers, reads_texels ? " texels" : "");
+  return fmt::format("{}unstaged {}x{}x{} by {}x{}{}", multiplies_bytes() ? "int8 " : (sums_halves() ? "fp16 " : ""),
+                     rows, columns, step, threads / column_workers, column_workers, reads_texels ? " texels" : "");
 }
 
 std::vector<UnstagedTiling> unstaged_tilings(const Problem& problem) {
@@ -111,7 +114,8 @@ std::vector<UnstagedTiling> unstaged_tilings(const Problem& problem) {
   for (const Arithmetic arithmetic : arithmetics_for(problem)) {
     for (const auto& [rows, columns] : thread_tiles) {
       for (const int step : {2, 4, 8}) {
-        UnstagedTiling tiling{rows, columns, step, column_workers_for(problem.now(problem.node().shape.back()), columns)};
+        UnstagedTiling tiling{rows, columns, step,
+                              column_workers_for(problem.now(problem.node().shape.back()), columns)};
         tiling.arithmetic = arithmetic;
         tiling.period = period % step == 0 ? period : 0;
         const bool is_whole = problem.operand(0).shape.back().divisor() % step == 0;
@@ -128,10 +132,12 @@ std::vector<UnstagedTiling> unstaged_tilings(const Problem& problem) {
   }
   std::ranges::stable_sort(ranked, {}, [](const auto& entry) { return entry.first; });
   ranked.resize(std::min<size_t>(ranked.size(), family.stages_tiles ? 2 : 10));
+  const bool offers_texels = family.prefers_texels && describe_operand(problem, 1).is_weight &&
+                             uint64_t{problem.capabilities.max_texels} * 4 >= problem.capabilities.max_binding_bytes;
   std::vector<UnstagedTiling> tilings;
   for (const auto& [cost, tiling] : ranked) {
     tilings.push_back(tiling);
-    if (!family.prefers_texels || !describe_operand(problem, 1).is_weight) continue;
+    if (!offers_texels) continue;
     tilings.push_back(tiling);
     tilings[tilings.size() - 2].reads_texels = true;
   }

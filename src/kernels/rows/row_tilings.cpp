@@ -47,11 +47,12 @@ double estimate(const Problem& problem, const RowTiling& tiling, int64_t length)
   const bool meets_in_memory =
       tiling.team > 1 && (!tiling.shuffles || (tiling.along_rows ? tiling.team : tiling.threads) >
                                                   static_cast<int>(problem.capabilities.subgroup_size));
-  const double latency = std::ceil(rounds / (tiling.rounds != 0 ? 12 : 4)) * problem.family().memory_latency + 8 * instructions + levels * 30 +
-                         (meets_in_memory ? 150 + 20 * rows : 0);
+  const double latency = std::ceil(rounds / (tiling.rounds != 0 ? 12 : 4)) * problem.family().memory_latency +
+                         8 * instructions + levels * 30 + (meets_in_memory ? 150 + 20 * rows : 0);
   const double groups_per_unit = std::ceil(std::ceil(tiles / teams) / static_cast<double>(problem.compute_units()));
   const double threads_per_unit = groups_per_unit * tiling.threads;
-  return std::max(1.0, threads_per_unit / (0.75 * problem.family().unit.threads)) * latency * 0.7 + threads_per_unit / 64 * instructions * 0.7;
+  return std::max(1.0, threads_per_unit / (0.75 * problem.family().unit.threads)) * latency * 0.7 +
+         threads_per_unit / 64 * instructions * 0.7;
 }
 
 /// Where registers are few, lowers the loads in flight to what they hold, and tells whether the tiling then fits.
@@ -77,8 +78,10 @@ std::vector<RowTiling> candidates(const Problem& problem, const RowSpace& space)
   const bool overlap = windows_overlap(problem, space.strides, tiling);
   const bool is_product = problem.node().is<op::Matmul>() && tiling.along_rows;
   // Packed weights fill a 16-byte load only in wide vectors.
-  const int widest =
-      is_product && (describe_operand(problem, 0).is_packed || describe_operand(problem, 1).is_packed) && !capabilities.family.compiles_slowly ? 16 : 8;
+  const int widest = is_product && (describe_operand(problem, 0).is_packed || describe_operand(problem, 1).is_packed) &&
+                             !capabilities.family.compiles_slowly
+                         ? 16
+                         : 8;
   std::vector<RowTiling> tilings;
   for (int vector_width = 1; vector_width <= widest; vector_width *= 2) {
     if (fastest.divisor() % vector_width != 0 || (vector_width < 4 && fastest.divisor() % (vector_width * 4) == 0))

@@ -73,14 +73,17 @@ shader::Unroll Rows::unrolling() const {
 void Rows::walk_alone(const Visitor& visitor) const {
   Shader& shader = context_.shader();
   const Shape outer(walked_shape_.begin(), walked_shape_.end() - 1);
-  shader.repeat(element_count(outer), [&](const Expr& position) {
-    Index positions = unflatten(position, outer);
-    positions.emplace_back();
-    for (int64_t i = 0; i < walked_shape_.back().value(); ++i) {
-      positions.back() = i;
-      visit(positions, shader.boolean(true), visitor);
-    }
-  }, unrolling());
+  shader.repeat(
+      element_count(outer),
+      [&](const Expr& position) {
+        Index positions = unflatten(position, outer);
+        positions.emplace_back();
+        for (int64_t i = 0; i < walked_shape_.back().value(); ++i) {
+          positions.back() = i;
+          visit(positions, shader.boolean(true), visitor);
+        }
+      },
+      unrolling());
 }
 
 void Rows::walk(const Visitor& visitor) {
@@ -102,9 +105,12 @@ void Rows::walk(const Visitor& visitor) {
     return walk_alone(visitor);
   }
   const int unroll = tiling_.in_flight;
-  shader.repeat(ceil_div(length, tiling_.team * unroll), [&](const Expr& outer) {
-    for (int i = 0; i < unroll; ++i) round(outer * unroll + i);
-  }, unrolling());
+  shader.repeat(
+      ceil_div(length, tiling_.team * unroll),
+      [&](const Expr& outer) {
+        for (int i = 0; i < unroll; ++i) round(outer * unroll + i);
+      },
+      unrolling());
 }
 
 std::vector<Element> Rows::reduce(Combine how, DType dtype, const std::function<Element(const Visit&)>& term) {

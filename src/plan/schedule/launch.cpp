@@ -32,7 +32,7 @@ void write_shader(const Problem& problem, const Stage& stage, shader::Shader& sh
   // A stage with arguments is cut to the sizes in hand, so its count of groups is not known here.
   const Expr groups = stage.arguments.empty() ? stage.groups : INT32_MAX;
   shader.when(built.folded ? group < shader.push_constant(push::EndGroup{}) : shader.boolean(true), [&] {
-    kernels::Context context(problem, shader, binder, shader.index(group, groups), thread);
+    kernels::Context context(problem, shader, binder, shader.index(group, groups), thread, stage.reads_texels);
     stage.body(context);
     built.nodes_read = context.nodes_read();
     if (built.trace) built.trace = {static_cast<int>(group.id), thread, shader.meanings(), context.accesses()};
@@ -57,17 +57,19 @@ std::shared_ptr<const BuiltStage> build(const Problem& problem, const Stage& sta
   };
   shader::Shader shader({std::string(kernels::family_name(problem.graph, problem.group)), stage.threads,
                          problem.capabilities.preserves_nan,
-                         stage.uses_matrices || problem.capabilities.needs_memory_model, problem.capabilities.keeps_float_order, problem.symbols});
+                         stage.uses_matrices || problem.capabilities.needs_memory_model,
+                         problem.capabilities.keeps_float_order, problem.symbols});
   write_shader(problem, stage, shader, binder, built);
   built.push_constants = shader.push_constants();
   built.index_widths = shader.indices().widths();
-  Module module{shader.finish(),
+  Module module{shader.finish(binding_count),
                 0,
                 binding_count,
                 static_cast<uint32_t>(built.push_constants.size()),
                 stage.threads,
                 shader.shared_bytes(),
-                stage.uses_subgroups ? problem.capabilities.subgroup_size : 0};
+                stage.uses_subgroups ? problem.capabilities.subgroup_size : 0,
+                shader.texel_views()};
   for (const uint32_t word : module.words) module.hash = hash_mix(module.hash, word);
   built.module = std::make_shared<const Module>(std::move(module));
   return std::make_shared<const BuiltStage>(std::move(built));
@@ -94,8 +96,8 @@ class Launcher {
   }
 
   std::vector<Dispatch> run(double flops) {
-    // A dispatch cannot be interrupted, so none may run long enough to wake a watchdog.
-    const double budget = 4e9 * std::max<double>(problem_.capabilities.compute_units, 2);
+    // A dispatch cannot be interrupted, so none may be longer than a submission.
+    const double budget = problem_.capabilities.submission_flops();
     const int64_t most_groups = divide_up(groups_, std::max<int64_t>(1, std::llround(std::ceil(flops / budget))));
     std::vector<Slice> slices;
     if (assign_bindings(tensors_, tensors_, problem_.capabilities)) {

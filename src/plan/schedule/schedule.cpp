@@ -52,11 +52,9 @@ std::vector<ScheduledTask> schedule(const Structure& structure, const SymbolValu
     std::vector<kernels::Recipe>& recipes = offers[index];
     if (recipes.empty()) continue;
     const kernels::Problem asked = structure.problem(index, symbols);
-    std::vector<std::string> names;
-    names.reserve(recipes.size());
-    for (const kernels::Recipe& recipe : recipes) names.push_back(recipe.name);
-    ScheduledTask scheduled{index, describe(asked, task), {}, finished[index]};
-    scheduled.recipe = std::move(recipes.at(choose ? choose(scheduled.problem, names) : 0));
+    Offer offer{describe(asked, task), kernels::size_class_of(asked)};
+    for (const kernels::Recipe& recipe : recipes) offer.variants.push_back(recipe.name);
+    ScheduledTask scheduled{index, offer.problem, std::move(recipes.at(choose ? choose(offer) : 0)), finished[index]};
     finished[index] += static_cast<int>(scheduled.recipe.stages.size());
     tasks.push_back(std::move(scheduled));
   }

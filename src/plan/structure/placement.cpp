@@ -65,7 +65,8 @@ class Placer {
     const DType dtype = scratch || arena == Arena::state ? dtypes_[id] : node.dtype;
     result_.allocations.push_back({arena, dtype, element_count(node.shape), id});
     return {static_cast<int>(result_.allocations.size()) - 1, dtype, 0,
-            dense_strides(node.shape, scratch ? arrangement_.orders[id] : other_axes({}, node.rank())), arena == Arena::weights};
+            dense_strides(node.shape, scratch ? arrangement_.orders[id] : other_axes({}, node.rank())),
+            arena == Arena::weights};
   }
 
   int settle(NodeId id, Arena arena) { return home(id).emplace(allocate(id, arena)).allocation; }

@@ -23,6 +23,7 @@ struct Needs {
   uint64_t threads = 0;
   uint64_t shared_bytes = 0;
   uint64_t storage_buffers = 0;
+  uint64_t texel_views = 0;
 };
 
 Needs needs_of(const std::vector<uint32_t>& words) {
@@ -62,18 +63,20 @@ Needs needs_of(const std::vector<uint32_t>& words) {
         break;
       case spv::OpVariable:
         if (operand(2) == spv::StorageClassWorkgroup) needs.shared_bytes += amounts[operand(0)];
+        if (operand(2) == spv::StorageClassUniformConstant) ++needs.texel_views;
         break;
       default:
         break;
     }
   }
-  needs.storage_buffers = bindings.size();
+  needs.storage_buffers = bindings.size() - needs.texel_views;
   return needs;
 }
 
 bool offers(const Capabilities& capabilities, uint32_t feature) {
   switch (feature) {
     case spv::CapabilityShader:
+    case spv::CapabilitySampledBuffer:
     case spv::CapabilityGroupNonUniform:  // Vulkan 1.1 promises the basic subgroup operations.
       return true;
     case spv::CapabilityGroupNonUniformArithmetic:
@@ -89,10 +92,11 @@ bool offers(const Capabilities& capabilities, uint32_t feature) {
       return capabilities.preserves_nan;
     case spv::CapabilityDotProduct:
     case spv::CapabilityDotProductInput4x8BitPacked:
-      return capabilities.integer_dot;
+      return capabilities.integer_dot || capabilities.mixed_integer_dot;
     case spv::CapabilityVulkanMemoryModel:
       return capabilities.matrix.has_value() || capabilities.needs_memory_model;
     case spv::CapabilityFloat16:
+      return capabilities.half_arithmetic || capabilities.matrix.has_value();
     case cooperative_matrix:
       return capabilities.matrix.has_value();
     default:
@@ -120,6 +124,7 @@ void check_module(const Module& module, const Capabilities& capabilities, Findin
   findings.at_most("bytes of shared memory", std::max<uint64_t>(needs.shared_bytes, module.shared_bytes),
                    capabilities.max_shared_bytes);
   findings.at_most("storage buffers", needs.storage_buffers, capabilities.max_storage_buffers);
+  findings.at_most("texel views", needs.texel_views, shader::most_texel_views);
   for (const uint32_t feature : needs.features) {
     if (!offers(capabilities, feature)) findings.lacks(fmt::format("SPIR-V capability {}", feature));
   }

@@ -124,3 +124,13 @@ def test_a_model_with_sizes_from_data_cannot_be_bound(api):
     assert "depend on data" in message
     api.free("tensor", x)
     api.free("model", model)
+
+
+def test_calibrates(api):
+    passed, text = ctypes.c_int32(), c_char_p()
+    api.call("device_calibrate", api.device, options("seconds=1"), byref(passed), byref(text))
+    assert passed.value == 1 and b"norm 197x768 fp16" in text.value
+    message = api.call(
+        "device_calibrate", api.device, options("minutes=1"), byref(passed), byref(text), status=INVALID_ARGUMENT
+    )
+    assert "minutes" in message

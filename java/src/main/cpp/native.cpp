@@ -137,6 +137,19 @@ JNIEXPORT jbyteArray JNICALL Java_org_pumice_Native_deviceName(JNIEnv* env, jcla
   });
 }
 
+JNIEXPORT jbyteArray JNICALL Java_org_pumice_Native_calibrate(JNIEnv* env, jclass bridge, jlong device,
+                                                              jbyteArray options, jintArray passed) {
+  return guarded(env, bridge, [&](const Call& call) {
+    int32_t verdict = 0;
+    const char* report = nullptr;
+    call.check(pumice_device_calibrate(from_handle<pumice_device>(device), words_of(call.text(options)).data(),
+                                       &verdict, &report));
+    const jint word = verdict;
+    env->SetIntArrayRegion(passed, 0, 1, &word);
+    return call.to_java(report);
+  });
+}
+
 JNIEXPORT void JNICALL Java_org_pumice_Native_freeDevice(JNIEnv* /*env*/, jclass /*bridge*/, jlong device) {
   pumice_device_free(from_handle<pumice_device>(device));
 }

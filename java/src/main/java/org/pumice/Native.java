@@ -14,6 +14,7 @@ final class Native {
   // Each of the options ends with a zero byte.
   static native long openDevice(byte[] options);
   static native byte[] deviceName(long device);
+  static native byte[] calibrate(long device, byte[] options, int[] passed);
   static native void freeDevice(long device);
 
   static native long loadFile(long device, byte[] path, byte[] options);

@@ -12,8 +12,11 @@ public final class Options {
   /** An index, a part of a name, or "reference" for the CPU interpreter. The default is the most capable GPU. */
   public Options device(String device) { return add(forDevice, "device", device); }
 
-  /** "android-baseline" keeps to the limits of the weakest Android devices. */
+  /** Runs the plans of another GPU, such as "mali-g610", or "android-baseline" for the weakest Android devices. */
   public Options emulate(String profile) { return add(forDevice, "emulate", profile); }
+
+  /** Plans for a GPU that is not here. Loading then tells whether the model fits it, and running throws. */
+  public Options target(String gpu) { return add(forDevice, "target", gpu); }
 
   /**
    * Keeps compiled kernels for later loads. Android has no default, so pass {@code context.getCacheDir().getPath()}.
