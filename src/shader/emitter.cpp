@@ -201,10 +201,9 @@ Words Emitter::finish() {
   const Id entry = new_id();
   name(main, settings_.name);
   if (settings_.memory_model) require(spv::CapabilityVulkanMemoryModel);
-  if (settings_.preserves_nan) {
-    require(spv::CapabilitySignedZeroInfNanPreserve);
-    if (!settings_.memory_model) require_extension("SPV_KHR_float_controls");
-  }
+  if (settings_.preserves_nan) require(spv::CapabilitySignedZeroInfNanPreserve);
+  const bool rounds_halves = capabilities_.contains(spv::CapabilityRoundingModeRTE);
+  if ((settings_.preserves_nan || rounds_halves) && !settings_.memory_model) require_extension("SPV_KHR_float_controls");
 
   Words code{spv::MagicNumber, settings_.memory_model ? 0x10500U : 0x10300U, 0, static_cast<Id>(definitions_.size()),
              0};
@@ -216,6 +215,7 @@ Words Emitter::finish() {
   put(code, spv::OpEntryPoint, joined(joined({spv::ExecutionModelGLCompute, main}, text_words("main")), interface_));
   put(code, spv::OpExecutionMode, {main, spv::ExecutionModeLocalSize, settings_.threads, 1, 1});
   if (settings_.preserves_nan) put(code, spv::OpExecutionMode, {main, spv::ExecutionModeSignedZeroInfNanPreserve, 32});
+  if (rounds_halves) put(code, spv::OpExecutionMode, {main, spv::ExecutionModeRoundingModeRTE, 16});
   for (const Words* section : {&names_, &decorations_, &declarations_, &functions_})
     code = joined(std::move(code), *section);
   put(code, spv::OpFunction, {nothing, main, spv::FunctionControlMaskNone, signature});

@@ -42,6 +42,18 @@ Halves zero_halves(Shader& shader) {
   return {&shader, shader.emitter().constant(spv::OpConstantNull, half_type(shader.emitter(), 2))};
 }
 
+Halves nearest_halves(F32 low, F32 high) {
+  Emitter& emitter = low.shader->emitter();
+  emitter.require(spv::CapabilityRoundingModeRTE);
+  const Id floats = emitter.pure(spv::OpCompositeConstruct, emitter.type(spv::OpTypeVector, {emitter.scalar_type<float>(), 2}), {low.id, high.id});
+  return {low.shader, emitter.pure(spv::OpFConvert, half_type(emitter, 2), {floats})};
+}
+
+U32 bits_of(Halves x) {
+  Emitter& emitter = x.shader->emitter();
+  return {x.shader, emitter.pure(spv::OpBitcast, emitter.scalar_type<uint32_t>(), {x.id})};
+}
+
 Halves as_halves(U32 word, bool reloads) {
   Shader& shader = *word.shader;
   Emitter& emitter = shader.emitter();

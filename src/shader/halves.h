@@ -11,6 +11,9 @@ struct Halves {
 };
 
 Halves zero_halves(Shader& shader);
+/// Needs `Settings::rounds_half_conversions`.
+Halves nearest_halves(F32 low, F32 high);
+U32 bits_of(Halves x);
 /// The two halves in `word`, the first in its low bits. With `reloads`, a word that comes straight from a storage
 /// buffer is loaded from there as halves, which needs 16-bit storage.
 Halves as_halves(U32 word, bool reloads);

@@ -46,6 +46,8 @@ struct Settings {
   bool keeps_float_order = false;
   /// The sizes in hand, which decide between 32- and 64-bit index arithmetic where the symbols' ranges do not.
   std::vector<int64_t> symbols;
+  /// Conversions to halves can be told to round to the nearest.
+  bool rounds_half_conversions = false;
 };
 
 /// Whether the driver may unroll a loop.

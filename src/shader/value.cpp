@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "shader/emitter.h"
+#include "shader/halves.h"
 
 namespace pumice::shader {
 namespace {
@@ -275,7 +276,9 @@ U32 pack_halves(F32 low, F32 high, F32 (*round)(F32)) {
   for (F32* value : {&low, &high}) {
     const bool is_half = emitter.constant_bits(value->id) == 0U || packed_source(emitter, value->id, 0) != 0 ||
                          packed_source(emitter, value->id, 1) != 0;
-    if (round != nullptr && !is_half) *value = round(*value);
+    if (round == nullptr || is_half) continue;
+    if (emitter.settings().rounds_half_conversions) return bits_of(nearest_halves(low, high));
+    *value = round(*value);
   }
   const Id pair = emitter.pure(spv::OpCompositeConstruct, float_pair_type(emitter), {low.id, high.id});
   return extended<uint32_t>(GLSLstd450PackHalf2x16, &shader, {pair});

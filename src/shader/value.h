@@ -98,8 +98,8 @@ std::optional<std::pair<F32, F32>> factors_of(F32 x);
 Bool is_nan(F32 x);
 Bool is_infinite(F32 x);
 
-/// Two floats as halves in one word, `low` in the low bits. The driver chooses the rounding, unless `round` has
-/// done it first; that is not called for a value that is a half already.
+/// Two floats as halves in one word, `low` in the low bits. The driver chooses the rounding, unless `round` is
+/// given. That rounds to the nearest half, and is called only where no instruction does.
 U32 pack_halves(F32 low, F32 high, F32 (*round)(F32) = nullptr);
 /// The half in the low (0) or high (1) bits of `word`.
 F32 unpack_half(U32 word, int which);

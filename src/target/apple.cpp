@@ -30,7 +30,7 @@ void apply_quirks(Capabilities& capabilities, const GpuIdentity& gpu) {
 std::vector<NamedGpu> named() {
   Capabilities m1 = recent_gpu(family({}), 32);
   m1.max_storage_buffers = 31;
-  return {{"apple-m1", m1}};
+  return {{"apple-m1", m1}, {"apple-m1-moltenvk", with_quirks(m1, {0x106b, DriverId::moltenvk})}};
 }
 
 }  // namespace

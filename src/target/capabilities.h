@@ -34,6 +34,8 @@ struct Capabilities {
   bool needs_memory_model = false;
   bool mixed_integer_dot = false;  ///< The same for signed by unsigned bytes.
   bool half_arithmetic = false;    ///< `shaderFloat16`, with `storage_16bit`.
+  /// `shaderRoundingModeRTEFloat16`, with `half_arithmetic`, for halves alone.
+  bool rounds_half_conversions = false;
   /// The elements that a uniform texel buffer can have.
   uint32_t max_texels = 65536;
   /// Whether the driver leaves float arithmetic in its order unasked, and asking makes it slow.

@@ -38,6 +38,8 @@ struct GpuFamily {
 
   /// The 32-bit registers that a thread can use before it spills, or leaves too few threads resident.
   int registers = 64;
+  /// Whether the compiler starts all loads of a loop's body at its top, where each takes registers.
+  bool hoists_loads = false;
   /// The subgroup size to ask for, where there is a choice.
   uint32_t subgroup_size = 16;
   /// A guess at the multiprocessors, for a driver that does not tell.

@@ -34,6 +34,7 @@ Capabilities vendors::recent_gpu(const GpuFamily& family, uint32_t subgroup_size
           .storage_8bit = true,
           .preserves_nan = true,
           .half_arithmetic = true,
+.rounds_half_conversions = true,
           .max_texels = 1U << 27U,
           .family = family};
 }
@@ -85,7 +86,7 @@ Capabilities emulate(std::string_view name, const Capabilities& actual) {
   for (const auto feature :
        {&Capabilities::subgroup_arithmetic, &Capabilities::storage_16bit, &Capabilities::storage_8bit,
         &Capabilities::preserves_nan, &Capabilities::integer_dot, &Capabilities::mixed_integer_dot,
-        &Capabilities::half_arithmetic, &Capabilities::keeps_float_order, &Capabilities::matrix2})
+        &Capabilities::half_arithmetic, &Capabilities::rounds_half_conversions, &Capabilities::keeps_float_order, &Capabilities::matrix2})
     result.*feature = result.*feature && actual.*feature;
   if (result.subgroup_size != 0) result.subgroup_size = actual.subgroup_size;
   if (result.matrix) result.matrix = actual.matrix;

@@ -124,6 +124,8 @@ Capabilities read_capabilities(const InstanceApi& api, VkPhysicalDevice device, 
   result.storage_16bit = (features.storage16.storageBuffer16BitAccess & features.core.features.shaderInt16) != 0;
   result.storage_8bit = (features.storage8.storageBuffer8BitAccess & features.small_types.shaderInt8) != 0;
   result.half_arithmetic = result.storage_16bit && features.small_types.shaderFloat16 != 0;
+  result.rounds_half_conversions = result.half_arithmetic && properties.floats.shaderRoundingModeRTEFloat16 != 0 &&
+      properties.floats.roundingModeIndependence != VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE;
   result.preserves_nan = properties.floats.shaderSignedZeroInfNanPreserveFloat32 != 0;
   result.needs_memory_model = features.needs_memory_model();
   const VkBool32 matrices =

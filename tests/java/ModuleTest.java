@@ -7,6 +7,7 @@ import java.nio.file.Paths;
 import java.util.Arrays;
 import java.util.Objects;
 import java.util.stream.IntStream;
+import org.pumice.Calibration;
 import org.pumice.DType;
 import org.pumice.EValue;
 import org.pumice.Module;

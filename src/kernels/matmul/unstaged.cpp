@@ -39,10 +39,17 @@ class UnstagedWriter {
   const Expr& row_count() const { return shape_[shape_.size() - 2]; }
   int sum_count() const { return tiling_.rows * tiling_.columns; }
 
-  /// Rows and columns beyond the result repeat its last. Where a size is whole tiles, they stay one variable apart.
+  /// Whether the last tile of rows moves back to end with the result, and so overlaps the one before.
+  bool overlaps() const {
+    return row_count().divisor() % tiling_.rows != 0 && proves_less_equal(tiling_.rows, row_count());
+  }
+
+  /// Otherwise rows and columns beyond the result repeat its last, which takes an address for each.
   void place_tile() {
-    for (int i = 0; i < tiling_.rows; ++i)
-      rows_.push_back(context_.clamped_component(first_row_, i, tiling_.rows, row_count()));
+    for (int i = 0; i < tiling_.rows; ++i) {
+      rows_.push_back(overlaps() ? min(first_row_, row_count() - tiling_.rows) + i
+                                 : context_.clamped_component(first_row_, i, tiling_.rows, row_count()));
+    }
     const int together = columns_together();
     for (int j = 0; j < tiling_.columns; ++j)
       columns_.push_back(
@@ -215,8 +222,8 @@ class UnstagedWriter {
     const int together = std::min(columns_together(), 4);
     for (int i = 0; i < tiling_.rows; ++i) {
       for (int first = 0; first < tiling_.columns; first += together) {
-        shader_.when(
-            shader_.less(first_row_ + i, row_count()) && shader_.less(first_column_ + first, shape_.back()), [&] {
+        const Bool is_own_row = overlaps() ? shader_.less(first_row_, rows_[i] + 1) : shader_.less(first_row_ + i, row_count());
+shader_.when(is_own_row && shader_.less(first_column_ + first, shape_.back()), [&] {
               std::vector<Index> indices;
               std::vector<Element> values;
               for (int j = first; j < first + together; ++j) {

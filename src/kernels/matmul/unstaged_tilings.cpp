@@ -41,11 +41,11 @@ LineCosts line_costs(const Problem& problem, int operand, const UnstagedTiling& 
 }
 
 /// Calibrated against Mesa's compilers for Mali, Intel and Adreno.
-double estimate_registers(const UnstagedTiling& tiling, const LineCosts& left, const LineCosts& right) {
+double estimate_registers(const GpuFamily& family, const UnstagedTiling& tiling, const LineCosts& left, const LineCosts& right) {
   constexpr double overhead = 8;
   const double partial = tiling.arithmetic == Arithmetic::halves_along ? 1 : (tiling.sums_halves() ? 0.5 : 0);
   // Where vectors run across the columns, a compiler need not load the whole step at once.
-  const int right_depth = right.held < 1 ? std::min(tiling.step, 2) : tiling.step;
+  const int right_depth = right.held < 1 && !family.hoists_loads ? std::min(tiling.step, 2) : tiling.step;
   return overhead + tiling.rows * tiling.columns * (1 + partial) +
          tiling.rows * (left.registers * tiling.step + left.held) +
          tiling.columns * (right.registers * right_depth + right.held);
@@ -125,7 +125,7 @@ std::vector<UnstagedTiling> unstaged_tilings(const Problem& problem) {
         const LineCosts left = line_costs(problem, 0, tiling);
         const LineCosts right = line_costs(problem, 1, tiling);
         const bool is_least = rows == 1 && step == (tiling.multiplies_bytes() ? 4 : 2);
-        if (is_least || estimate_registers(tiling, left, right) <= family.registers)
+        if (is_least || estimate_registers(family, tiling, left, right) <= family.registers)
           ranked.emplace_back(estimate(problem, tiling, left, right), tiling);
       }
     }

@@ -90,6 +90,8 @@ bool offers(const Capabilities& capabilities, uint32_t feature) {
       return capabilities.storage_8bit;
     case spv::CapabilitySignedZeroInfNanPreserve:
       return capabilities.preserves_nan;
+    case spv::CapabilityRoundingModeRTE:
+      return capabilities.rounds_half_conversions;
     case spv::CapabilityDotProduct:
     case spv::CapabilityDotProductInput4x8BitPacked:
       return capabilities.integer_dot || capabilities.mixed_integer_dot;

@@ -1,0 +1,1 @@
+"""Mesa's compilers for GPUs that are not here."""
