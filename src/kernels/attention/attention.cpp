@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "kernels/kernel.h"
+#include "kernels/matmul/matmul_tilings.h"
 
 namespace pumice::kernels {
 namespace {
@@ -157,6 +158,9 @@ std::vector<Recipe> attention_recipes(const Problem& problem) {
                                                        element_count(problem.operand(op::Attention::queries).shape)));
   std::vector<Recipe> recipes;
   if (problem.now(problem.node().shape[keys.size() - 2]) <= 2) recipes = decode_recipes(problem, flops);
+  const GpuFamily& family = problem.family();
+  if (!family.stages_tiles && !(usable_matrices(problem) && family.prefers_matrices))
+    std::ranges::move(unstaged_attention_recipes(problem, flops), std::back_inserter(recipes));
   for (const AttentionTiling& tiling : attention_tilings(problem)) {
     Stage stage{static_cast<uint32_t>(tiling.scores.threads()), element_count(tiling.grid(problem)),
                 [tiling](Context& context) { AttentionWriter(context, tiling).write(); }};

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "kernels/matmul/product.h"
+#include "kernels/kernel.h"
 
 namespace pumice::kernels {
 
@@ -36,6 +37,8 @@ struct AttentionTiling {
 
 /// The most promising first.
 std::vector<AttentionTiling> attention_tilings(const Problem& problem);
+/// The same for the kernel that stages no tiles.
+std::vector<Recipe> unstaged_attention_recipes(const Problem& problem, double flops);
 
 /// How many keys, from the first, hold all that `count` queries see. `first_query` is a multiple of `count`.
 Expr keys_in_sight(Context& context, const Index& batch, const Expr& first_query, int count);
