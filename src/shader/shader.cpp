@@ -13,11 +13,12 @@ namespace {
 /// 128 bytes, the least that a device may offer.
 constexpr size_t max_push_constants = 32;
 
-uint32_t synchronizes(const Emitter& emitter, spv::MemorySemanticsMask memory) {
-  uint32_t semantics = spv::MemorySemanticsAcquireReleaseMask | memory;
-  if (emitter.settings().memory_model)
-    semantics |= spv::MemorySemanticsMakeAvailableMask | spv::MemorySemanticsMakeVisibleMask;
-  return semantics;
+uint32_t semantics_of(const Emitter& emitter, Order order, uint32_t memory) {
+  const uint32_t available = emitter.settings().memory_model ? spv::MemorySemanticsMakeAvailableMask : 0;
+  const uint32_t visible = emitter.settings().memory_model ? spv::MemorySemanticsMakeVisibleMask : 0;
+  if (order == Order::release) return memory | spv::MemorySemanticsReleaseMask | available;
+  if (order == Order::acquire) return memory | spv::MemorySemanticsAcquireMask | visible;
+  return memory | spv::MemorySemanticsAcquireReleaseMask | available | visible;
 }
 
 }  // namespace
@@ -213,19 +214,20 @@ void Shader::exactly(const Block& body) {
 
 void Shader::in_order(const Block& body) { emitter_->settings().keeps_float_order ? body() : exactly(body); }
 
-void Shader::barrier() {
+void Shader::barrier(Visible memory) {
   Emitter& emitter = *emitter_;
   ensure(emitter.in_uniform_flow(), "all threads of a workgroup reach each barrier");
   const Id scope = emitter.word(spv::ScopeWorkgroup);
-  emitter.statement(spv::OpControlBarrier,
-                    {scope, scope, emitter.word(synchronizes(emitter, spv::MemorySemanticsWorkgroupMemoryMask))});
+  uint32_t classes = spv::MemorySemanticsWorkgroupMemoryMask;
+  if (memory == Visible::shared_and_buffers) classes |= spv::MemorySemanticsUniformMemoryMask;
+  emitter.statement(spv::OpControlBarrier, {scope, scope, emitter.word(semantics_of(emitter, Order::both, classes))});
 }
 
-void Shader::fence() {
+void Shader::fence(Order order) {
   Emitter& emitter = *emitter_;
   const Id scope = emitter.word(emitter.settings().memory_model ? spv::ScopeQueueFamily : spv::ScopeDevice);
   emitter.statement(spv::OpMemoryBarrier,
-                    {scope, emitter.word(synchronizes(emitter, spv::MemorySemanticsUniformMemoryMask))});
+                    {scope, emitter.word(semantics_of(emitter, order, spv::MemorySemanticsUniformMemoryMask))});
 }
 
 U32 Shader::shuffle_xor(U32 value, uint32_t mask) {

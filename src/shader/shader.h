@@ -53,6 +53,9 @@ struct Settings {
 /// Whether the driver may unroll a loop.
 enum class Unroll : uint8_t { freely, never };
 
+enum class Visible : uint8_t { shared, shared_and_buffers };
+enum class Order : uint8_t { release, acquire, both };
+
 class Shader {
  public:
   explicit Shader(Settings settings);
@@ -103,10 +106,11 @@ class Shader {
   /// The same, where a fused multiply-add does no harm.
   void in_order(const Block& body);
 
-  /// Waits for the workgroup, and makes its writes to shared memory visible to it.
-  void barrier();
-  /// Orders this thread's accesses to coherent buffers, as other threads of the device see them.
-  void fence();
+  /// Waits for the workgroup, and makes its writes to that memory visible to it.
+  void barrier(Visible memory = Visible::shared);
+  /// Orders this thread's accesses to coherent buffers, as other threads of the device see them. It pairs with an
+  /// atomic of the same thread: one after a release, or one before an acquire.
+  void fence(Order order);
   /// The `value` of the thread whose position in the subgroup differs by the bits of `mask`.
   U32 shuffle_xor(U32 value, uint32_t mask);
 

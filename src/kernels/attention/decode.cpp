@@ -172,7 +172,6 @@ class DecodeWriter {
 
   /// In their own order, whichever came last, so the bits never change.
   Partial join_parts() const {
-    shader_.fence();
     const BufferView memory = context_.temporary(partial_results, Usage::coherent);
     const auto read = [&](int part, int word) {
       return shader::bitcast<float>(memory.load(partial_position(part, word), 1)[0]);

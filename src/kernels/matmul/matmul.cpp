@@ -166,7 +166,6 @@ class MatmulWriter {
 
   /// Adds the parts in their own order, whichever came last, so the bits never change.
   void sum_parts(std::vector<Fragment>& fragments) {
-    shader_.fence();
     const BufferView partials = context_.temporary(partial_sums, Usage::coherent);
     for (Fragment& fragment : fragments) {
       for (size_t first = 0; first < fragment.values.size(); first += 4) {
