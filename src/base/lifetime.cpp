@@ -26,6 +26,7 @@ std::atomic<bool> has_stuck_call = false;
 std::atomic<Clock::time_point> hold_until{};
 std::atomic<uint32_t> forks = 0;
 std::atomic<bool> forked_during_call = false;
+std::atomic<bool> spares_children = false;
 thread_local int call_depth = 0;
 thread_local bool is_exiting_thread = false;
 
@@ -57,6 +58,7 @@ void stop_for_exit() {
 void enter_child() {
   ++forks;
   if (busy_count.exchange(own_count()) > 0) forked_during_call = true;
+  if (spares_children) skip_earlier_exit_handlers();
 }
 
 /// Exit handlers run latest first, and drivers add theirs as they warm up. So ours is added again, ever more rarely.
@@ -99,5 +101,6 @@ void throw_if_stopping() {
 
 uint32_t fork_count() { return forks; }
 bool was_forked_during_call() { return forked_during_call; }
+void spare_children_exit_handlers() { spares_children = true; }
 
 }  // namespace pumice

@@ -22,6 +22,9 @@ void call_at_exit(void (*handler)());
 /// thread.
 bool call_first_at_exit(void (*handler)());
 void call_in_forked_child(void (*handler)());
+/// Makes `exit` flush the C streams and end the process, in place of running the handlers that were added so far. Only
+/// glibc allows it.
+void skip_earlier_exit_handlers();
 
 /// Our folder within the user's cache folder; empty if the user has none.
 std::string default_cache_dir();

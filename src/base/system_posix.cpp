@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdio>
 #include <cstdlib>
 #include <filesystem>
 #include <mutex>
@@ -79,6 +80,16 @@ bool call_first_at_exit([[maybe_unused]] void (*handler)()) {
 }
 
 void call_in_forked_child(void (*handler)()) { pthread_atfork(nullptr, nullptr, handler); }
+
+void skip_earlier_exit_handlers() {
+#ifdef __GLIBC__
+  const auto finish = [](int status, void* /*argument*/) {
+    std::fflush(nullptr);
+    _exit(status);
+  };
+  on_exit(finish, nullptr);
+#endif
+}
 
 std::shared_ptr<void> open_vulkan_library() {
   for (const char* name : {"libvulkan.so.1", "libvulkan.so", "libvulkan.1.dylib", "libMoltenVK.dylib"}) {

@@ -35,6 +35,7 @@ struct MappedFile::Watch {
 void call_at_exit(void (* /*handler*/)()) {}
 bool call_first_at_exit(void (* /*handler*/)()) { return false; }
 void call_in_forked_child(void (* /*handler*/)()) {}
+void skip_earlier_exit_handlers() {}
 
 std::shared_ptr<void> open_vulkan_library() {
   HMODULE library = LoadLibraryExW(L"vulkan-1.dll", nullptr, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS);

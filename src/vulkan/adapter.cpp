@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/lifetime.h"
 #include "target/gpus.h"
 #include "vulkan/features.h"
 
@@ -124,7 +125,8 @@ Capabilities read_capabilities(const InstanceApi& api, VkPhysicalDevice device, 
   result.storage_16bit = (features.storage16.storageBuffer16BitAccess & features.core.features.shaderInt16) != 0;
   result.storage_8bit = (features.storage8.storageBuffer8BitAccess & features.small_types.shaderInt8) != 0;
   result.half_arithmetic = result.storage_16bit && features.small_types.shaderFloat16 != 0;
-  result.rounds_half_conversions = result.half_arithmetic && properties.floats.shaderRoundingModeRTEFloat16 != 0 &&
+  result.rounds_half_conversions =
+      result.half_arithmetic && properties.floats.shaderRoundingModeRTEFloat16 != 0 &&
       properties.floats.roundingModeIndependence != VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE;
   result.preserves_nan = properties.floats.shaderSignedZeroInfNanPreserveFloat32 != 0;
   result.needs_memory_model = features.needs_memory_model();
@@ -141,7 +143,9 @@ Capabilities read_capabilities(const InstanceApi& api, VkPhysicalDevice device, 
   };
   result.integer_dot = has_dots(properties.dots.integerDotProduct4x8BitPackedSignedAccelerated);
   result.mixed_integer_dot = has_dots(properties.dots.integerDotProduct4x8BitPackedMixedSignednessAccelerated);
-  return with_quirks(result, gpu);
+  result = with_quirks(result, gpu);
+  if (result.breaks_forked_exit) spare_children_exit_handlers();
+  return result;
 }
 
 DeviceKind kind_of(VkPhysicalDeviceType type) {
