@@ -221,7 +221,13 @@ Element Context::evaluate(NodeId id, Frame& frame) {
   std::vector<Element> operands;
   operands.reserve(node.inputs.size());
   for (const NodeId input : node.inputs) operands.push_back(read(input, frame));
-  return frame.fetch == Fetch::prefetch ? Element{} : apply(node.as<op::Elementwise>()->function, node.dtype, operands);
+  if (frame.fetch == Fetch::prefetch) return {};
+  Element result;
+  const auto compute = [&] { result = apply(node.as<op::Elementwise>()->function, node.dtype, operands); };
+  // An integer that was planted in a mantissa is lost if the driver scales it before it takes the offset away.
+  const bool is_planted = node.is(Function::sub) && problem_.graph[node.inputs[0]].is(Function::bitcast);
+  is_planted ? shader_.in_order(compute) : compute();
+  return result;
 }
 
 Element Context::evaluate_view(NodeId id, const Frame& frame) {

@@ -123,3 +123,17 @@ def test_convolutions_are_rounded_too(device, dtype):
     model = pumice.compile(module, x, device=device, weights="int8")
     assert relative_error(model(x), module(x)) < 0.02
     assert model.summary().weight_bytes < 1.2 * 32 * 32 * 13
+
+
+@pytest.mark.parametrize("depth", [9, 384, 960])
+def test_one_scale_for_all_bytes_is_applied_after_their_offset(device, depth):
+    class Scaled(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("weight", torch.randint(-127, 128, (64, depth), dtype=torch.int8))
+
+        def forward(self, x):
+            return x @ (self.weight.float() * (1 / (64 * depth**0.5))).T
+
+    module, x = Scaled(), torch.randn(50, depth)
+    assert relative_error(pumice.compile(module, (x,), device=device)(x), module(x)) < 1e-6
