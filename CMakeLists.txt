@@ -45,6 +45,7 @@ if(PUMICE_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
   add_subdirectory(examples)
+  add_subdirectory(tools)
 endif()
 
 if(PUMICE_INSTALL)

@@ -4,7 +4,7 @@ set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 cores=$(getconf _NPROCESSORS_ONLN)
 
-folders=(cli examples executorch fuzz include java python src tests)
+folders=(cli examples executorch fuzz include java python src tests tools)
 
 lint() {
   find "${folders[@]}" -regex '.*\.\(c\|cpp\|h\|java\)' | xargs clang-format --dry-run --Werror
@@ -40,7 +40,7 @@ start() {
 }
 
 [[ $# == 0 || $* == --lint ]] || { echo "usage: scripts/test.sh [--lint]" >&2; exit 2; }
-install_packages default-jdk-headless pkg-config
+install_packages default-jdk-headless pkg-config mmdebstrap libdrm-dev spirv-cross
 [[ $* != --lint ]] || use_linters
 use_test_driver
 build_all

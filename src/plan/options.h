@@ -28,6 +28,10 @@ struct Options {
   std::function<Borrowed(const Graph&, const std::vector<NodeId>&)> borrow;
   /// Called between passes and for each kernel, from any thread. It throws to cancel.
   std::function<void()> checkpoint = [] {};
+  /// The variants that tuning has saved for a problem. They are offered even where the family's rules leave them out.
+  std::function<std::vector<std::string>(const std::string& problem)> tuned;
+  /// Shown each problem as it is scheduled, with its text.
+  std::function<void(const kernels::Problem&, const std::string&)> observe;
 };
 
 /// The ways to solve one problem.

@@ -81,6 +81,8 @@ struct GpuFamily {
 
   /// Whether kernels must count their registers: they neither prefetch nor unroll far.
   bool has_few_registers() const { return registers <= 128; }
+  /// Whether a kernel that keeps many loads in flight could spill.
+  bool has_register_budget() const { return registers < 255; }
 };
 
 }  // namespace pumice

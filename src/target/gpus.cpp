@@ -34,7 +34,7 @@ Capabilities vendors::recent_gpu(const GpuFamily& family, uint32_t subgroup_size
           .storage_8bit = true,
           .preserves_nan = true,
           .half_arithmetic = true,
-.rounds_half_conversions = true,
+          .rounds_half_conversions = true,
           .max_texels = 1U << 27U,
           .family = family};
 }
@@ -86,7 +86,8 @@ Capabilities emulate(std::string_view name, const Capabilities& actual) {
   for (const auto feature :
        {&Capabilities::subgroup_arithmetic, &Capabilities::storage_16bit, &Capabilities::storage_8bit,
         &Capabilities::preserves_nan, &Capabilities::integer_dot, &Capabilities::mixed_integer_dot,
-        &Capabilities::half_arithmetic, &Capabilities::rounds_half_conversions, &Capabilities::keeps_float_order, &Capabilities::matrix2})
+        &Capabilities::half_arithmetic, &Capabilities::rounds_half_conversions, &Capabilities::keeps_float_order,
+        &Capabilities::matrix2})
     result.*feature = result.*feature && actual.*feature;
   if (result.subgroup_size != 0) result.subgroup_size = actual.subgroup_size;
   if (result.matrix) result.matrix = actual.matrix;
@@ -98,6 +99,11 @@ Capabilities emulate(std::string_view name, const Capabilities& actual) {
   result.family.avoids_spills = actual.family.avoids_spills;
   result.family.polls_fences = actual.family.polls_fences;
   return result;
+}
+
+Capabilities without_register_budget(Capabilities capabilities) {
+  capabilities.family = (capabilities.family.compiles_slowly ? software : nvidia).family({});
+  return capabilities;
 }
 
 std::vector<std::string> tiers_of(const Capabilities& capabilities) {

@@ -47,6 +47,8 @@ const Capabilities& capabilities_of(std::string_view name);
 
 /// The named GPU, as far as a device with `actual` capabilities can run its kernels.
 Capabilities emulate(std::string_view name, const Capabilities& actual);
+/// With the record of a large GPU, which is offered every staged tile.
+Capabilities without_register_budget(Capabilities capabilities);
 
 /// As in `DeviceInfo::tiers`.
 std::vector<std::string> tiers_of(const Capabilities& capabilities);

@@ -50,7 +50,7 @@ def save(path, model, *inputs, dynamic_shapes=None, **kwargs):
 def command(*words, status=0, **environment):
     """Runs `pumice`, and demands that exit status."""
     words = [str(word) for word in words]
-    if words and words[0] != "devices" and "--device" not in words and DEVICE:
+    if words and words[0] != "devices" and not {"--device", "--target"} & set(words) and DEVICE:
         words += ["--device", DEVICE]
     done = subprocess.run([PROGRAM, *words], capture_output=True, text=True, env=os.environ | environment, timeout=300)
     assert done.returncode == status, done.stderr

@@ -136,6 +136,7 @@ TEST(Attention, WeighsTheLowestFloatAndNotMinusInfinity) {
   add_output(attention(q, k, k, all, {0.25}), "tiled");
   add_output(attention(unsqueeze(q, 1), k, k, unsqueeze(all, 1), {0.25}), "decoding");
   expect_right(test);
+  EXPECT_EQ(faults_of(test, {Profile::mali}), "");
   EXPECT_EQ(faults_of(test, {.preferred = "decode team 2 of 128 split 2", .compute_units = 132}), "");
 }
 

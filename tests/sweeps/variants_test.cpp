@@ -14,7 +14,8 @@ namespace {
 std::set<std::string> variants_of(const Case& test, const Capabilities& capabilities, const plan::Options& options) {
   std::set<std::string> names;
   plan::Program(test.graph, capabilities, options).plan(test.symbols, [&](const plan::Offer& offer) {
-    if (offer.problem.starts_with("matmul")) names.insert(offer.variants.begin(), offer.variants.end());
+    if (offer.problem.starts_with("matmul") || offer.problem.starts_with("attention"))
+      names.insert(offer.variants.begin(), offer.variants.end());
     return size_t{0};
   });
   return names;
@@ -31,9 +32,7 @@ void expect_right(const Case& test, Profile profile, const std::string& kind) {
   EXPECT_GT(count, 0U) << kind;
 }
 
-Value weight(Case& test, const std::vector<int64_t>& shape) {
-  return constant(test.graph, test.elements(DType::f32, shape));
-}
+Value weight(Case& test, const Shape& shape) { return constant(test.graph, test.elements(DType::f32, shape)); }
 
 Value quantized_weight(Case& test, int64_t columns, int64_t depth, int most, int64_t group) {
   std::vector<double> integers(columns * depth);
@@ -65,12 +64,22 @@ TEST(Unstaged, ReadsWeightsOfFourBits) {
 
 TEST(Unstaged, TakesDotProductsOfEitherSignedness) {
   Case test(4);
-  const Value x =
-      dequantize(test.integers(DType::i8, {11, 96}, -128, 127), {-128, 127}, fill(test.graph, 1.0 / 4096, DType::f32));
+  const Value x = dequantize(materialize(test.integers(DType::i8, {11, 96}, -128, 127)), {-128, 127},
+                             fill(test.graph, 1.0 / 4096, DType::f32));
   add_output(matmul(x, quantized_weight(test, 24, 96, 127, 96)));
   ASSERT_FALSE(capabilities_for(Profile::adreno).value().integer_dot);
   expect_right(test, Profile::adreno, "int8 unstaged");
   expect_right(test, Profile::mali, "int8 unstaged");
+}
+
+TEST(Unstaged, AttendsWithRaggedKeysAndAMask) {
+  for (const int64_t head : {24, 64, 80}) {
+    Case test(head);
+    const Value keys = test.input(DType::f32, {2, 135, head});
+    add_output(
+        attention(test.input(DType::f32, {2, 19, head}), keys, keys, test.input(DType::f32, {2, 19, 135}), {0.125}));
+    expect_right(test, head == 64 ? Profile::mali : Profile::adreno, "unstaged");
+  }
 }
 
 TEST(Staged, SumsHalves) {

@@ -1,5 +1,6 @@
 #include "engine/calibration/suite.h"
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -37,7 +38,12 @@ Value random_bytes(Graph& graph, const std::vector<int64_t>& shape, int most) {
 
 /// Scaled so that sums of `depth` products stay near 1.
 Value weight(Graph& graph, const std::vector<int64_t>& shape, int64_t depth) {
-  return cast(random_bytes(graph, shape, 127), DType::f32) * fill(graph, 1 / (64 * std::sqrt(depth)), DType::f32);
+  Tensor steps = random_integers(shape, 127, graph.size());
+  Tensor tensor = Tensor::uninitialized(DType::f32, shape);
+  const auto scale = static_cast<float>(1 / (64 * std::sqrt(depth)));
+  std::ranges::transform(steps.elements<int8_t>(), tensor.elements<float>().begin(),
+                         [&](int8_t step) { return scale * step; });
+  return constant(graph, std::move(tensor));
 }
 
 Value rectified(const Value& x) { return apply(Function::max, {x, fill(*x.graph, 0.0, DType::f32)}); }
@@ -77,11 +83,10 @@ CalibrationCase quantized_linear(int64_t rows, int64_t depth, int64_t columns, i
             const Value scales =
                 over_blocks(weight(graph, {columns, depth / group}, depth * most * most), {columns, depth}, {1, group});
             const Value packed = dequantize(random_bytes(graph, {columns, depth}, most), {-most - 1, most}, scales);
-            const Value x =
-                bits == 4
-                    ? activation(graph, {rows, depth})
-                    : dequantize(add_input(graph, fmt::format("x{}", graph.inputs.size()), DType::i8, {rows, depth}),
-                                 {-128, 127}, fill(graph, 1.0 / 64, DType::f32));
+            const Value x = bits == 4 ? activation(graph, {rows, depth})
+                                      : dequantize(materialize(add_input(graph, fmt::format("x{}", graph.inputs.size()),
+                                                                         DType::i8, {rows, depth})),
+                                                   {-128, 127}, fill(graph, 1.0 / 64, DType::f32));
             return matmul(x, transpose(packed, 0, 1));
           }};
 }

@@ -34,10 +34,14 @@ Builder::Builder(const Graph& graph, Runtime& runtime, const Settings& settings)
     : runtime_(runtime),
       settings_(settings),
       capabilities_(settings.capabilities.value_or(runtime.capabilities())),
-      program_(graph, capabilities_,
-               settings.plan_options([this](const Graph& optimised, const std::vector<NodeId>& weights) {
-                 return borrow(optimised, weights);
-               })) {}
+      program_(graph, capabilities_, plan_options()) {}
+
+plan::Options Builder::plan_options() {
+  plan::Options options = settings_.plan_options(
+      [this](const Graph& optimised, const std::vector<NodeId>& weights) { return borrow(optimised, weights); });
+  options.tuned = [this](const std::string& problem) { return runtime_.knowledge().choices.tuned(problem); };
+  return options;
+}
 
 bool Builder::shares_weights() const {
   // Weights in different buffers cannot share a storage buffer, as they must where those are few.

@@ -68,6 +68,7 @@ class Builder {
     bool lasting;
   };
   bool shares_weights() const;
+  plan::Options plan_options();
   plan::Borrowed borrow(const Graph& graph, const std::vector<NodeId>& weights);
   /// `refusals` is by module hash.
   void avoid(const PlanInstance& instance, const std::map<uint64_t, Refusal>& refusals);

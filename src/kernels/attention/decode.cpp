@@ -234,6 +234,8 @@ std::vector<DecodeTiling> decode_tilings(const Problem& problem) {
   std::vector<DecodeTiling> tilings;
   for (const uint32_t threads : {128U, 256U, 512U}) {
     const uint32_t shared_bytes = threads * 4 * (tiling.in_flight + tiling.vector_width + 2) + 16;
+    // All threads of a workgroup are resident at once, so a large one leaves each few registers.
+    if (threads > 256 && capabilities.family.has_few_registers()) continue;
     if (threads > capabilities.max_threads || shared_bytes > capabilities.max_shared_bytes) continue;
     tiling.threads = static_cast<int>(threads);
     tiling.shuffles = can_shuffle(capabilities, threads);

@@ -40,13 +40,13 @@ StepCounts step_of(const MatmulTraits& traits, const MatmulTiling& tiling) {
 
 }  // namespace
 
-MatmulTraits::MatmulTraits(const Problem& problem)
+MatmulTraits::MatmulTraits(const Problem& problem, const GpuFamily& record)
     : batch(problem.now(element_count({problem.node().shape.begin(), problem.node().shape.end() - 2}))),
       rows(problem.now(problem.node().shape[problem.node().rank() - 2])),
       columns(problem.now(problem.node().shape.back())),
       depth(problem.now(problem.operand(0).shape.back())),
       units(problem.compute_units()),
-      family(problem.family()),
+      family(record),
       left_is_padded(describe_operand(problem, 0).is_padded),
       left_loads_of_4(loads_in_vector(problem, 0, true, 4)),
       left_loads_of_8(loads_in_vector(problem, 0, true, 8)) {}

@@ -14,7 +14,7 @@ struct MatmulTraits {
   /// Of `loads_in_vector` for the left factor, with vectors of 4 and of 8 components.
   int left_loads_of_4, left_loads_of_8;
 
-  explicit MatmulTraits(const Problem& problem);
+  MatmulTraits(const Problem& problem, const GpuFamily& record);
   int64_t blocks(const ProductShape& shape) const;
 };
 

@@ -107,7 +107,7 @@ bool is_worth_trying(const MatmulTraits& traits, const ProductShape& shape, int 
 bool fits_registers(const MatmulTraits& traits, const MatmulTiling& tiling) {
   const GpuFamily& family = traits.family;
   if (!family.has_few_registers())
-    return family.registers >= 255 || estimate_registers(traits, tiling) <= family.registers;
+    return !family.has_register_budget() || estimate_registers(traits, tiling) <= family.registers;
   const ProductShape& shape = tiling.product;
   const int sums = shape.rows * shape.columns * shape.k_slices;
   const int staged = (shape.rows + shape.columns) * tiling.left.depth / tiling.left.vector_width() * 4;
@@ -198,7 +198,7 @@ std::optional<MatrixShape> usable_matrices(const Problem& problem) {
 }
 
 std::vector<MatmulTiling> matmul_tilings(const Problem& problem) {
-  const MatmulTraits traits(problem);
+  const MatmulTraits traits(problem, problem.family());
   std::vector<Scored> scored = ranked_for_bytes(problem, traits);
   if (const auto matrix = usable_matrices(problem)) {
     const auto subgroup_size = static_cast<int>(problem.capabilities.subgroup_size);

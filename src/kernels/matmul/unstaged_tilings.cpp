@@ -33,15 +33,17 @@ LineCosts line_costs(const Problem& problem, int operand, const UnstagedTiling& 
   const int width = along_depth ? tiling.step : std::min(operand == 0 ? tiling.rows : tiling.columns, 4);
   const double loads = 1.0 * loads_in_vector(problem, operand, operand == 0, width) / width;
   const double words = tiling.multiplies_bytes() ? 0.25 : (tiling.sums_halves() ? 0.5 : 1.0);
+  const bool tests_each_element = source.is_padded && (tiling.period == 0 || loads > 0.5);
   const bool unpacks = source.is_packed && !tiling.multiplies_bytes();
   return {.loads = loads,
-          .registers = std::max(words, (source.is_padded && loads > 0.5 ? 2.5 : 1.5) * loads) + (unpacks ? 0.25 : 0),
+          .registers = std::max(words, 1.5 * loads) + (tests_each_element ? 1 : 0) + (unpacks ? 0.25 : 0),
           .instructions = (unpacks ? 3 : 0) + (source.is_padded ? words + loads : 0),
           .held = source.is_padded ? 3.0 : (along_depth ? 1.0 : 0.25)};
 }
 
 /// Calibrated against Mesa's compilers for Mali, Intel and Adreno.
-double estimate_registers(const GpuFamily& family, const UnstagedTiling& tiling, const LineCosts& left, const LineCosts& right) {
+double estimate_registers(const GpuFamily& family, const UnstagedTiling& tiling, const LineCosts& left,
+                          const LineCosts& right) {
   // A window takes a loop over its taps, and a position for each row.
   const double overhead = 8 + (tiling.period != 0 && left.held < 3 ? 2.0 * tiling.rows : 0);
   const double partial = tiling.arithmetic == Arithmetic::halves_along ? 1 : (tiling.sums_halves() ? 0.5 : 0);

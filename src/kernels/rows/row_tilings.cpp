@@ -57,9 +57,12 @@ double estimate(const Problem& problem, const RowTiling& tiling, int64_t length)
 
 /// Where registers are few, lowers the loads in flight to what they hold, and tells whether the tiling then fits.
 bool fit_to_registers(const Problem& problem, const RowSpace& space, RowTiling& tiling) {
-  if (!problem.family().has_few_registers()) return true;
+  if (!problem.family().has_register_budget()) return true;
   constexpr int overhead = 16;
   const int elements = tiling.vector_width * tiling.run;
+  // A window's taps are loaded together, and a workgroup's threads are resident together.
+  const bool is_wide = !tiling.along_rows && !problem.half_precision && elements > 16;
+  if (problem.family().has_few_registers() && (is_wide || tiling.threads > 256)) return false;
   const int state = (tiling.along_rows ? tiling.run : elements) * space.state_words;
   // Each element of a round takes about a register for each operand, and each vector an address.
   const int round = elements * (problem.node().is<op::Reduce, op::ArgReduce>() ? 1 : 2) + 2 * tiling.run + 2;

@@ -66,7 +66,7 @@ void Rows::visit(const Index& positions, Bool valid, const Visitor& visitor) con
 }
 
 shader::Unroll Rows::unrolling() const {
-  return context_.problem().family().has_few_registers() ? shader::Unroll::never : shader::Unroll::freely;
+  return context_.problem().family().has_register_budget() ? shader::Unroll::never : shader::Unroll::freely;
 }
 
 /// A loop over the outer walked dimensions with the last one unrolled, which needs no division for it.

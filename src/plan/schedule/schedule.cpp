@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/parallel.h"
+#include "target/gpus.h"
 
 namespace pumice::plan {
 namespace {
@@ -33,6 +34,19 @@ std::string describe(const kernels::Problem& problem, const Task& task) {
   return text + fmt::format(" {} #{:08x}", problem.half_precision ? "fp16" : "fp32", task.structure >> 32U);
 }
 
+/// Adds those of `names` that only a GPU with registers to spare is offered.
+void add_missing(const kernels::Problem& problem, std::vector<std::string> names,
+                 std::vector<kernels::Recipe>& recipes) {
+  for (const kernels::Recipe& recipe : recipes) std::erase(names, recipe.name);
+  if (names.empty()) return;
+  const Capabilities roomy = without_register_budget(problem.capabilities);
+  const kernels::Problem same{problem.graph, problem.layout,  problem.group,
+                              roomy,         problem.symbols, problem.half_precision};
+  for (kernels::Recipe& recipe : kernels::recipes_for(same)) {
+    if (std::ranges::find(names, recipe.name) != names.end()) recipes.push_back(std::move(recipe));
+  }
+}
+
 }  // namespace
 
 std::vector<ScheduledTask> schedule(const Structure& structure, const SymbolValues& symbols, const Chooser& choose) {
@@ -53,6 +67,8 @@ std::vector<ScheduledTask> schedule(const Structure& structure, const SymbolValu
     if (recipes.empty()) continue;
     const kernels::Problem asked = structure.problem(index, symbols);
     Offer offer{describe(asked, task), kernels::size_class_of(asked)};
+    if (structure.options.observe) structure.options.observe(asked, offer.problem);
+    if (structure.options.tuned) add_missing(asked, structure.options.tuned(offer.problem), recipes);
     for (const kernels::Recipe& recipe : recipes) offer.variants.push_back(recipe.name);
     ScheduledTask scheduled{index, offer.problem, std::move(recipes.at(choose ? choose(offer) : 0)), finished[index]};
     finished[index] += static_cast<int>(scheduled.recipe.stages.size());

@@ -1,0 +1,6 @@
+add_executable(fit_costs fit_costs.cpp)
+target_include_directories(fit_costs PRIVATE ../src)
+target_link_libraries(fit_costs PRIVATE pumice pumice_fmt)
+if(NOT MSVC)
+  target_compile_options(fit_costs PRIVATE -Og)
+endif()
