@@ -14,6 +14,7 @@ import torchao.quantization  # noqa: F401
 import torchvision  # noqa: F401
 
 SOURCES = Path(__file__).resolve().parent.parent / "src" / "aten"
+TABLE = SOURCES / "calls" / "signatures.inc"
 # Python's own functions and the ops that take graphs have no schema.
 WITHOUT_SCHEMA = ("operator.", "math.", "torch.", "builtins.", "higher_order.")
 # Registered by libraries that this script does not import.
@@ -69,4 +70,4 @@ def table() -> str:
 
 
 if __name__ == "__main__":
-    (SOURCES / "signatures.inc").write_text(table())
+    TABLE.write_text(table())

@@ -39,11 +39,12 @@ def sources_of(build: Path) -> list[Source]:
     for block in output_of("ninja", "-C", build, "-t", "deps").split("\n\n"):
         target, *paths = block.splitlines() or [""]
         headers[target.partition(": #deps")[0]] = [str(build / path.strip()) for path in paths]
+    own_headers = sorted(str(path) for name in ("fuzz", "include", "src") for path in (ROOT / name).rglob("*.h"))
     sources = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         path = Path(entry["file"])
         if (
-            path.suffix != ".cpp"
+            path.suffix not in (".c", ".cpp")
             or not path.is_relative_to(ROOT)
             or path.relative_to(ROOT).parts[0] in (".env", build.name)
         ):
@@ -51,8 +52,10 @@ def sources_of(build: Path) -> list[Source]:
         words = shlex.split(entry["command"])
         # What follows is GCC's precompiled header, which Clang cannot read, and the names of the files.
         end = words.index("-Winvalid-pch" if "-Winvalid-pch" in words else "-o")
-        flags = [word for word in words[1:end] if not word.startswith(("-O", "-f"))]
-        sources[path] = Source(str(path), tuple(flags), (str(path), *headers[words[words.index("-o") + 1]]))
+        flags = [word for word in words[1:end] if not word.startswith(("-O", "-f", "-DGTEST_HAS_PTHREAD"))]
+        # A source that is not built has no list of headers, so any of the project's may be among them.
+        inputs = headers.get(words[words.index("-o") + 1]) or own_headers
+        sources[path] = Source(str(path), tuple(flags), (str(path), *inputs))
     return list(sources.values())
 
 
@@ -92,7 +95,7 @@ def main() -> int:
         for_tests = precompile(arguments.clang, folder, "tests", [*COMMON, "gtest/gtest.h"])
 
     def passes(source: Source) -> bool:
-        precompiled = for_tests if source.path.endswith("_test.cpp") else common
+        precompiled = for_tests if source.path.endswith("_test.cpp") else [] if source.path.endswith(".c") else common
         call = [arguments.clang_tidy, "--quiet", source.path, "--", *source.flags, *precompiled]
         done = subprocess.run(call, capture_output=True, text=True, check=False)
         if done.returncode == 0:

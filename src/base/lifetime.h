@@ -39,7 +39,8 @@ void throw_if_stopping();
 uint32_t fork_count();
 /// Whether a call was running at one of those forks. The locks that it held are never released here.
 bool was_forked_during_call();
-/// For a driver whose exit handlers cannot run in a forked child: such a child then runs none that it inherited.
+/// From now on a forked child runs no exit handler that it inherited. Those of Mesa's and NVIDIA's drivers wait for
+/// threads that the child lacks, or crash.
 void spare_children_exit_handlers();
 
 /// As `std::make_shared`, for what holds a driver's objects: they are destroyed as a `HostCall`, and never in a child.

@@ -203,7 +203,8 @@ Words Emitter::finish() {
   if (settings_.memory_model) require(spv::CapabilityVulkanMemoryModel);
   if (settings_.preserves_nan) require(spv::CapabilitySignedZeroInfNanPreserve);
   const bool rounds_halves = capabilities_.contains(spv::CapabilityRoundingModeRTE);
-  if ((settings_.preserves_nan || rounds_halves) && !settings_.memory_model) require_extension("SPV_KHR_float_controls");
+  if ((settings_.preserves_nan || rounds_halves) && !settings_.memory_model)
+    require_extension("SPV_KHR_float_controls");
 
   Words code{spv::MagicNumber, settings_.memory_model ? 0x10500U : 0x10300U, 0, static_cast<Id>(definitions_.size()),
              0};

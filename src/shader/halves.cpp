@@ -45,7 +45,8 @@ Halves zero_halves(Shader& shader) {
 Halves nearest_halves(F32 low, F32 high) {
   Emitter& emitter = low.shader->emitter();
   emitter.require(spv::CapabilityRoundingModeRTE);
-  const Id floats = emitter.pure(spv::OpCompositeConstruct, emitter.type(spv::OpTypeVector, {emitter.scalar_type<float>(), 2}), {low.id, high.id});
+  const Id floats = emitter.pure(spv::OpCompositeConstruct,
+                                 emitter.type(spv::OpTypeVector, {emitter.scalar_type<float>(), 2}), {low.id, high.id});
   return {low.shader, emitter.pure(spv::OpFConvert, half_type(emitter, 2), {floats})};
 }
 

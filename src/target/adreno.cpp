@@ -13,7 +13,7 @@ GpuFamily family(const GpuIdentity& /*gpu*/) {
   return {.name = "adreno",
           // 24 vectors of 4 leave 8 of the 16 waves resident.
           .registers = 96,
-.hoists_loads = true,
+          .hoists_loads = true,
           .subgroup_size = 64,
           .compute_units = 4,
           .unit = {.threads = 1024, .registers = 98304},

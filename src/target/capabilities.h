@@ -40,8 +40,6 @@ struct Capabilities {
   uint32_t max_texels = 65536;
   /// Whether the driver leaves float arithmetic in its order unasked, and asking makes it slow.
   bool keeps_float_order = false;
-  /// Whether the driver's exit handlers crash or hang in a forked child.
-  bool breaks_forked_exit = false;
   /// Of float16 into float32: `VK_KHR_cooperative_matrix` with `shaderFloat16`, `vulkanMemoryModel`, SPIR-V 1.5 and a
   /// known subgroup size.
   std::optional<MatrixShape> matrix;

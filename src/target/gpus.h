@@ -16,7 +16,6 @@ enum class DriverId : uint32_t {
   amd_proprietary = 1,
   amd_open_source = 2,
   radv = 3,
-  nvidia_proprietary = 4,
   moltenvk = 14,
   turnip = 18,
   honeykrisp = 26,

@@ -57,10 +57,7 @@ GpuFamily family(const GpuIdentity& /*gpu*/) {
           .submission_flops = 4e9};
 }
 
-void apply_quirks(Capabilities& capabilities, const GpuIdentity& gpu) {
-  // Seen with version 580.
-  capabilities.breaks_forked_exit = gpu.driver == DriverId::nvidia_proprietary;
-}
+void apply_quirks(Capabilities& /*capabilities*/, const GpuIdentity& /*gpu*/) {}
 
 std::vector<NamedGpu> named() {
   Capabilities h100 = recent_gpu(family({}), 32);

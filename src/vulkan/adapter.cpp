@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "base/hash.h"
-#include "base/lifetime.h"
 #include "target/gpus.h"
 #include "vulkan/features.h"
 
@@ -143,9 +142,7 @@ Capabilities read_capabilities(const InstanceApi& api, VkPhysicalDevice device, 
   };
   result.integer_dot = has_dots(properties.dots.integerDotProduct4x8BitPackedSignedAccelerated);
   result.mixed_integer_dot = has_dots(properties.dots.integerDotProduct4x8BitPackedMixedSignednessAccelerated);
-  result = with_quirks(result, gpu);
-  if (result.breaks_forked_exit) spare_children_exit_handlers();
-  return result;
+  return with_quirks(result, gpu);
 }
 
 DeviceKind kind_of(VkPhysicalDeviceType type) {

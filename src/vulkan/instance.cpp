@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "base/error.h"
+#include "base/lifetime.h"
 #include "base/system.h"
 
 namespace pumice::vulkan {
@@ -40,6 +41,7 @@ void fail_without_driver() {
 
 PFN_vkGetInstanceProcAddr Instance::open_loader() {
   library_ = open_vulkan_library();
+  spare_children_exit_handlers();
   void* find = library_ ? find_symbol(library_.get(), "vkGetInstanceProcAddr") : nullptr;
   if (find == nullptr) {
     fail(ErrorKind::device,

@@ -7,28 +7,12 @@
 #include "plan/verify/hazards.h"
 #include "support/harness.h"
 #include "support/rig.h"
+#include "target/gpus.h"
 
 namespace pumice::test {
 namespace {
 
-/// An H100 under driver 580.
-Capabilities h100() {
-  constexpr uint64_t largest = (uint64_t{1} << 31U) - 256;
-  return {.max_binding_bytes = largest,
-          .max_buffer_bytes = largest,
-          .max_storage_buffers = 64,
-          .max_shared_bytes = 49152,
-          .max_threads = 1024,
-          .max_groups = {2147483647, 65535, 65535},
-          .subgroup_size = 32,
-          .subgroup_arithmetic = true,
-          .storage_16bit = true,
-          .storage_8bit = true,
-          .preserves_nan = true,
-          .matrix = MatrixShape{16, 16, 16},
-          .matrix2 = true,
-          .compute_units = 132};
-}
+const Capabilities& h100() { return capabilities_of("nvidia-h100"); }
 
 void make_plain_matmul(Case& test) {
   const Expr rows = test.size(std::max<int64_t>(3, test.awkward(520)));

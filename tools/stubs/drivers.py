@@ -26,7 +26,10 @@ def mali(gpu_id: str) -> Stub:
 
 STUBS = {
     **{f"adreno{n}": Stub("freedreno", "freedreno", 0, {"FD_GPU_ID": str(n)}) for n in (618, 660, 730, 740, 750, 830)},
-    **{f"amd-{n}": Stub("radeon", "amdgpu", 32, {"AMDGPU_GPU_ID": n}) for n in ("navi21", "navi31", "strix1", "gfx1201")},
+    **{
+        f"amd-{n}": Stub("radeon", "amdgpu", 32, {"AMDGPU_GPU_ID": n})
+        for n in ("navi21", "navi31", "strix1", "gfx1201")
+    },
     **{f"amd-{n}": Stub("radeon", "amdgpu", 64, {"AMDGPU_GPU_ID": n}) for n in ("vega10", "renoir")},
     "apple-m1": Stub("asahi", "asahi", 32),
     "intel-tgl": Stub("intel", None, 8, {"STUB_GPU_PCI_ID": "9a49"}),
@@ -69,13 +72,19 @@ class Mesa:
 
     def run(self, program: Path, *arguments: str | Path) -> str:
         """Returns the program's output. It starts under the drivers' own dynamic loader, as they need a newer glibc."""
-        shim = self.libraries / f"lib{self.stub.shim}_noop_drm_shim.so" if self.stub.shim else self.built("intel_shim", "-shared")
+        shim = (
+            self.libraries / f"lib{self.stub.shim}_noop_drm_shim.so"
+            if self.stub.shim
+            else self.built("intel_shim", "-shared")
+        )
         emulator = [] if self.cpu == platform.machine() else ["qemu-aarch64", "-cpu", "cortex-a72"]
         loader = next(self.libraries.glob("ld-linux-*"))
         manifest = next((self.root / "usr/share/vulkan/icd.d").glob(f"{self.stub.driver}_icd*.json"))
         settings = {"VK_DRIVER_FILES": str(manifest), "NODEVICE_SELECT": "1", "MESA_SHADER_CACHE_DISABLE": "true"}
         call = [*emulator, loader, "--library-path", self.libraries, "--preload", shim, program, *arguments]
-        return subprocess.check_output(list(map(str, call)), env=os.environ | settings | self.stub.environment, text=True)
+        return subprocess.check_output(
+            list(map(str, call)), env=os.environ | settings | self.stub.environment, text=True
+        )
 
     def compile(self, kernels: list[Path]) -> None:
         """Writes each kernel's statistics and machine code beside it."""

@@ -34,12 +34,17 @@ static void open_device(void) {
   uint32_t count = 1;
   require(CALL(vkEnumeratePhysicalDevices)(instance, &count, &physical) >= 0 && count == 1, "find a device");
   const float priority = 1;
-  const VkDeviceQueueCreateInfo queue = {VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO, .queueCount = 1, .pQueuePriorities = &priority};
+  const VkDeviceQueueCreateInfo queue = {VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO, .queueCount = 1,
+                                         .pQueuePriorities = &priority};
   const char* extension = "VK_KHR_pipeline_executable_properties";
   const VkPhysicalDevicePipelineExecutablePropertiesFeaturesKHR feature = {
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR, .pipelineExecutableInfo = VK_TRUE};
-  const VkDeviceCreateInfo info = {VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO, &feature, .queueCreateInfoCount = 1, .pQueueCreateInfos = &queue,
-                                   .enabledExtensionCount = 1, .ppEnabledExtensionNames = &extension};
+  const VkDeviceCreateInfo info = {VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
+                                   &feature,
+                                   .queueCreateInfoCount = 1,
+                                   .pQueueCreateInfos = &queue,
+                                   .enabledExtensionCount = 1,
+                                   .ppEnabledExtensionNames = &extension};
   require(CALL(vkCreateDevice)(physical, &info, NULL, &device) == VK_SUCCESS, "open the device");
 }
 
@@ -56,7 +61,9 @@ static Interface interface_of(const uint32_t* words, size_t count) {
     const uint32_t op = *at & 0xffff;
     if (op == op_variable && at[3] == uniform_constant) ++found.texel_buffers;
     if (op == op_decorate && at[2] == binding && at[3] >= found.bindings) found.bindings = at[3] + 1;
-    if (op == op_capability) found.uses_subgroups |= (at[1] >= first_of_subgroups && at[1] <= last_of_subgroups) || at[1] == cooperative_matrix;
+    if (op == op_capability)
+      found.uses_subgroups |=
+          (at[1] >= first_of_subgroups && at[1] <= last_of_subgroups) || at[1] == cooperative_matrix;
   }
   require(found.bindings <= most_items, "bind so many buffers");
   return found;
@@ -66,29 +73,36 @@ static VkPipelineLayout layout_of(Interface interface) {
   VkDescriptorSetLayoutBinding bindings[most_items];
   for (uint32_t i = 0; i < interface.bindings; ++i) {
     const bool is_texels = i + interface.texel_buffers >= interface.bindings;
-    bindings[i] = (VkDescriptorSetLayoutBinding){i, is_texels ? VK_DESCRIPTOR_TYPE_UNIFORM_TEXEL_BUFFER : VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1, VK_SHADER_STAGE_COMPUTE_BIT};
+    bindings[i] = (VkDescriptorSetLayoutBinding){
+        i, is_texels ? VK_DESCRIPTOR_TYPE_UNIFORM_TEXEL_BUFFER : VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1,
+        VK_SHADER_STAGE_COMPUTE_BIT};
   }
-  const VkDescriptorSetLayoutCreateInfo set_info = {VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO, .bindingCount = interface.bindings, .pBindings = bindings};
+  const VkDescriptorSetLayoutCreateInfo set_info = {VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO,
+                                                    .bindingCount = interface.bindings, .pBindings = bindings};
   VkDescriptorSetLayout set;
   require(CALL(vkCreateDescriptorSetLayout)(device, &set_info, NULL, &set) == VK_SUCCESS, "create a set layout");
   const VkPushConstantRange constants = {VK_SHADER_STAGE_COMPUTE_BIT, 0, 128};
-  const VkPipelineLayoutCreateInfo info = {VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO, .setLayoutCount = 1, .pSetLayouts = &set,
-                                           .pushConstantRangeCount = 1, .pPushConstantRanges = &constants};
+  const VkPipelineLayoutCreateInfo info = {VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO, .setLayoutCount = 1,
+                                           .pSetLayouts = &set, .pushConstantRangeCount = 1,
+                                           .pPushConstantRanges = &constants};
   VkPipelineLayout layout;
   require(CALL(vkCreatePipelineLayout)(device, &info, NULL, &layout) == VK_SUCCESS, "create a layout");
   return layout;
 }
 
 static VkPipeline compile(const uint32_t* words, size_t count, uint32_t subgroup_size) {
-  const VkShaderModuleCreateInfo code = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, .codeSize = 4 * count, .pCode = words};
+  const VkShaderModuleCreateInfo code = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, .codeSize = 4 * count,
+                                         .pCode = words};
   const Interface interface = interface_of(words, count);
   const VkPipelineShaderStageRequiredSubgroupSizeCreateInfo size = {
-      VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO, .requiredSubgroupSize = subgroup_size};
-  VkComputePipelineCreateInfo info = {
-      VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
-      .flags = VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR | VK_PIPELINE_CREATE_CAPTURE_INTERNAL_REPRESENTATIONS_BIT_KHR,
-      .stage = {VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO, .stage = VK_SHADER_STAGE_COMPUTE_BIT, .pName = "main"},
-      .layout = layout_of(interface)};
+      VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO,
+      .requiredSubgroupSize = subgroup_size};
+  VkComputePipelineCreateInfo info = {VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
+                                      .flags = VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR |
+                                               VK_PIPELINE_CREATE_CAPTURE_INTERNAL_REPRESENTATIONS_BIT_KHR,
+                                      .stage = {VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
+                                                .stage = VK_SHADER_STAGE_COMPUTE_BIT, .pName = "main"},
+                                      .layout = layout_of(interface)};
   if (interface.uses_subgroups && subgroup_size != 0) {
     info.stage.pNext = &size;
     info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
@@ -113,7 +127,8 @@ static void write_statistics(const VkPipelineExecutableInfoKHR* which, FILE* fil
 static void write_code(const VkPipelineExecutableInfoKHR* which, FILE* file) {
   VkPipelineExecutableInternalRepresentationKHR items[most_items] = {0};
   uint32_t count = 0;
-  for (; count < most_items; ++count) items[count].sType = VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_INTERNAL_REPRESENTATION_KHR;
+  for (; count < most_items; ++count)
+    items[count].sType = VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_INTERNAL_REPRESENTATION_KHR;
   EXTENSION(vkGetPipelineExecutableInternalRepresentationsKHR)(device, which, &count, items);
   for (uint32_t i = 0; i < count; ++i) items[i].pData = calloc(items[i].dataSize + 1, 1);
   EXTENSION(vkGetPipelineExecutableInternalRepresentationsKHR)(device, which, &count, items);

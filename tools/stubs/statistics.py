@@ -28,7 +28,11 @@ class Kernel:
 def instructions_per_fma(assembly: str) -> float | None:
     """In the innermost loops of Mali's machine code that multiply. An instruction on two halves counts as two FMAs."""
     lines = [line for line in assembly.partition("=== Assembly")[2].splitlines() if line.strip()]
-    loops = [(end + 1 + int(jump[1]), end) for end, line in enumerate(lines) if (jump := re.search(r"BRANCHZ.*offset:(-\d+)", line))]
+    loops = [
+        (end + 1 + int(jump[1]), end)
+        for end, line in enumerate(lines)
+        if (jump := re.search(r"BRANCHZ.*offset:(-\d+)", line))
+    ]
     instructions = products = 0
     for start, end in loops:
         body = lines[start : end + 1]
@@ -47,12 +51,28 @@ def read_kernels(dump: Path) -> list[Kernel]:
         flops[dispatch["kernel"]] += round(float(dispatch["flops"]))
     kernels = []
     for name, dispatch in {dispatch["kernel"]: dispatch for dispatch in dispatches}.items():
-        said = {key: int(value) for key, value in (line.rsplit("=", 1) for line in (dump / f"{name}.txt").read_text().splitlines())}
-        spills, registers, occupancy = (next((said[key] for key in keys if key in said), None) for keys in (SPILLS, REGISTERS, OCCUPANCY))
+        said = {
+            key: int(value)
+            for key, value in (line.rsplit("=", 1) for line in (dump / f"{name}.txt").read_text().splitlines())
+        }
+        spills, registers, occupancy = (
+            next((said[key] for key in keys if key in said), None) for keys in (SPILLS, REGISTERS, OCCUPANCY)
+        )
         if spills is None:
             raise ValueError(f"the driver does not count spills, but only {', '.join(said)}")
         loops = instructions_per_fma((dump / f"{name}.asm").read_text())
-        kernels.append(Kernel(dispatch["problem"], dispatch["variant"], flops[name], said["CPU ms"], spills, registers, occupancy, loops))
+        kernels.append(
+            Kernel(
+                dispatch["problem"],
+                dispatch["variant"],
+                flops[name],
+                said["CPU ms"],
+                spills,
+                registers,
+                occupancy,
+                loops,
+            )
+        )
     return kernels
 
 

@@ -1,5 +1,6 @@
 #include "kernels/access/context.h"
 
+#include <algorithm>
 #include <map>
 #include <numeric>
 #include <utility>

@@ -6,8 +6,8 @@
 #include <memory>
 #include <string>
 
-#include "kernels/matmul/product.h"
 #include "kernels/kernel.h"
+#include "kernels/matmul/product.h"
 
 namespace pumice::kernels {
 

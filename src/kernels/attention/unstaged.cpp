@@ -52,11 +52,14 @@ class UnstagedAttentionWriter {
 
   void write() {
     const Expr keys = keys_in_sight(context_, batch_, block_start_, tiling_.block_rows());
-    shader_.repeat(ceil_div(keys, tiling_.block_keys()), [&](const Expr& number) {
-      const Expr first_key = number * tiling_.block_keys();
-      weigh(scores(first_key + member_ * keys_in_thread));
-      add_values(first_key, min(size_of(op::Attention::keys, 0) - first_key, tiling_.block_keys()));
-    }, shader::Unroll::never);
+    shader_.repeat(
+        ceil_div(keys, tiling_.block_keys()),
+        [&](const Expr& number) {
+          const Expr first_key = number * tiling_.block_keys();
+          weigh(scores(first_key + member_ * keys_in_thread));
+          add_values(first_key, min(size_of(op::Attention::keys, 0) - first_key, tiling_.block_keys()));
+        },
+        shader::Unroll::never);
     store(across_team(values_of(totals_), [](F32 a, F32 b) { return a + b; }));
   }
 
@@ -83,7 +86,9 @@ class UnstagedAttentionWriter {
   }
 
   /// Of an operand's two last dimensions.
-  const Expr& size_of(int operand, size_t which) const { return context_.problem().operand(operand).shape[batch_.size() + which]; }
+  const Expr& size_of(int operand, size_t which) const {
+    return context_.problem().operand(operand).shape[batch_.size() + which];
+  }
 
   Index index(const Expr& row, const Expr& column) const {
     Index result = batch_;
@@ -91,8 +96,12 @@ class UnstagedAttentionWriter {
     return result;
   }
 
-  Expr row(int i) const { return context_.clamped_component(first_row_, i, tiling_.rows, size_of(op::Attention::queries, 0)); }
-  Expr key(const Expr& first, int j) const { return context_.clamped_component(first, j, keys_in_thread, size_of(op::Attention::keys, 0)); }
+  Expr row(int i) const {
+    return context_.clamped_component(first_row_, i, tiling_.rows, size_of(op::Attention::queries, 0));
+  }
+  Expr key(const Expr& first, int j) const {
+    return context_.clamped_component(first, j, keys_in_thread, size_of(op::Attention::keys, 0));
+  }
 
   int columns_together() const {
     int together = 4;
@@ -102,23 +111,33 @@ class UnstagedAttentionWriter {
 
   Expr column(int j) const {
     const int together = columns_together();
-    return context_.clamped_component(first_column_ + j / together * together, j % together, together, size_of(op::Attention::values, 1));
+    return context_.clamped_component(first_column_ + j / together * together, j % together, together,
+                                      size_of(op::Attention::values, 1));
   }
 
   /// Scaled and masked, row by row. They are summed in float32, since the softmax magnifies their errors.
   std::vector<F32> scores(const Expr& first_key) {
     const Variables sums = filled(tiling_.rows * keys_in_thread, 0);
-    shader_.repeat(size_of(op::Attention::keys, 1) / tiling_.step, [&](const Expr& round) {
-      std::vector<F32> values = values_of(sums);
-      for (int k = 0; k < tiling_.step; ++k) {
-        const Expr depth = round * tiling_.step + k;
-        for (size_t at = 0; at < values.size(); ++at) {
-          const F32 query = context_.load(op::Attention::queries, index(row(static_cast<int>(at) / keys_in_thread), depth)).f32();
-          values[at] = fma(query, context_.load(op::Attention::keys, index(key(first_key, static_cast<int>(at) % keys_in_thread), depth)).f32(), values[at]);
-        }
-      }
-      for (size_t at = 0; at < values.size(); ++at) sums[at].set(values[at]);
-    }, shader::Unroll::never);
+    shader_.repeat(
+        size_of(op::Attention::keys, 1) / tiling_.step,
+        [&](const Expr& round) {
+          std::vector<F32> values = values_of(sums);
+          for (int k = 0; k < tiling_.step; ++k) {
+            const Expr depth = round * tiling_.step + k;
+            for (size_t at = 0; at < values.size(); ++at) {
+              const F32 query =
+                  context_.load(op::Attention::queries, index(row(static_cast<int>(at) / keys_in_thread), depth)).f32();
+              values[at] = fma(
+                  query,
+                  context_
+                      .load(op::Attention::keys, index(key(first_key, static_cast<int>(at) % keys_in_thread), depth))
+                      .f32(),
+                  values[at]);
+            }
+          }
+          for (size_t at = 0; at < values.size(); ++at) sums[at].set(values[at]);
+        },
+        shader::Unroll::never);
     std::vector<F32> result;
     for (int i = 0; i < tiling_.rows; ++i) {
       for (int j = 0; j < keys_in_thread; ++j) {
@@ -138,24 +157,29 @@ class UnstagedAttentionWriter {
     shader_.barrier();
     Variables joined;
     for (const U32 word : exchange_.load(shader_.value(team_start_))) joined.emplace_back(shader::bitcast<float>(word));
-    shader_.repeat(tiling_.team - 1, [&](const Expr& other) {
-      const std::vector<U32> words = exchange_.load(shader_.value(team_start_ + other + 1));
-      for (int i = 0; i < tiling_.rows; ++i) joined[i].set(join(joined[i].get(), shader::bitcast<float>(words[i])));
-    }, shader::Unroll::never);
+    shader_.repeat(
+        tiling_.team - 1,
+        [&](const Expr& other) {
+          const std::vector<U32> words = exchange_.load(shader_.value(team_start_ + other + 1));
+          for (int i = 0; i < tiling_.rows; ++i) joined[i].set(join(joined[i].get(), shader::bitcast<float>(words[i])));
+        },
+        shader::Unroll::never);
     return values_of(joined);
   }
 
   /// The online softmax: shrinks the sums so far, and shares the block's weights with the team.
   void weigh(const std::vector<F32>& scores) {
     std::vector<F32> peaks = values_of(peaks_);
-    for (size_t at = 0; at < scores.size(); ++at) peaks[at / keys_in_thread] = max(peaks[at / keys_in_thread], scores[at]);
+    for (size_t at = 0; at < scores.size(); ++at)
+      peaks[at / keys_in_thread] = max(peaks[at / keys_in_thread], scores[at]);
     // A NaN may be lost here, but it reaches the result through its own weight.
     peaks = across_team(peaks, [](F32 a, F32 b) { return max(a, b); });
     for (int i = 0; i < tiling_.rows; ++i) {
       const F32 factor = call(shader::Builtin::exp, peaks_[i].get() - peaks[i]);
       peaks_[i].set(peaks[i]);
       totals_[i].set(totals_[i].get() * factor);
-      for (int j = 0; j < tiling_.columns; ++j) sums_[i * tiling_.columns + j].set(sums_[i * tiling_.columns + j].get() * factor);
+      for (int j = 0; j < tiling_.columns; ++j)
+        sums_[i * tiling_.columns + j].set(sums_[i * tiling_.columns + j].get() * factor);
     }
     for (int j = 0; j < keys_in_thread; ++j) {
       std::vector<F32> weights;
@@ -176,15 +200,18 @@ class UnstagedAttentionWriter {
         for (int j = 0; j < tiling_.columns; ++j) {
           const F32 value = context_.load(op::Attention::values, index(first_key + first + k, column(j))).f32();
           for (int i = 0; i < tiling_.rows; ++i)
-            sums[i * tiling_.columns + j] = fma(shader::bitcast<float>(weights[i]), value, sums[i * tiling_.columns + j]);
+            sums[i * tiling_.columns + j] =
+                fma(shader::bitcast<float>(weights[i]), value, sums[i * tiling_.columns + j]);
         }
       }
       for (size_t at = 0; at < sums.size(); ++at) sums_[at].set(sums[at]);
     };
     const int together = tiling_.columns > 4 ? 2 : tiling_.step;
-    shader_.repeat(count / together, [&](const Expr& round) { add(round * together, together); }, shader::Unroll::never);
+    shader_.repeat(
+        count / together, [&](const Expr& round) { add(round * together, together); }, shader::Unroll::never);
     if (size_of(op::Attention::keys, 0).divisor() % together == 0) return;
-    shader_.repeat(count % together, [&](const Expr& left) { add(count - 1 - left, 1); }, shader::Unroll::never);
+    shader_.repeat(
+        count % together, [&](const Expr& left) { add(count - 1 - left, 1); }, shader::Unroll::never);
   }
 
   void store(const std::vector<F32>& totals) {
@@ -193,15 +220,18 @@ class UnstagedAttentionWriter {
     for (int i = 0; i < tiling_.rows; ++i) {
       const F32 factor = select(totals[i] != 0.0F, shader_.f32(1) / totals[i], 0.0F);
       for (int first = 0; first < tiling_.columns; first += together) {
-        shader_.when(shader_.less(first_row_ + i, size_of(op::Attention::queries, 0)) && shader_.less(first_column_ + first, node.shape.back()), [&] {
-          std::vector<Index> indices;
-          std::vector<Element> values;
-          for (int j = first; j < first + together; ++j) {
-            indices.push_back(index(row(i), column(j)));
-            values.push_back(convert(Element::of(sums_[i * tiling_.columns + j].get() * factor), node.dtype));
-          }
-          context_.store(indices, values);
-        });
+        shader_.when(
+            shader_.less(first_row_ + i, size_of(op::Attention::queries, 0)) &&
+                shader_.less(first_column_ + first, node.shape.back()),
+            [&] {
+              std::vector<Index> indices;
+              std::vector<Element> values;
+              for (int j = first; j < first + together; ++j) {
+                indices.push_back(index(row(i), column(j)));
+                values.push_back(convert(Element::of(sums_[i * tiling_.columns + j].get() * factor), node.dtype));
+              }
+              context_.store(indices, values);
+            });
       }
     }
   }
@@ -222,7 +252,8 @@ class UnstagedAttentionWriter {
 double estimate_registers(const Problem& problem, const Tiling& tiling) {
   constexpr double overhead = 18;
   const int lines = tiling.rows + keys_in_thread;
-  return overhead + tiling.rows * (tiling.columns + keys_in_thread + 2) + lines * (1 + tiling.step * (problem.half_precision ? 0.5 : 1));
+  return overhead + tiling.rows * (tiling.columns + keys_in_thread + 2) +
+         lines * (1 + tiling.step * (problem.half_precision ? 0.5 : 1));
 }
 
 }  // namespace
@@ -235,10 +266,16 @@ std::vector<Recipe> unstaged_attention_recipes(const Problem& problem, double fl
     for (const int step : {4, 2, 1}) {
       const Tiling tiling{rows, head > 64 ? 8 : 4, head > 32 ? 16 : 8, step};
       const bool is_least = rows == 2 && step == 1;
-      if (!is_least && (depth_divisor % step != 0 || estimate_registers(problem, tiling) > problem.family().registers)) continue;
+      if (!is_least && (depth_divisor % step != 0 || estimate_registers(problem, tiling) > problem.family().registers))
+        continue;
       if (rows == 4 && step == 1) continue;
-      Stage stage{threads, element_count(tiling.grid(problem)), [tiling](Context& context) { UnstagedAttentionWriter(context, tiling).write(); }};
-      recipes.push_back({fmt::format("unstaged {}x{}x{} by {}x{}", rows, tiling.columns, step, threads / tiling.team, tiling.team), {std::move(stage)}, {}, flops});
+      Stage stage{threads, element_count(tiling.grid(problem)),
+                  [tiling](Context& context) { UnstagedAttentionWriter(context, tiling).write(); }};
+      recipes.push_back(
+          {fmt::format("unstaged {}x{}x{} by {}x{}", rows, tiling.columns, step, threads / tiling.team, tiling.team),
+           {std::move(stage)},
+           {},
+           flops});
     }
   }
   return recipes;

@@ -222,16 +222,17 @@ class UnstagedWriter {
     const int together = std::min(columns_together(), 4);
     for (int i = 0; i < tiling_.rows; ++i) {
       for (int first = 0; first < tiling_.columns; first += together) {
-        const Bool is_own_row = overlaps() ? shader_.less(first_row_, rows_[i] + 1) : shader_.less(first_row_ + i, row_count());
-shader_.when(is_own_row && shader_.less(first_column_ + first, shape_.back()), [&] {
-              std::vector<Index> indices;
-              std::vector<Element> values;
-              for (int j = first; j < first + together; ++j) {
-                indices.push_back(index(rows_[i], columns_[j]));
-                values.push_back(convert(Element::of(sums[i * tiling_.columns + j]), context_.problem().node().dtype));
-              }
-              context_.store(indices, values);
-            });
+        const Bool is_own_row =
+            overlaps() ? shader_.less(first_row_, rows_[i] + 1) : shader_.less(first_row_ + i, row_count());
+        shader_.when(is_own_row && shader_.less(first_column_ + first, shape_.back()), [&] {
+          std::vector<Index> indices;
+          std::vector<Element> values;
+          for (int j = first; j < first + together; ++j) {
+            indices.push_back(index(rows_[i], columns_[j]));
+            values.push_back(convert(Element::of(sums[i * tiling_.columns + j]), context_.problem().node().dtype));
+          }
+          context_.store(indices, values);
+        });
       }
     }
   }

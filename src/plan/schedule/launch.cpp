@@ -55,10 +55,10 @@ std::shared_ptr<const BuiltStage> build(const Problem& problem, const Stage& sta
     }
     return built.bindings[position];
   };
-  shader::Shader shader({std::string(kernels::family_name(problem.graph, problem.group)), stage.threads,
-                         problem.capabilities.preserves_nan,
-                         stage.uses_matrices || problem.capabilities.needs_memory_model,
-                         problem.capabilities.keeps_float_order, problem.symbols, problem.capabilities.rounds_half_conversions});
+  shader::Shader shader(
+      {std::string(kernels::family_name(problem.graph, problem.group)), stage.threads,
+       problem.capabilities.preserves_nan, stage.uses_matrices || problem.capabilities.needs_memory_model,
+       problem.capabilities.keeps_float_order, problem.symbols, problem.capabilities.rounds_half_conversions});
   write_shader(problem, stage, shader, binder, built);
   built.push_constants = shader.push_constants();
   built.index_widths = shader.indices().widths();

@@ -118,6 +118,20 @@ def test_a_forked_child_is_refused_the_parents_device(run):
     """)
 
 
+def test_a_forked_child_keeps_its_status_and_its_output(run):
+    run("""
+        import ctypes
+        assert is_right(model)
+        reader, writer = os.pipe()
+        if not os.fork():
+            signal.alarm(20)
+            os.dup2(writer, 1)
+            ctypes.CDLL(None).printf(b"buffered")
+            sys.exit(7)
+        assert os.waitstatus_to_exitcode(os.wait()[1]) == 7 and os.read(reader, 99) == b"buffered"
+    """)
+
+
 def test_a_fork_beside_a_running_thread(run):
     run("""
         forever(lambda: model(x))

@@ -18,9 +18,7 @@ def test_a_target_needs_no_driver(network):
 
 
 def test_every_target_has_a_summary_and_none_runs(network):
-    assert {"android-baseline", "adreno740", "mali-g720", "intel-tgl", "apple-m1"} <= set(
-        pumice.targets()
-    )
+    assert {"android-baseline", "adreno740", "mali-g720", "intel-tgl", "apple-m1"} <= set(pumice.targets())
     for name in pumice.targets():
         model = pumice.load(network.path, target=name)
         assert len(model.summary().dispatches) >= 3

@@ -21,7 +21,7 @@ DTYPES = [torch.bool, torch.uint8, torch.int8, torch.int32, torch.int64, torch.h
 
 
 def test_the_signature_table_is_up_to_date():
-    check = "import generate_signatures as g; assert g.table() == (g.SOURCES / 'signatures.inc').read_text()"
+    check = "import generate_signatures as g; assert g.table() == g.TABLE.read_text()"
     subprocess.run([sys.executable, "-B", "-c", check], cwd=ROOT / "scripts", check=True)
 
 

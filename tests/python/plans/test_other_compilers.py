@@ -1,6 +1,10 @@
-"""A slice of kernels, held against the compilers of GPUs that are not here. Debian's stable suite pins Mesa's version."""
+"""A slice of kernels, held against the compilers of GPUs that are not here.
+
+Debian's stable suite pins Mesa's version. On x86-64 it has the drivers for AMD and Intel alone.
+"""
 
 import json
+import platform
 import shutil
 import subprocess
 from pathlib import Path
@@ -15,7 +19,10 @@ from kernel_statistics import compile_model
 from stubs.drivers import STUBS, Mesa
 from stubs.statistics import instructions_per_fma, weighted_mean
 
-pytestmark = pytest.mark.skipif(not shutil.which("apt-get"), reason="the compilers come from Debian's packages")
+pytestmark = pytest.mark.skipif(
+    not shutil.which("apt-get") or platform.machine() != "x86_64",
+    reason="the compilers come from Debian's x86-64 packages",
+)
 
 
 class Mixed(nn.Module):
@@ -38,7 +45,7 @@ def model(tmp_path_factory):
     return save(tmp_path_factory.mktemp("mixed") / "mixed.pt2", Mixed(), torch.ones(1, 3, 108, 108))
 
 
-@pytest.mark.parametrize("gpu", ["adreno740", "amd-navi21", "intel-tgl"])
+@pytest.mark.parametrize("gpu", ["amd-navi21", "amd-navi31", "intel-tgl"])
 def test_no_kernel_spills(model, gpu):
     mesa = Mesa(STUBS[gpu], "trixie", ROOT / ".env/mesa")
     assert gpu.startswith(json.loads(mesa.run(PROGRAM, "devices", "--json"))[0]["family"])
