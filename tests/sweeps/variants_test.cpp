@@ -78,7 +78,7 @@ TEST(Unstaged, AttendsWithRaggedKeysAndAMask) {
     const Value keys = test.input(DType::f32, {2, 135, head});
     add_output(
         attention(test.input(DType::f32, {2, 19, head}), keys, keys, test.input(DType::f32, {2, 19, 135}), {0.125}));
-    expect_right(test, head == 64 ? Profile::mali : Profile::adreno, "unstaged");
+    expect_right(test, head == 24 ? Profile::adreno : Profile::mali, "unstaged");
   }
 }
 

@@ -250,9 +250,9 @@ class UnstagedAttentionWriter {
 
 /// Calibrated against Mesa's compilers for Mali and Adreno.
 double estimate_registers(const Problem& problem, const Tiling& tiling) {
-  constexpr double overhead = 18;
+  constexpr double overhead = 22;
   const int lines = tiling.rows + keys_in_thread;
-  return overhead + tiling.rows * (tiling.columns + keys_in_thread + 2) +
+  return overhead + tiling.rows * (1.5 * tiling.columns + keys_in_thread + 2) +
          lines * (1 + tiling.step * (problem.half_precision ? 0.5 : 1));
 }
 
@@ -264,7 +264,9 @@ std::vector<Recipe> unstaged_attention_recipes(const Problem& problem, double fl
   std::vector<Recipe> recipes;
   for (const int rows : {4, 2}) {
     for (const int step : {4, 2, 1}) {
-      const Tiling tiling{rows, head > 64 ? 8 : 4, head > 32 ? 16 : 8, step};
+      Tiling tiling{rows, head > 64 ? 8 : 4, head > 32 ? 16 : 8, step};
+      // A wide head takes a larger team where a thread cannot hold more columns.
+      if (head > 64 && estimate_registers(problem, tiling) > problem.family().registers) tiling = {rows, 4, 32, step};
       const bool is_least = rows == 2 && step == 1;
       if (!is_least && (depth_divisor % step != 0 || estimate_registers(problem, tiling) > problem.family().registers))
         continue;

@@ -45,7 +45,8 @@ LineCosts line_costs(const Problem& problem, int operand, const UnstagedTiling& 
 double estimate_registers(const GpuFamily& family, const UnstagedTiling& tiling, const LineCosts& left,
                           const LineCosts& right) {
   // A window takes a loop over its taps, and a position for each row.
-  const double overhead = 8 + (tiling.period != 0 && left.held < 3 ? 2.0 * tiling.rows : 0);
+  const double overhead = (tiling.arithmetic == Arithmetic::floats ? 12 : 8) +
+                          (tiling.period != 0 && left.held < 3 ? 2.0 * tiling.rows : 0);
   const double partial = tiling.arithmetic == Arithmetic::halves_along ? 1 : (tiling.sums_halves() ? 0.5 : 0);
   // Where vectors run across the columns, a compiler need not load the whole step at once.
   const int right_depth = right.held < 1 && !family.hoists_loads ? std::min(tiling.step, 2) : tiling.step;

@@ -60,9 +60,14 @@ bool fit_to_registers(const Problem& problem, const RowSpace& space, RowTiling& 
   if (!problem.family().has_register_budget()) return true;
   constexpr int overhead = 16;
   const int elements = tiling.vector_width * tiling.run;
-  // A window's taps are loaded together, and a workgroup's threads are resident together.
-  const bool is_wide = !tiling.along_rows && !problem.half_precision && elements > 16;
-  if (problem.family().has_few_registers() && (is_wide || tiling.threads > 256)) return false;
+  const GpuFamily& family = problem.family();
+  // All threads of a workgroup are resident at once, so a large one leaves each few registers.
+  if (tiling.threads > (family.has_few_registers() ? 256 : 512)) return false;
+  if (family.has_few_registers() && !tiling.along_rows) {
+    // A row of a window's taps is loaded at once, and so are the partial results of a team's subgroups.
+    const int most = tiling.team > 32 ? 2 : family.registers / (problem.half_precision ? 3 : 6);
+    if (elements > most || (family.registers <= 64 && tiling.vector_width > 4 && tiling.run > 1)) return false;
+  }
   const int state = (tiling.along_rows ? tiling.run : elements) * space.state_words;
   // Each element of a round takes about a register for each operand, and each vector an address.
   const int round = elements * (problem.node().is<op::Reduce, op::ArgReduce>() ? 1 : 2) + 2 * tiling.run + 2;

@@ -99,7 +99,9 @@ void Rows::walk(const Visitor& visitor) {
     return;
   }
   // Neighbouring taps share most of their loads, so a few more of them fit than of other rounds.
-  const int most_taps = context_.problem().family().has_few_registers() ? 2 * tiling_.in_flight + 1 : 8;
+  const Problem& problem = context_.problem();
+  const int most_taps =
+      problem.family().has_few_registers() ? (problem.half_precision ? 2 : 1) * tiling_.in_flight + 1 : 8;
   if (tiling_.team == 1 && walked_shape_.size() > 1 && walked_shape_.back().is_constant() &&
       walked_shape_.back().value() <= most_taps) {
     return walk_alone(visitor);
