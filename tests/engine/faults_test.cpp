@@ -99,7 +99,9 @@ TEST_F(FaultTest, EachAllocationAndSubmissionMayFail) {
   table.vkCreateDescriptorPool = fail_in_turn<&DeviceApi::vkCreateDescriptorPool>;
   table.vkAllocateDescriptorSets = fail_in_turn<&DeviceApi::vkAllocateDescriptorSets>;
   table.vkQueueSubmit = fail_in_turn<&DeviceApi::vkQueueSubmit>;
-  driver->failure = VK_ERROR_OUT_OF_DEVICE_MEMORY;
+  // Where there are several types of memory, a full one gives way to the next, and only the host's is final.
+  const bool has_one_type = runtime_->device().adapter().memory.memoryTypeCount == 1;
+  driver->failure = has_one_type ? VK_ERROR_OUT_OF_DEVICE_MEMORY : VK_ERROR_OUT_OF_HOST_MEMORY;
   Engine keeps_pipelines(graph_, runtime_);
   keeps_pipelines.prepare();
   // The validation layer reports any object that is left when the device closes.

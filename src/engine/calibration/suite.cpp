@@ -14,10 +14,11 @@ namespace {
 
 const std::vector<int> channels_last{0, 2, 3, 1};
 
+/// The result of a norm, which is stored in halves at fp16 where an input is not.
 Value activation(Graph& graph, const std::vector<int64_t>& shape, const std::vector<int>& order = {}) {
   const std::string origin = std::exchange(graph.current_origin, "");
-  const Value x =
-      materialize(add_input(graph, fmt::format("x{}", graph.inputs.size()), DType::f32, to_shape(shape)), order);
+  const Value input = add_input(graph, fmt::format("x{}", graph.inputs.size()), DType::f32, to_shape(shape));
+  const Value x = materialize(norm(input, {static_cast<int>(shape.size()) / 2}, 1e-5), order);
   graph.current_origin = origin;
   return x;
 }
@@ -139,8 +140,9 @@ std::vector<CalibrationGroup> standard_suite() {
        convolution(1, 96, 576, 14), convolution(1, 960, 160, 7), convolution(1, 16, 96, 112), depthwise(3, 144, 56),
        depthwise(3, 576, 14)},
       {convolution(3, 64, 64, 56), convolution(3, 128, 128, 28), convolution(3, 256, 256, 14),
-       convolution(3, 512, 512, 7), convolution(3, 3, 32, 112, 2), convolution(1, 64, 256, 56),
-       convolution(1, 1024, 256, 14), convolution(1, 512, 2048, 7)},
+       convolution(3, 512, 512, 7), convolution(3, 3, 32, 112, 2), convolution(1, 256, 64, 56),
+       convolution(1, 128, 512, 28), convolution(1, 64, 256, 56), convolution(1, 1024, 256, 14),
+       convolution(1, 512, 2048, 7)},
       {linear(197, 768, 768), linear(197, 768, 2304), linear(197, 3072, 768), convolution(1, 512, 128, 28),
        linear(1, 2048, 1000), attention_of(12, 197, 197, 64), along_rows("softmax", "softmax", 512, 512, softened),
        along_rows("pool", "reduce", 49, 1280, pooled)},

@@ -12,6 +12,13 @@ void HostIo::write_inputs(const plan::Plan& plan, std::span<const Tensor> inputs
     ensure(inputs[i].byte_count() <= region.size, "an input fits its region");
     copier_.copy(workspace_.host_buffer(region).mapped() + region.offset, inputs[i].data(), inputs[i].byte_count());
   }
+  // The run overwrites these. A stub device, which compiles kernels and runs none, then fails no assertion.
+  for (size_t i = 0; i < graph_.checks.size(); ++i) {
+    const plan::Region& region = plan.outputs[graph_.outputs.size() + i].region;
+    const vulkan::Buffer& buffer = workspace_.host_buffer(region);
+    buffer.mapped()[region.offset] = std::byte{1};
+    buffer.flush();
+  }
 }
 
 std::vector<Tensor> HostIo::read_outputs(const plan::Plan& plan) {

@@ -152,6 +152,30 @@ std::vector<Scored> ranked(const Problem& problem, const MatmulTraits& traits, c
   return best;
 }
 
+/// For a family that is not expected to stage its tiles: a few from small to large, in case its record is wrong. They
+/// are the same for all problems, so that what a calibration finds for one carries over to others.
+std::vector<Scored> ranked_spread(const Problem& problem, const MatmulTraits& traits) {
+  struct Block {
+    int rows, columns, depth, k_slices;
+  };
+  constexpr std::array<Block, 7> blocks{{{16, 16, 64, 8},
+                                         {16, 32, 32, 4},
+                                         {32, 32, 64, 4},
+                                         {32, 32, 32, 2},
+                                         {32, 64, 16, 1},
+                                         {64, 32, 8, 1},
+                                         {64, 64, 16, 1}}};
+  std::vector<Scored> scored;
+  for (const auto& [rows, columns, depth, k_slices] : blocks) {
+    const ProductShape shape{rows, columns, rows / 4, columns / 4, k_slices};
+    MatmulTiling tiling{shape, shape.left_tile(depth, runs_along_depth(problem, 0, true)),
+                        shape.right_tile(depth, runs_along_depth(problem, 1, false))};
+    if (fit_to_device(problem.capabilities, 1, tiling)) scored.emplace_back(estimate(traits, tiling), tiling);
+  }
+  std::ranges::stable_sort(scored, {}, &Scored::first);
+  return scored;
+}
+
 std::vector<Scored> ranked_for_bytes(const Problem& problem, const MatmulTraits& traits) {
   const Capabilities& capabilities = problem.capabilities;
   if (!describe_operand(problem, 0).holds_bytes || !describe_operand(problem, 1).holds_bytes ||
@@ -217,8 +241,10 @@ std::vector<MatmulTiling> matmul_tilings(const Problem& problem) {
   }
   const bool has_favourite = std::ranges::any_of(
       scored, [&](const Scored& item) { return !item.second.product.matrix || problem.family().prefers_matrices; });
-  const size_t portable_count = has_favourite ? 1 : (problem.family().stages_tiles ? 24 : 6);
-  for (const Scored& portable : ranked(problem, traits, register_shapes(), portable_count)) scored.push_back(portable);
+  const std::vector<Scored> portable = problem.family().stages_tiles
+                                           ? ranked(problem, traits, register_shapes(), has_favourite ? 1 : 24)
+                                           : ranked_spread(problem, traits);
+  scored.insert(scored.end(), portable.begin(), portable.end());
   std::vector<MatmulTiling> tilings;
   tilings.reserve(scored.size());
   for (const auto& [cycles, tiling] : scored) tilings.push_back(tiling);

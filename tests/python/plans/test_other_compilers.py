@@ -55,6 +55,13 @@ def test_no_kernel_spills(model, gpu):
         assert weighted_mean(kernels, "registers") > 0
 
 
+def test_a_model_with_assertions_loads_on_a_stub():
+    path = save("lookup.pt2", nn.Embedding(10, 8), torch.zeros(3, dtype=torch.int64))
+    mesa = Mesa(STUBS["amd-navi21"], "trixie", ROOT / ".env/mesa")
+    (dispatch, *_) = json.loads(mesa.run(PROGRAM, "profile", path, "--repeat", "1", "--json"))["dispatches"]
+    assert dispatch["registers"] > 0 and dispatch["spills"] == 0
+
+
 def test_apples_kernels_become_metal_with_no_unoptimised_call(model):
     command("inspect", model, "--target", "apple-m1-moltenvk", "--precision", "fp16", "--dump", "dump")
     kernels = list(Path("dump").glob("*.spv"))
