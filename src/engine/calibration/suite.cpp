@@ -111,7 +111,8 @@ CalibrationCase along_rows(const char* name, std::string_view kernel, int64_t ro
 
 Value normalized(const Value& x) { return norm(x, {1}, 1e-5); }
 Value softened(const Value& x) { return softmax(x, 1); }
-Value summed(const Value& x) { return reduce(x, Combine::sum, {1}); }
+/// Of positive parts: a norm's rows sum to zero, which would leave only rounding to compare.
+Value summed(const Value& x) { return reduce(rectified(x), Combine::sum, {1}); }
 Value pooled(const Value& x) { return reduce(x, Combine::sum, {0}); }
 Value accumulated(const Value& x) { return scan(x, Combine::sum, 1); }
 Value gated(const Value& x) { return x * apply(Function::tanh, {apply(Function::exp, {x})}); }

@@ -24,6 +24,15 @@ Expr without_positions(const Expr& e) {
   return fixed;
 }
 
+/// Whether `node` takes the offset from an integer that was planted in a mantissa, or is the zero point or scale that
+/// follows. The integer's low bits are lost if a driver multiplies the scale into both sides of a difference.
+bool unpacks_weight(const Graph& graph, const Node& node, int steps = 2) {
+  if (!node.is(Function::sub) && !node.is(Function::mul)) return false;
+  if (node.is(Function::sub) && graph[node.inputs[0]].is(Function::bitcast)) return true;
+  return steps > 0 &&
+         std::ranges::any_of(node.inputs, [&](NodeId input) { return unpacks_weight(graph, graph[input], steps - 1); });
+}
+
 }  // namespace
 
 /// One index, and the nodes that have been evaluated at it.
@@ -225,9 +234,7 @@ Element Context::evaluate(NodeId id, Frame& frame) {
   if (frame.fetch == Fetch::prefetch) return {};
   Element result;
   const auto compute = [&] { result = apply(node.as<op::Elementwise>()->function, node.dtype, operands); };
-  // An integer that was planted in a mantissa is lost if the driver scales it before it takes the offset away.
-  const bool is_planted = node.is(Function::sub) && problem_.graph[node.inputs[0]].is(Function::bitcast);
-  is_planted ? shader_.in_order(compute) : compute();
+  unpacks_weight(problem_.graph, node) ? shader_.in_order(compute) : compute();
   return result;
 }
 
