@@ -24,7 +24,7 @@ struct Driver {
   std::atomic<VkCommandBuffer> target_commands = VK_NULL_HANDLE;
   std::atomic<VkPipeline> target_pipeline = VK_NULL_HANDLE;
   std::function<VkResult()> on_target;
-  std::atomic<int> launches = 0;
+  std::atomic<int> launches = 0, readings = 0;
   std::atomic<size_t> cache_bytes_given = 0;
 };
 std::unique_ptr<Driver> driver;
@@ -186,6 +186,23 @@ TEST_F(FaultTest, ACalibrationFindsAWrongVariantAndLaterModelsAvoidIt) {
   EXPECT_NE(report.text.find(kernel.faults[0]), std::string::npos);
   reopen();
   EXPECT_TRUE(avoids_target());
+}
+
+TEST_F(FaultTest, ACalibrationIsNotMisledByARisingClock) {
+  // All dispatches take the same time, which is less at each reading.
+  api().vkGetQueryPoolResults = [](VkDevice, VkQueryPool, uint32_t, uint32_t count, size_t, void* data, VkDeviceSize,
+                                   VkQueryResultFlags) {
+    const uint64_t ticks = 1'000'000'000 / (100 + driver->readings++);
+    for (uint32_t i = 0; i < count; ++i) static_cast<uint64_t*>(data)[i] = i * ticks;
+    return VK_SUCCESS;
+  };
+  const engine::CalibrationGroup group{{"abs", "pointwise", [](Graph& graph) {
+                                          return apply(Function::abs, {add_input(graph, "x", DType::f32, {8, 64})});
+                                        }}};
+  const CalibratedKernel kernel = engine::calibrate(*runtime_, {group}, {.seconds = 300}).kernels.at(0);
+  EXPECT_GT(kernel.variants_tried, 1U);
+  EXPECT_GT(kernel.default_ms, 0);
+  EXPECT_NEAR(kernel.fastest_ms / kernel.default_ms, 1, 1e-9);
 }
 
 TEST_F(FaultTest, PlanningCanBeCancelled) {

@@ -24,16 +24,40 @@ std::vector<std::string> tiers_in_turn(const std::vector<std::string>& variants)
   return order;
 }
 
-/// A group's graph, with its inputs and what the reference makes of them.
+CalibrationGroup with_yardstick(CalibrationGroup group) {
+  group.push_back(yardstick());
+  return group;
+}
+
+double milliseconds_of(const std::string& problem, const Trial& trial) {
+  double milliseconds = 0;
+  for (const DispatchInfo& dispatch : trial.profile.dispatches) {
+    if (dispatch.problem == problem) milliseconds += dispatch.gpu_ms;
+  }
+  return milliseconds;
+}
+
+const plan::Offer& offer_for(const PlanInstance& instance, size_t position, std::string_view kernel) {
+  const auto found = std::ranges::find_if(instance.plan.dispatches, [&](const plan::Dispatch& dispatch) {
+    return dispatch.kernel == kernel && dispatch.origin.find(origin_of(position)) != std::string::npos;
+  });
+  ensure(found != instance.plan.dispatches.end(), "a calibration case has the kernel that it is for");
+  return instance.offers.at(found->problem);
+}
+
+/// The graph of a group and the yardstick, with its inputs and what the reference makes of them.
 struct Subject {
   explicit Subject(const CalibrationGroup& group)
-      : graph(graph_of(group)), inputs(inputs_of(graph)), expected(make_reference_executor(graph)->run(inputs, {})) {}
+      : graph(graph_of(with_yardstick(group))),
+        inputs(inputs_of(graph)),
+        expected(make_reference_executor(graph)->run(inputs, {})) {}
 
   Graph graph;
   std::vector<Tensor> inputs, expected;
 };
 
-/// One group at one precision.
+/// One group at one precision. A GPU's clock can fall to a fifth while the driver compiles, so every trial also runs
+/// the yardstick in its one variant, and times are scaled to the clock of the first.
 class Bench {
  public:
   Bench(Runtime& runtime, const CalibrationGroup& group, const Subject& subject, Settings settings)
@@ -45,14 +69,11 @@ class Bench {
         repeats_(runtime.device().adapter().timestamp_bits == 0 ? 0 : 3) {
     const PlanInstance instance = program_.builder().instantiate(symbols_);
     for (size_t i = 0; i < group.size(); ++i) {
-      const auto found = std::ranges::find_if(instance.plan.dispatches, [&](const plan::Dispatch& dispatch) {
-        return dispatch.kernel == group[i].kernel && dispatch.origin.find(origin_of(i)) != std::string::npos;
-      });
-      ensure(found != instance.plan.dispatches.end(), "a calibration case has the kernel that it is for");
-      const plan::Offer& offer = instance.offers.at(found->problem);
+      const plan::Offer& offer = offer_for(instance, i, group[i].kernel);
       const char* precision = settings_.model.precision == Precision::fp16 ? " fp16" : " fp32";
       cases_.push_back({offer, tiers_in_turn(offer.variants), {group[i].name + precision, offer.variants.size()}});
     }
+    yardstick_ = offer_for(instance, group.size(), yardstick().kernel).problem;
   }
 
   bool has_round(size_t round) const {
@@ -64,8 +85,11 @@ class Bench {
     for (const Case& item : cases_) forced[item.offer.problem] = item.order[std::min(round, item.order.size() - 1)];
     constexpr double warm_up_ms = 20;
     const Trial trial = trials_.run(forced, repeats_, warm_up_ms);
+    const double yardstick_ms = milliseconds_of(yardstick_, trial);
+    if (round == 0) first_yardstick_ms_ = yardstick_ms;
+    const double scale = yardstick_ms > 0 && first_yardstick_ms_ > 0 ? first_yardstick_ms_ / yardstick_ms : 1;
     for (size_t i = 0; i < cases_.size(); ++i) {
-      if (round < cases_[i].order.size()) measurements.push_back(judge(i, cases_[i].order[round], trial));
+      if (round < cases_[i].order.size()) measurements.push_back(judge(i, cases_[i].order[round], trial, scale));
     }
   }
 
@@ -80,7 +104,7 @@ class Bench {
     CalibratedKernel result;
   };
 
-  Measurement judge(size_t position, const std::string& variant, const Trial& trial) {
+  Measurement judge(size_t position, const std::string& variant, const Trial& trial, double scale) {
     auto& [offer, order, result] = cases_[position];
     const Tensor& expected = subject_.expected[position];
     const bool ran = trial.offers.at(offer.problem).chosen == variant;
@@ -88,10 +112,7 @@ class Bench {
         ran ? find_difference(trial.outputs[position], expected,
                               tolerance_for(expected.dtype(), settings_.model.precision))
             : "the driver does not compile it";
-    double milliseconds = 0;
-    for (const DispatchInfo& dispatch : trial.profile.dispatches) {
-      if (ran && dispatch.problem == offer.problem) milliseconds += dispatch.gpu_ms;
-    }
+    const double milliseconds = ran ? scale * milliseconds_of(offer.problem, trial) : 0;
     if (result.variants_tried++ == 0) {
       result.default_variant = variant;
       result.default_ms = milliseconds;
@@ -113,6 +134,8 @@ class Bench {
   Trials trials_;
   int repeats_;
   std::vector<Case> cases_;
+  std::string yardstick_;  ///< Its problem.
+  double first_yardstick_ms_ = 0;
 };
 
 class Calibrator {

@@ -154,6 +154,8 @@ std::vector<CalibrationGroup> standard_suite() {
   };
 }
 
+CalibrationCase yardstick() { return linear(32, 640, 96); }
+
 std::string origin_of(size_t position) { return fmt::format("<case {}>", position); }
 
 Graph graph_of(const CalibrationGroup& group) {

@@ -22,6 +22,9 @@ using CalibrationGroup = std::vector<CalibrationCase>;
 /// The quickest group is first.
 std::vector<CalibrationGroup> standard_suite();
 
+/// A small product whose sizes no case of the suite has.
+CalibrationCase yardstick();
+
 /// Each case is an output, and the origin of its nodes is `origin_of` its position.
 Graph graph_of(const CalibrationGroup& group);
 std::string origin_of(size_t position);

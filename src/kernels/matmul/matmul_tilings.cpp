@@ -114,6 +114,12 @@ bool fits_registers(const MatmulTraits& traits, const MatmulTiling& tiling) {
   return 2 * (sums + staged) <= family.registers * shape.threads();
 }
 
+/// Whether `split_k` workgroups can share a sum in tiles of this depth, with none of them idle.
+bool can_split(const Problem& problem, const MatmulTraits& traits, int depth, int split_k) {
+  const int64_t steps = divide_up(traits.depth, depth);
+  return split_k == 1 || (can_split_k(problem.capabilities) && divide_up(steps, split_k) * (split_k - 1) < steps);
+}
+
 using Scored = std::pair<double, MatmulTiling>;
 
 std::vector<Scored> ranked(const Problem& problem, const MatmulTraits& traits, const std::vector<ProductShape>& shapes,
@@ -125,11 +131,9 @@ std::vector<Scored> ranked(const Problem& problem, const MatmulTraits& traits, c
       if (!is_worth_trying(traits, shape, depth)) continue;
       MatmulTiling tiling{shape, shape.left_tile(depth, runs_along_depth(problem, 0, true)),
                           shape.right_tile(depth, runs_along_depth(problem, 1, false))};
-      const int64_t steps = divide_up(traits.depth, depth);
       for (const int split_k : {1, 2, 3, 4, 6, 8, 9, 12, 16, 32}) {
-        const bool none_idle = split_k == 1 || divide_up(steps, split_k) * (split_k - 1) < steps;
-        if (split_k > 1 &&
-            (!can_split_k(problem.capabilities) || !none_idle || blocks * split_k > 4 * problem.compute_units()))
+        if (!can_split(problem, traits, depth, split_k) ||
+            (split_k > 1 && blocks * split_k > 4 * problem.compute_units()))
           continue;
         tiling.split_k = split_k;
         if (fits_registers(traits, tiling) &&
@@ -157,19 +161,29 @@ std::vector<Scored> ranked(const Problem& problem, const MatmulTraits& traits, c
 std::vector<Scored> ranked_spread(const Problem& problem, const MatmulTraits& traits) {
   struct Block {
     int rows, columns, depth, k_slices;
+    int split_k = 1;
+    int thread_rows = 4;
   };
-  constexpr std::array<Block, 7> blocks{{{16, 16, 64, 8},
-                                         {16, 32, 32, 4},
-                                         {32, 32, 64, 4},
-                                         {32, 32, 32, 2},
-                                         {32, 64, 16, 1},
-                                         {64, 32, 8, 1},
-                                         {64, 64, 16, 1}}};
+  constexpr std::array<Block, 11> blocks{{{16, 16, 64, 8},
+                                          {16, 16, 64, 8, 4},
+                                          {16, 16, 128, 8},
+                                          {16, 32, 32, 4},
+                                          {16, 32, 64, 4},
+                                          {16, 32, 64, 8},
+                                          {32, 32, 32, 2},
+                                          {32, 32, 64, 4, 4},
+                                          {32, 64, 32, 4, 1, 8},
+                                          {64, 32, 8, 1},
+                                          {64, 64, 16, 1}}};
+  constexpr int64_t most_split_blocks = 256;
   std::vector<Scored> scored;
-  for (const auto& [rows, columns, depth, k_slices] : blocks) {
-    const ProductShape shape{rows, columns, rows / 4, columns / 4, k_slices};
+  for (const auto& [rows, columns, depth, k_slices, split_k, thread_rows] : blocks) {
+    const ProductShape shape{rows, columns, rows / thread_rows, columns / 4, k_slices};
+    if (!can_split(problem, traits, depth, split_k) || (split_k > 1 && traits.blocks(shape) > most_split_blocks))
+      continue;
     MatmulTiling tiling{shape, shape.left_tile(depth, runs_along_depth(problem, 0, true)),
                         shape.right_tile(depth, runs_along_depth(problem, 1, false))};
+    tiling.split_k = split_k;
     if (fit_to_device(problem.capabilities, 1, tiling)) scored.emplace_back(estimate(traits, tiling), tiling);
   }
   std::ranges::stable_sort(scored, {}, &Scored::first);
