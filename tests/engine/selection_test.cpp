@@ -61,6 +61,13 @@ TEST_F(Selection, NoiseDoesNotOverruleTheRules) {
   EXPECT_EQ(chosen(offer(100)), "default");
 }
 
+TEST_F(Selection, RulesThatWereRightAtOtherSizesAreTrusted) {
+  time(100, 500, 900, 800);
+  plan::Offer nearby = offer(130);
+  std::swap(nearby.variants[0], nearby.variants[1]);
+  EXPECT_EQ(chosen(nearby), "wide");
+}
+
 TEST_F(Selection, TimingsOverruleSpillsAndTuningOverrulesACalibration) {
   time(100, 900, 500, 800);
   EXPECT_EQ(chosen(offer(100), {{"wide", 5}}), "wide");

@@ -11,7 +11,7 @@ namespace {
 /// What a variant is taken to lose against the default rules, at sizes where it was not timed.
 constexpr double untimed_loss = 0.15;
 /// The rules are overruled only by more than timings wander.
-constexpr double least_gain = 0.05;
+constexpr double least_gain = 0.14;
 /// Sizes further away than this say nothing.
 constexpr double furthest = 4;
 
@@ -70,11 +70,11 @@ std::optional<size_t> SavedCalibration::fastest(const kernels::SizeClass& size_c
     total_weight += weight;
     for (size_t i = 0; i < variants.size(); ++i) {
       const auto timed = std::ranges::find(times, variants[i], &Times::value_type::first);
-      // The first variant is the rules' choice here, as the first time was there.
-      const double untimed = i == 0 ? 0 : untimed_loss;
-      losses[i] += weight * (timed == times.end()
-                                 ? untimed
-                                 : std::log(static_cast<double>(timed->second) / static_cast<double>(times[0].second)));
+      const double loss = timed == times.end()
+                              ? untimed_loss
+                              : std::log(static_cast<double>(timed->second) / static_cast<double>(times[0].second));
+      // The first variant is the rules' choice for these sizes, so it does no worse than their choice for those.
+      losses[i] += weight * (i == 0 ? std::min(loss, 0.0) : loss);
     }
   }
   if (total_weight == 0 || variants.empty()) return std::nullopt;
