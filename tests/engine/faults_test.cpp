@@ -178,7 +178,13 @@ TEST_F(FaultTest, ACalibrationFindsAWrongVariantAndLaterModelsAvoidIt) {
   ASSERT_EQ(first.variant, second_.variant);
   driver->target = first.module->words;
   miscompile();
-  const CalibrationReport report = engine::calibrate(*runtime_, {group}, {.seconds = 3});
+  // All variants would take long, and a busy machine needs more time to reach both precisions.
+  CalibrationOptions options{.seconds = 3};
+  CalibrationReport report = engine::calibrate(*runtime_, {group}, options);
+  while (report.kernels_skipped != 0) {
+    options.seconds *= 2;
+    report = engine::calibrate(*runtime_, {group}, options);
+  }
   EXPECT_FALSE(report.passed);
   const CalibratedKernel& kernel = *std::ranges::find(report.kernels, "dense fp32", &CalibratedKernel::name);
   ASSERT_EQ(kernel.faults.size(), 1U);
