@@ -4,6 +4,12 @@ set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 cores=$(getconf _NPROCESSORS_ONLN)
 
+# Without bytecode, each process that imports PyTorch compiles it again.
+unset PYTHONDONTWRITEBYTECODE
+export PYTHONPYCACHEPREFIX=$PWD/.env/bytecode
+# Each test has a cache folder of its own, but all share the driver's machine code.
+export MESA_SHADER_CACHE_DIR=$PWD/.env/machine-code
+
 folders=(cli examples executorch fuzz include java python src tests tools)
 
 lint() {
@@ -11,12 +17,13 @@ lint() {
   "$python" -m ruff format --check
   "$python" -m ruff check
   "$python" -m mypy
-  "$python" scripts/tidy.py build "${clang_tidy[@]}"
+  # It fills the cores that the tests leave idle.
+  nice "$python" scripts/tidy.py build "${clang_tidy[@]}"
 }
 
 # Most of a test's time is lavapipe's compiler, which takes half as long for vectors of 128 bits. It then has no
 # cooperative matrices, so the tests that can use those run at its full width.
-narrow() { LP_NATIVE_VECTOR_WIDTH=128 "$@"; }
+narrow() { LP_NATIVE_VECTOR_WIDTH=128 MESA_SHADER_CACHE_DIR=$MESA_SHADER_CACHE_DIR-128 "$@"; }
 
 cpp_tests() {
   export LD_PRELOAD=$validation_preload

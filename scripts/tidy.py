@@ -3,7 +3,7 @@
 
     tidy.py BUILD CLANG_TIDY [CLANG]
 
-With CLANG, a compiler of clang-tidy's own version, the standard headers that every file reads are parsed once.
+With CLANG, a compiler of clang-tidy's own version, the headers that many files read are parsed once.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import os
 import shlex
 import subprocess
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
@@ -21,6 +22,19 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 # The public headers bring these in anyway, so a missing #include of any other still shows.
 COMMON = ["cstdint", "functional", "memory", "optional", "span", "string", "string_view", "vector"]
+# Headers that many sources read, the largest first. A source starts from the first that it includes anyway.
+LAYERS = [
+    "tests/support/case.h",
+    "src/engine/loading/builder.h",
+    "src/engine/execution/executor.h",
+    "src/aten/calls/lowering.h",
+    "src/kernels/access/context.h",
+    "src/vulkan/device.h",
+    "src/formats/program.h",
+    "src/graph/graph.h",
+]
+# Fewer sources than this do not repay a precompiled header.
+FEWEST_SHARERS = 4
 
 
 @dataclass(frozen=True)
@@ -69,13 +83,19 @@ def key_of(source: Source, version: str) -> str:
     return hashlib.sha256(repr((version, source.flags)).encode() + contents).hexdigest()
 
 
-def precompile(clang: str, folder: Path, name: str, headers: list[str]) -> list[str]:
-    header = folder / f"{name}.h"
-    header.write_text("".join(f"#include <{included}>\n" for included in headers))
-    output_of(
-        clang, "-std=c++20", "-DNDEBUG", "-fpch-instantiate-templates", "-xc++-header", header, "-o", f"{header}.pch"
-    )
-    return ["-include-pch", f"{header}.pch"]
+def prefix_of(source: Source) -> tuple[str, ...]:
+    """The headers to precompile for it."""
+    inputs = set(map(os.path.normpath, source.inputs))
+    layers = [str(ROOT / layer) for layer in LAYERS if str(ROOT / layer) in inputs]
+    return (*COMMON, *(["gtest/gtest.h"] if source.path.endswith("_test.cpp") else []), *layers[:1])
+
+
+def precompile(clang: str, header: Path, headers: tuple[str, ...], flags: tuple[str, ...]) -> list[str]:
+    """Gives nothing if Clang finds fault with the headers, which clang-tidy will then report."""
+    header.write_text("".join(f'#include "{included}"\n' for included in headers))
+    call = [clang, *flags, "-fpch-instantiate-templates", "-xc++-header", str(header), "-o", f"{header}.pch"]
+    done = subprocess.run(call, capture_output=True, check=False)
+    return [] if done.returncode or done.stderr else ["-include-pch", f"{header}.pch"]
 
 
 def main() -> int:
@@ -89,14 +109,16 @@ def main() -> int:
     version = output_of(arguments.clang_tidy, "--version")
     sources = sources_of(folder.parent)
     pending = [source for source in sources if not (folder / key_of(source, version)).exists()]
-    common, for_tests = [], []
-    if arguments.clang and pending:
-        common = precompile(arguments.clang, folder, "common", COMMON)
-        for_tests = precompile(arguments.clang, folder, "tests", [*COMMON, "gtest/gtest.h"])
+    sharers = Counter((prefix_of(source), source.flags) for source in pending)
+    precompiled = {
+        group: precompile(arguments.clang, folder / f"prefix{number}.h", *group)
+        for number, (group, count) in enumerate(sharers.items())
+        if arguments.clang and count >= FEWEST_SHARERS
+    }
 
     def passes(source: Source) -> bool:
-        precompiled = for_tests if source.path.endswith("_test.cpp") else [] if source.path.endswith(".c") else common
-        call = [arguments.clang_tidy, "--quiet", source.path, "--", *source.flags, *precompiled]
+        prefix = precompiled.get((prefix_of(source), source.flags), [])
+        call = [arguments.clang_tidy, "--quiet", source.path, "--", *source.flags, *prefix]
         done = subprocess.run(call, capture_output=True, text=True, check=False)
         if done.returncode == 0:
             (folder / key_of(source, version)).touch()
@@ -104,7 +126,7 @@ def main() -> int:
             print(done.stdout + done.stderr, flush=True)
         return done.returncode == 0
 
-    with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // 2)) as pool:
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
         failed = list(pool.map(passes, pending)).count(False)
     print(f"clang-tidy: {len(pending)} of {len(sources)} files had changed, and {failed} failed")
     return int(failed > 0)
