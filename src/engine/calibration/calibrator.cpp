@@ -29,14 +29,6 @@ CalibrationGroup with_yardstick(CalibrationGroup group) {
   return group;
 }
 
-double milliseconds_of(const std::string& problem, const Trial& trial) {
-  double milliseconds = 0;
-  for (const DispatchInfo& dispatch : trial.profile.dispatches) {
-    if (dispatch.problem == problem) milliseconds += dispatch.gpu_ms;
-  }
-  return milliseconds;
-}
-
 const plan::Offer& offer_for(const PlanInstance& instance, size_t position, std::string_view kernel) {
   const auto found = std::ranges::find_if(instance.plan.dispatches, [&](const plan::Dispatch& dispatch) {
     return dispatch.kernel == kernel && dispatch.origin.find(origin_of(position)) != std::string::npos;
@@ -85,11 +77,14 @@ class Bench {
     for (const Case& item : cases_) forced[item.offer.problem] = item.order[std::min(round, item.order.size() - 1)];
     constexpr double warm_up_ms = 20;
     const Trial trial = trials_.run(forced, repeats_, warm_up_ms);
-    const double yardstick_ms = milliseconds_of(yardstick_, trial);
+    auto times = trial.times();
+    const double yardstick_ms = times[yardstick_].milliseconds;
     if (round == 0) first_yardstick_ms_ = yardstick_ms;
     const double scale = yardstick_ms > 0 && first_yardstick_ms_ > 0 ? first_yardstick_ms_ / yardstick_ms : 1;
     for (size_t i = 0; i < cases_.size(); ++i) {
-      if (round < cases_[i].order.size()) measurements.push_back(judge(i, cases_[i].order[round], trial, scale));
+      const Case& item = cases_[i];
+      if (round < item.order.size())
+        measurements.push_back(judge(i, item.order[round], trial, scale * times[item.offer.problem].milliseconds));
     }
   }
 
@@ -104,7 +99,7 @@ class Bench {
     CalibratedKernel result;
   };
 
-  Measurement judge(size_t position, const std::string& variant, const Trial& trial, double scale) {
+  Measurement judge(size_t position, const std::string& variant, const Trial& trial, double scaled_ms) {
     auto& [offer, order, result] = cases_[position];
     const Tensor& expected = subject_.expected[position];
     const bool ran = trial.offers.at(offer.problem).chosen == variant;
@@ -112,7 +107,7 @@ class Bench {
         ran ? find_difference(trial.outputs[position], expected,
                               tolerance_for(expected.dtype(), settings_.model.precision))
             : "the driver does not compile it";
-    const double milliseconds = ran ? scale * milliseconds_of(offer.problem, trial) : 0;
+    const double milliseconds = ran ? scaled_ms : 0;
     if (result.variants_tried++ == 0) {
       result.default_variant = variant;
       result.default_ms = milliseconds;

@@ -26,6 +26,15 @@ std::vector<double> median_intervals(vulkan::Recording& recording, const vulkan:
 
 }  // namespace
 
+std::map<std::string, Trial::Total> Trial::times() const {
+  std::map<std::string, Total> totals;
+  for (const DispatchInfo& dispatch : profile.dispatches) {
+    totals[dispatch.problem].milliseconds += dispatch.gpu_ms;
+    ++totals[dispatch.problem].dispatches;
+  }
+  return totals;
+}
+
 Trial Trials::run(const Choices& forced, int repeats, double warm_up_ms) {
   const vulkan::Patience& patience = program_.patience();
   PlanInstance instance = program_.builder().instantiate(symbols_, forced);

@@ -11,6 +11,13 @@ struct Trial {
   std::map<std::string, Choice> offers;
   std::vector<Tensor> outputs;  ///< From the first state.
   Profile profile;
+
+  struct Total {
+    double milliseconds = 0;
+    int dispatches = 0;
+  };
+  /// The profile's dispatches, summed by problem.
+  std::map<std::string, Total> times() const;
 };
 
 class Trials {

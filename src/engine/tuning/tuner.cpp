@@ -15,16 +15,6 @@ struct Timed {
   double milliseconds;
 };
 
-/// For each problem: the time of all its dispatches, and how many those are.
-std::map<std::string, std::pair<double, int>> times_of(const Trial& trial) {
-  std::map<std::string, std::pair<double, int>> times;
-  for (const DispatchInfo& dispatch : trial.profile.dispatches) {
-    times[dispatch.problem].first += dispatch.gpu_ms;
-    ++times[dispatch.problem].second;
-  }
-  return times;
-}
-
 class Tuner {
  public:
   Tuner(Trials& trials, Precision precision, const Log& log)
@@ -76,13 +66,13 @@ class Tuner {
       return;
     }
     if (!agrees(trial)) log_(LogLevel::warning, "a variant of tuning round {} changes the outputs", round);
-    for (const auto& [problem, total] : times_of(trial)) {
+    for (const auto& [problem, total] : trial.times()) {
       const auto offer = offers_.find(problem);
       if (offer == offers_.end() || round >= offer->second.variants.size()) continue;
       const std::string& variant = trial.offers.at(problem).chosen;
-      log_(LogLevel::debug, "tune\t{}\t{}\t{:.2f} us\t{} dispatches", problem, variant, total.first * 1e3,
-           total.second);
-      const Timed timed{variant, total.first * (round == 0 ? least_gain : 1)};
+      log_(LogLevel::debug, "tune\t{}\t{}\t{:.2f} us\t{} dispatches", problem, variant, total.milliseconds * 1e3,
+           total.dispatches);
+      const Timed timed{variant, total.milliseconds * (round == 0 ? least_gain : 1)};
       const auto [best, is_first] = best_.emplace(problem, timed);
       if (!is_first && timed.milliseconds < best->second.milliseconds) best->second = timed;
     }
