@@ -7,6 +7,7 @@
 #include "aten/weights.h"
 #include "base/printable.h"
 #include "graph/rewrite.h"
+#include "reference/reference.h"
 
 namespace pumice::aten {
 namespace {
@@ -165,6 +166,14 @@ void escape_texts(Graph& graph) {
   for (Check& check : graph.checks) check.message = printable(check.message);
 }
 
+/// A check of constants alone that holds would cost a dispatch in every run. One that fails is left for the run to report.
+void drop_settled_checks(Graph& graph) {
+  const std::vector<bool> known = graph.known_at_load();
+  std::erase_if(graph.checks, [&](const Check& check) {
+    return known[check.holds] && *reference::evaluate(graph, {&check.holds, 1})[0].data() != std::byte{0};
+  });
+}
+
 }  // namespace
 
 Graph lower_program(const Program& program) {
@@ -177,6 +186,7 @@ Graph lower_program(const Program& program) {
   }
   graph.current_origin.clear();
   escape_texts(graph);
+  drop_settled_checks(graph);
   return without_dead_nodes(graph);
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/system.h"
+#include "engine/loading/fragment_probe.h"
 #include "engine/loading/weight_library.h"
 #include "engine/tuning/selection.h"
 #include "target/gpus.h"
@@ -39,7 +40,7 @@ void require_usable_process() {
        "load, or start a new process (in Python, multiprocessing's 'spawn')");
 }
 
-Runtime::Runtime(const DeviceOptions& options, const VulkanHandles* handles) : log_(options.log) {
+Runtime::Runtime(const DeviceOptions& options, const VulkanHandles* handles) : is_adopted_(handles != nullptr), log_(options.log) {
   require_usable_process();
   if (handles != nullptr && (!options.device.empty() || options.validate)) {
     fail(ErrorKind::invalid_argument, "an adopted device is already chosen, and its layers are the program's own");
@@ -94,6 +95,20 @@ void Runtime::require_device(std::string_view action) const {
   fail(ErrorKind::invalid_argument,
        "cannot {} on the target {}, which is only planned for; emulate it on a device that is here", action,
        info_.name);
+}
+
+bool Runtime::has_recorded_fragments(const vulkan::Patience& patience) {
+  const std::lock_guard lock(probe_mutex_);
+  if (has_recorded_fragments_) return *has_recorded_fragments_;
+  try {
+    has_recorded_fragments_ = probe_fragments(*device_, *pipelines_, patience) == capabilities().fragments;
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::device) throw;
+    has_recorded_fragments_ = false;
+  }
+  if (!*has_recorded_fragments_)
+    log_(LogLevel::info, "the driver's cooperative matrices are not laid out as on record, so slower kernels serve");
+  return *has_recorded_fragments_;
 }
 
 const Capabilities& Runtime::capabilities() const { return is_target() ? *target_ : device_->adapter().capabilities; }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 
 #include "base/lifetime.h"
 #include "base/log.h"
@@ -11,6 +12,7 @@
 namespace pumice::vulkan {
 class Device;
 class PipelineStore;
+struct Patience;
 }  // namespace pumice::vulkan
 
 namespace pumice::engine {
@@ -18,7 +20,7 @@ namespace pumice::engine {
 class WeightLibrary;
 struct Knowledge;
 
-class Runtime {
+class Runtime : public std::enable_shared_from_this<Runtime> {
  public:
   /// With `handles`, it adopts that device.
   explicit Runtime(const DeviceOptions& options, const VulkanHandles* handles = nullptr);
@@ -34,6 +36,8 @@ class Runtime {
   /// Throws `ErrorKind::invalid_argument` unless there is a Vulkan device. `action` completes "cannot ...".
   void require_device(std::string_view action) const;
   bool is_lost() const;
+  /// Whether the device is the host program's, which may destroy it as soon as our models are gone.
+  bool is_adopted() const { return is_adopted_; }
   /// Whether it was opened before this process was forked.
   bool is_inherited() const { return forks_ != fork_count(); }
   /// Throws `ErrorKind::device` in a forked child that cannot use it.
@@ -41,6 +45,8 @@ class Runtime {
 
   // The reference has none of these, and a target only the first.
   const Capabilities& capabilities() const;
+  /// Whether the device lays out its matrices as `capabilities` says. It is asked once.
+  bool has_recorded_fragments(const vulkan::Patience& patience);
   vulkan::Device& device() { return *device_; }
   vulkan::PipelineStore& pipelines() { return *pipelines_; }
   Knowledge& knowledge() { return *knowledge_; }
@@ -48,6 +54,7 @@ class Runtime {
 
  private:
   uint32_t forks_ = fork_count();
+  bool is_adopted_;
   Log log_;
   DeviceInfo info_;
   const Capabilities* target_ = nullptr;
@@ -55,6 +62,8 @@ class Runtime {
   std::unique_ptr<vulkan::PipelineStore> pipelines_;
   std::unique_ptr<Knowledge> knowledge_;
   std::unique_ptr<WeightLibrary> weights_;
+  std::mutex probe_mutex_;
+  std::optional<bool> has_recorded_fragments_;
 };
 
 /// Spans a public call that uses `runtime`.

@@ -137,9 +137,9 @@ Value arg_sort(const Value& x, int axis, bool descending, const Expr& count) {
   return add_node(*x.graph, op::ArgSort{axis, descending}, {x}, DType::i64, std::move(shape));
 }
 
-Value matmul(const Value& a, const Value& b) {
+Value matmul(const Value& a, const Value& b, op::Matmul how) {
   const Shape batch = broadcast_shapes(batch_of(a), batch_of(b));
-  return add_node(*a.graph, op::Matmul{}, {with_batch(a, batch), with_batch(b, batch)}, a.dtype(),
+  return add_node(*a.graph, how, {with_batch(a, batch), with_batch(b, batch)}, a.dtype(),
                   with_matrix(batch, a.size(-2), b.size(-1)));
 }
 

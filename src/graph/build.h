@@ -79,7 +79,7 @@ Value arg_reduce(const Value& x, Combine combine, std::vector<int> axes, bool ke
 Value scan(const Value& x, Combine combine, int axis);
 Value arg_sort(const Value& x, int axis, bool descending, const Expr& count);
 /// Both have rank 2 or more; their batch dimensions are broadcast.
-Value matmul(const Value& a, const Value& b);
+Value matmul(const Value& a, const Value& b, op::Matmul how = {});
 /// `output` holds the result's spatial sizes.
 Value conv(const Value& x, const Value& weight, op::Conv attributes, const Shape& output);
 Value softmax(const Value& x, int axis, bool logarithm = false);

@@ -174,6 +174,8 @@ struct ArgSort {
 
 /// (a [batch..., M, K], b [batch..., K, N]) of one dtype, bool aside.
 struct Matmul {
+  /// Set by a pass that has made each column of b sum to 0, so that a's rows need no centering.
+  bool has_centered_columns = false;
   bool operator==(const Matmul&) const = default;
 };
 
@@ -203,8 +205,8 @@ struct Norm {
 };
 
 /// (q [batch..., L, D], k [batch..., S, D], v [batch..., S, E], optionally an additive mask [batch..., L, S]), of one
-/// float dtype: `softmax(scale * q k^T + mask) v`. With `causal`, query i sees the keys up to i. A query that sees
-/// no key gives zeros. Grouped queries are a view of k and v.
+/// float dtype: `softmax(scale * q k^T + mask) v`. With `causal`, query i sees the keys up to i. Grouped queries are a
+/// view of k and v.
 ///
 /// After a mask may come a hint, int32 [batch..., runs of `hint_run` queries]: how many keys, from the first, hold all
 /// that the mask leaves to that run.
@@ -216,6 +218,10 @@ struct Attention {
   bool causal = false;
   bool has_mask = false;
   bool has_hint = false;
+  /// What a query that sees no key gives: NaN, as a plain softmax does, or else zeros.
+  bool empty_gives_nan = false;
+  /// An element of the mask that is at most this replaces its score, as in `masked_fill`.
+  std::optional<float> replacing_limit;
   bool operator==(const Attention&) const = default;
 };
 

@@ -29,7 +29,7 @@ std::string attributes(const op::IndexValue& op) { return " " + op.expression.st
 std::string attributes(const op::Elementwise& /*op*/) { return ""; }
 std::string attributes(const op::Materialize& op) { return op.order.empty() ? "" : " order " + axes_text(op.order); }
 std::string attributes(const op::Concat& op) { return fmt::format(" axis {}", op.axis); }
-std::string attributes(const op::Matmul& /*op*/) { return ""; }
+std::string attributes(const op::Matmul& op) { return flag(op.has_centered_columns, "centered columns"); }
 std::string attributes(const op::Nms& op) { return fmt::format(" threshold {}", op.threshold); }
 std::string attributes(const op::Scan& op) { return fmt::format(" {} axis {}", combine_text(op.combine), op.axis); }
 std::string attributes(const op::ArgSort& op) {
@@ -72,8 +72,8 @@ std::string attributes(const op::Norm& op) {
 }
 
 std::string attributes(const op::Attention& op) {
-  return fmt::format(" scale {}{}{}{}", op.scale, flag(op.causal, "causal"), flag(op.has_mask, "mask"),
-                     flag(op.has_hint, "hint"));
+  return fmt::format(" scale {}{}{}{}{}{}", op.scale, flag(op.causal, "causal"), flag(op.has_mask, "mask"),
+                     flag(op.has_hint, "hint"), flag(op.empty_gives_nan, "empty gives nan"), op.replacing_limit ? fmt::format(" replaced up to {}", *op.replacing_limit) : "");
 }
 
 }  // namespace

@@ -22,7 +22,8 @@ Value copy_node(Graph& graph, const Node& node, const std::vector<Value>& operan
   return add_node(graph, node.op, operands, node.dtype, node.shape);
 }
 
-Graph rewrite_live(const Graph& graph, const Rewriter& rewriter) {
+/// With no nodes yet.
+Graph with_same_interface(const Graph& graph) {
   Graph result;
   result.inputs = graph.inputs;
   result.outputs = graph.outputs;
@@ -32,7 +33,24 @@ Graph rewrite_live(const Graph& graph, const Rewriter& rewriter) {
   result.guards = graph.guards;
   result.input_structure = graph.input_structure;
   result.output_structure = graph.output_structure;
+  return result;
+}
 
+void follow_moves(Graph& result, const std::vector<NodeId>& moved) {
+  for (Port& port : result.inputs) port.node = moved[port.node];
+  for (Port& port : result.outputs) port.node = moved[port.node];
+  for (Check& check : result.checks) check.holds = moved[check.holds];
+  for (StateSlot& state : result.states) {
+    state.node = moved[state.node];
+    state.updated = moved[state.updated];
+  }
+  for (Symbol& symbol : result.symbols) {
+    if (symbol.source) symbol.source = moved[*symbol.source];
+  }
+}
+
+Graph rewrite_live(const Graph& graph, const Rewriter& rewriter) {
+  Graph result = with_same_interface(graph);
   const std::vector<bool> live = live_nodes(graph);
   std::vector<NodeId> moved(graph.size(), -1);
   std::vector<Value> operands;
@@ -48,16 +66,7 @@ Graph rewrite_live(const Graph& graph, const Rewriter& rewriter) {
     moved[id] = (replaced ? *replaced : copy_node(result, node, operands)).id;
   }
 
-  for (Port& port : result.inputs) port.node = moved[port.node];
-  for (Port& port : result.outputs) port.node = moved[port.node];
-  for (Check& check : result.checks) check.holds = moved[check.holds];
-  for (StateSlot& state : result.states) {
-    state.node = moved[state.node];
-    state.updated = moved[state.updated];
-  }
-  for (Symbol& symbol : result.symbols) {
-    if (symbol.source) symbol.source = moved[*symbol.source];
-  }
+  follow_moves(result, moved);
   return result;
 }
 
@@ -65,6 +74,23 @@ Graph rewrite_live(const Graph& graph, const Rewriter& rewriter) {
 
 Graph rewrite(const Graph& graph, const Rewriter& rewriter) {
   return without_dead_nodes(rewrite_live(graph, rewriter));
+}
+
+Graph replace_nodes(const Graph& graph, const std::map<NodeId, NodeId>& replacements) {
+  Graph result = with_same_interface(graph);
+  std::vector<NodeId> moved(graph.size(), -1);
+  // In the order of the nodes, this recurses only into what replacements bring with them.
+  const std::function<NodeId(NodeId)> move = [&](NodeId id) {
+    if (moved[id] >= 0) return moved[id];
+    if (const auto found = replacements.find(id); found != replacements.end()) return moved[id] = move(found->second);
+    std::vector<Value> operands;
+    for (const NodeId input : graph[id].inputs) operands.push_back({&result, move(input)});
+    result.current_origin = graph[id].origin;
+    return moved[id] = copy_node(result, graph[id], operands).id;
+  };
+  for (NodeId id = 0; id < graph.size(); ++id) move(id);
+  follow_moves(result, moved);
+  return without_dead_nodes(result);
 }
 
 Graph without_dead_nodes(const Graph& graph) { return rewrite_live(graph, nullptr); }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 
 #include "graph/build.h"
 
@@ -11,6 +12,8 @@ using Rewriter = std::function<std::optional<Value>(Graph& graph, NodeId old_id,
 
 /// A copy of `graph` with each live node passed through `rewriter`, and without the nodes that nothing needs.
 Graph rewrite(const Graph& graph, const Rewriter& rewriter);
+/// A copy of `graph` with each key of `replacements` replaced by its value, which may be a node that was added later.
+Graph replace_nodes(const Graph& graph, const std::map<NodeId, NodeId>& replacements);
 /// A copy of `graph` without the nodes that nothing needs. Inputs and states stay.
 Graph without_dead_nodes(const Graph& graph);
 

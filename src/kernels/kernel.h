@@ -23,7 +23,9 @@ struct Stage {
   std::vector<uint32_t> arguments;
   bool uses_subgroups = false;  ///< Needs `Capabilities::subgroup_size`.
   bool uses_matrices = false;
+  bool knows_fragments = false;  ///< Relies on `Capabilities::fragments`.
   bool reads_texels = false;  ///< The operands' weights come through uniform texel buffers.
+  bool fuses_norm = false;  ///< Takes up the offer of `Group::norm`.
 };
 
 /// Memory that the stages of one recipe have to themselves.
@@ -37,6 +39,8 @@ struct Recipe {
   std::vector<Stage> stages;
   std::vector<Temporary> temporaries;
   double flops = 0;
+
+  bool fuses_norm() const { return stages.front().fuses_norm; }
 };
 
 /// The name of the family that serves `group`, and its recipes. There is at least one.

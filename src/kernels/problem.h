@@ -1,6 +1,7 @@
 // What the planner asks of a kernel: one primitive, the work fused around it, and where its tensors live.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <vector>
@@ -36,6 +37,18 @@ struct Layout {
   std::vector<StrideEstimates> strides;
 };
 
+/// A norm along the depth of a product's left factor. The product may take the norm's input in its place, gather each
+/// row's statistics as it goes, and scale its results. That saves the wait for the norm, and often its dispatch.
+struct FusedNorm {
+  NodeId norm;
+  NodeId stored;  ///< The result of the norm's own kernel.
+  Index index;    ///< Into the norm, in terms of the left factor's axes.
+  /// The casts and gains between the two, which are then computed in float32: the input's range is not the result's.
+  std::vector<NodeId> widened;
+  /// Whether the left factor would then be halves straight from memory, which cannot overflow when they are rounded.
+  bool reads_halves;
+};
+
 /// The work of one kernel. It computes `anchor`, turns each element into one of `root` by elementwise ops and
 /// one-to-one views, and stores that.
 struct Group {
@@ -46,6 +59,10 @@ struct Group {
   bool is_copy = false;
   Storage destination;
   StrideEstimates result_strides;  ///< Of the destination, along the anchor's dimensions.
+  /// If set, two neighbouring columns of a product make one element of `root`, as a gate and its value do. These are the
+  /// views of the even and of the odd columns. The kernel must deliver both of a pair together.
+  std::optional<std::array<NodeId, 2>> pair;
+  std::optional<FusedNorm> norm;
 };
 
 struct Problem {

@@ -16,12 +16,16 @@ Graph optimize(const Graph& graph, const Capabilities& capabilities, const Preci
 
 /// Turns single known numbers into fills, drops work that changes nothing, and moves work ahead of broadcasts.
 Graph simplify(const Graph& graph);
-/// Puts attention together again where an export has decomposed it into two matmuls and a guarded softmax.
-Graph fuse_attention(const Graph& graph);
+/// Finds attention that is spelled as two matmuls around a softmax, by hand or by a decomposition.
+Graph fuse_attention(Graph graph);
 /// Drops an attention mask that is the causal one. Where another hides keys, tells the kernel how far it must read.
 Graph read_masks(const Graph& graph);
-/// Finds RMS norms that arrive as their arithmetic.
+/// Finds layer norms and RMS norms that arrive as their arithmetic.
 Graph recognize_norms(const Graph& graph);
+/// At fp16, moves a layer norm's gain, shift and centering into the weights of the products that read it.
+Graph fold_layer_norms(Graph graph, const PrecisionOptions& precision);
+/// Makes one product of several that have the same left factor.
+Graph merge_products(Graph graph, const Capabilities& capabilities, const PrecisionOptions& precision);
 /// Multiplies quantized activations and weights as integers.
 Graph factor_quantized(Graph graph);
 /// Moves per-channel scales and shifts, as batch norm leaves them, into a convolution's weight and one bias.

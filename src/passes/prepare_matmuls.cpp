@@ -41,6 +41,7 @@ Value prepared(Value x, const Expr& depth, bool known, bool interleaves = false)
   after.back() = depth - x.size(-1);
   x = pad(x, Shape(x.rank()), after, int64_t{0});
   if (known && interleaves && x.size(-2).divisor() % 4 == 0 && depth.divisor() % 8 == 0) return interleaved(x);
+  if (known && getenv("BLOCKED") && x.rank() == 2 && !is_packed_weight(x) && x.size(0).divisor() % 2 == 0 && depth.divisor() % 32 == 0) return reshape(permute(packed_weight(permute(reshape(x, {x.size(0) / 2, 2, depth / 32, 32}), {0, 2, 1, 3})), {0, 2, 1, 3}), x.shape()); //HACK
   return known ? packed_weight(x) : x;
 }
 
@@ -72,7 +73,7 @@ Value lower_matmul(const Node& node, Value a, Value b, bool known_a, bool known_
   a = prepared(a, depth, known_a);
   // A model that may decode single tokens keeps each column of a weight together, for the matrix-vector kernel.
   b = prepared(b, depth, known_b, is_unstaged && proves_less_equal(3, a.size(-2)));
-  const Value product = matmul(a, transpose(b, b.rank() - 2, b.rank() - 1));
+  const Value product = matmul(a, transpose(b, b.rank() - 2, b.rank() - 1), *node.as<op::Matmul>());
   return product.rank() == node.rank() ? expand(product, node.shape) : reshape(product, node.shape);
 }
 

@@ -20,7 +20,9 @@ bool is_causal(const Value& mask) {
   const Tensor elements = reference::evaluate(*mask.graph, {&floats, 1})[0];
   const int64_t keys = plane.size(-1).value();
   for (int64_t i = 0; i < count.value(); ++i) {
-    if (elements.elements<float>()[i] != (i % keys <= i / keys ? 0 : -HUGE_VALF)) return false;
+    // Beside a key that is shown, the lowest floats weigh exactly as little as -inf.
+    const float element = elements.elements<float>()[i];
+    if (i % keys <= i / keys ? element != 0 : !(element <= -1e38F)) return false;
   }
   return true;
 }

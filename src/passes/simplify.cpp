@@ -155,8 +155,7 @@ Graph simplify(const Graph& graph) {
     // A mask of zeros masks nothing.
     if (const auto* op = node.as<op::Attention>();
         op != nullptr && op->has_mask && is_fill(operands[op::Attention::mask], 0))
-      return add_node(result, op::Attention{op->scale, op->causal}, {operands[0], operands[1], operands[2]}, node.dtype,
-                      node.shape);
+      return attention(operands[0], operands[1], operands[2], std::nullopt, *op);
     return std::nullopt;
   });
 }

@@ -51,6 +51,7 @@ struct Module {
   uint32_t shared_bytes = 0;
   uint32_t subgroup_size = 0;  ///< If non-zero, the pipeline must demand this size and full subgroups.
   std::vector<shader::TexelView> texel_views;
+  bool knows_fragments = false;  ///< It is right only if `Capabilities::fragments` is.
 };
 
 struct Dispatch {

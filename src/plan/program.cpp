@@ -17,6 +17,7 @@ Program::~Program() = default;
 const Residents& Program::residents() const { return impl_->structure.residents; }
 const std::map<NodeId, Region>& Program::weight_regions() const { return impl_->structure.weight_regions; }
 const Graph& Program::graph() const { return impl_->structure.graph; }
+void Program::forget_fragments() { impl_->structure.capabilities.fragments.reset(); }
 
 Plan Program::plan(const SymbolValues& symbols, const Chooser& choose) {
   std::vector<ScheduledTask> tasks = schedule(impl_->structure, symbols, choose);
@@ -39,7 +40,7 @@ std::vector<Step> Program::steps(const SymbolValues& symbols, const Chooser& cho
     const Task& task = placement.tasks[scheduled.task];
     Step& step =
         steps.emplace_back(Step{scheduled.problem, task.origin, {}, place(task.group.root, task.group.destination)});
-    for (const NodeId id : task.reads) step.reads.push_back(place(id, placement.layout.homes[id].value()));
+    for (const NodeId id : scheduled.sources->reads) step.reads.push_back(place(id, placement.layout.homes[id].value()));
   }
   return steps;
 }

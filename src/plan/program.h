@@ -28,6 +28,8 @@ class Program {
   /// The steps of that same plan, each after those that it reads from, and the graph that their nodes belong to.
   std::vector<Step> steps(const SymbolValues& symbols, const Chooser& choose) const;
   const Graph& graph() const;
+  /// Later plans do without `Capabilities::fragments`.
+  void forget_fragments();
 
  private:
   struct Impl;

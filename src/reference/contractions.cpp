@@ -197,7 +197,10 @@ std::vector<double> attention_scores(const op::Attention& op, const Call& call, 
   if (op.has_mask) {
     // The sum is rounded as in float32, where a mask of the least finite value swallows the score.
     const std::vector<double> mask = read_matrix<double>(call.operands[op::Attention::mask], batch, queries, keys);
-    for (size_t i = 0; i < scores.size(); ++i) scores[i] = static_cast<float>(scores[i] + mask[i]);
+    for (size_t i = 0; i < scores.size(); ++i) {
+      const bool replaces = op.replacing_limit && mask[i] <= *op.replacing_limit;
+      scores[i] = static_cast<float>(replaces ? mask[i] : scores[i] + mask[i]);
+    }
   }
   for (int64_t i = 0; op.causal && i < std::ssize(scores); ++i) {
     const bool is_hidden = keys.start + i % keys.length > queries.start + i / keys.length;
@@ -237,7 +240,7 @@ Array compute(const op::Attention& op, const Call& call) {
     }
     for (int64_t i = 0; i < std::ssize(sums); ++i) {
       const double total = weightings[i / features.length].total;
-      sums[i] = total == 0 ? 0 : sums[i] / total;
+      sums[i] = total == 0 && !op.empty_gives_nan ? 0 : sums[i] / total;
     }
     write(sums, matrix_box(call.shape, batch, queries, features), result);
   });

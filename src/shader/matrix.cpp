@@ -1,6 +1,7 @@
 #include "shader/matrix.h"
 
 #include "shader/emitter.h"
+#include "shader/halves.h"
 #include "shader/newer_spirv.h"
 
 namespace pumice::shader {
@@ -19,6 +20,12 @@ Id component_of(Emitter& emitter, MatrixType type) {
     return type.is_integer ? emitter.scalar_type<int32_t>() : emitter.scalar_type<float>();
   emitter.require(type.is_integer ? spv::CapabilityInt8 : spv::CapabilityFloat16);
   return type.is_integer ? emitter.type(spv::OpTypeInt, {8, 1}) : emitter.type(spv::OpTypeFloat, {16});
+}
+
+Matrix with_elements(Matrix matrix, const Words& elements) {
+  for (uint32_t i = 0; i < elements.size(); ++i)
+    matrix.id = matrix.shader->emitter().effect(spv::OpCompositeInsert, matrix.type, {elements[i], matrix.id, i});
+  return matrix;
 }
 
 }  // namespace
@@ -52,6 +59,32 @@ Matrix load_matrix(const Shared& memory, const MatrixPlace& place, MatrixType ty
 void store_matrix(const Shared& memory, const MatrixPlace& place, Matrix matrix) {
   const Words operands = with_place({memory.pointer(place.position), matrix.id}, memory, place, true);
   memory.shader().emitter().statement(newer::op_cooperative_matrix_store, operands);
+}
+
+Matrix matrix_of(MatrixType type, const std::vector<U32>& pairs) {
+  Emitter& emitter = pairs[0].shader->emitter();
+  Words halves;
+  for (const U32 word : pairs) {
+    for (uint32_t which = 0; which < 2; ++which)
+      halves.push_back(emitter.pure(spv::OpCompositeExtract, component_of(emitter, type), {as_halves(word, false).id}, {which}));
+  }
+  return with_elements(filled_matrix(*pairs[0].shader, type), halves);
+}
+
+Matrix matrix_of(MatrixType type, const std::vector<F32>& sums) {
+  Words ids;
+  for (const F32 sum : sums) ids.push_back(sum.id);
+  return with_elements(filled_matrix(*sums[0].shader, type), ids);
+}
+
+std::vector<F32> elements_of(Matrix matrix, MatrixUse use, int count) {
+  Emitter& emitter = matrix.shader->emitter();
+  std::vector<F32> values;
+  for (uint32_t i = 0; std::cmp_less(i, count); ++i) {
+    const Id element = emitter.pure(spv::OpCompositeExtract, component_of(emitter, {use}), {matrix.id}, {i});
+    values.push_back({matrix.shader, use == MatrixUse::sum ? element : emitter.pure(spv::OpFConvert, emitter.scalar_type<float>(), {element})});
+  }
+  return values;
 }
 
 Matrix multiply_add(Matrix a, Matrix b, Matrix sum, bool are_integers) {

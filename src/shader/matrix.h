@@ -32,6 +32,11 @@ Id type_id(Shader& shader, MatrixType type);
 Matrix filled_matrix(Shader& shader, MatrixType type, float value = 0);
 Matrix load_matrix(const Shared& memory, const MatrixPlace& place, MatrixType type);
 void store_matrix(const Shared& memory, const MatrixPlace& place, Matrix matrix);
+/// A matrix from this thread's elements, in the driver's order: of halves two in a word, or of float sums.
+Matrix matrix_of(MatrixType type, const std::vector<U32>& pairs);
+Matrix matrix_of(MatrixType type, const std::vector<F32>& sums);
+/// The `count` elements that this thread holds of a matrix of halves or floats.
+std::vector<F32> elements_of(Matrix matrix, MatrixUse use, int count);
 /// `a * b + sum`.
 Matrix multiply_add(Matrix a, Matrix b, Matrix sum, bool are_integers = false);
 /// Element by element.

@@ -273,6 +273,13 @@ U32 pack_halves(F32 low, F32 high, F32 (*round)(F32)) {
       return select(Bool{&shader, a[0]}, where_true, pack_halves({&shader, a[2]}, {&shader, b[2]}, round));
     }
   }
+  for (uint32_t which = 0; which < 2 && round == nullptr; ++which) {
+    // A transposition.
+    const U32 first{&shader, packed_source(emitter, low.id, which)};
+    const U32 second{&shader, packed_source(emitter, high.id, which)};
+    if (first.id == 0 || second.id == 0) continue;
+    return which == 0 ? (first & 0xffffU) | (second << 16U) : (first >> 16U) | (second & 0xffff0000U);
+  }
   for (F32* value : {&low, &high}) {
     const bool is_half = emitter.constant_bits(value->id) == 0U || packed_source(emitter, value->id, 0) != 0 ||
                          packed_source(emitter, value->id, 1) != 0;

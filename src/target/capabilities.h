@@ -12,6 +12,17 @@ namespace pumice {
 /// The sizes of a subgroup's cooperative multiply of M x K by K x N.
 struct MatrixShape {
   int m, n, k;
+  bool operator==(const MatrixShape&) const = default;
+};
+
+/// Which thread of a subgroup holds which element of a cooperative matrix. Vulkan leaves that to the driver.
+///
+/// Number the elements as `thread * elements in a thread + element`. Bit i of that number moves the element's row-major
+/// position by `steps[i]`; the steps beyond the matrix's size are 0.
+struct FragmentLayout {
+  using Steps = std::array<int, 8>;
+  Steps a, b, sum;
+  bool operator==(const FragmentLayout&) const = default;
 };
 
 struct Capabilities {
@@ -45,6 +56,8 @@ struct Capabilities {
   std::optional<MatrixShape> matrix;
   /// Of signed bytes into int32, with `shaderInt8`. It counts only beside `matrix`.
   std::optional<MatrixShape> byte_matrix;
+  /// Of `matrix`, where it is on record. It is checked on the device before a kernel relies on it.
+  std::optional<FragmentLayout> fragments;
   /// `VK_NV_cooperative_matrix2` with workgroup scope, flexible dimensions, reductions, conversions, per-element
   /// operations, tensor addressing and block loads.
   bool matrix2 = false;

@@ -31,7 +31,7 @@ struct MatmulCosts {
 };
 
 /// Fitted on an H200. No other family has been timed, so they all rank staged tiles by these.
-extern const MatmulCosts h200_register_costs, h200_matrix_costs;
+extern const MatmulCosts h200_register_costs, h200_matrix_costs, h200_fragment_costs;
 
 struct GpuFamily {
   std::string_view name = "unknown";
@@ -78,6 +78,7 @@ struct GpuFamily {
 
   const MatmulCosts* register_costs = &h200_register_costs;
   const MatmulCosts* matrix_costs = &h200_matrix_costs;
+  const MatmulCosts* fragment_costs = &h200_fragment_costs;
 
   /// Whether kernels must count their registers: they neither prefetch nor unroll far.
   bool has_few_registers() const { return registers <= 128; }

@@ -49,6 +49,7 @@ Capabilities with_quirks(Capabilities advertised, const GpuIdentity& gpu) {
   // selects Metal's safe mode, which reorders nothing.
   advertised.keeps_float_order = gpu.driver == DriverId::moltenvk && advertised.preserves_nan;
   if (const Vendor* vendor = vendor_of(gpu)) vendor->apply_quirks(advertised, gpu);
+  if (!advertised.subgroup_arithmetic) advertised.fragments.reset();
   if (!advertised.matrix) advertised.byte_matrix.reset();
   return advertised;
 }
@@ -91,6 +92,7 @@ Capabilities emulate(std::string_view name, const Capabilities& actual) {
     result.*feature = result.*feature && actual.*feature;
   if (result.subgroup_size != 0) result.subgroup_size = actual.subgroup_size;
   if (result.matrix) result.matrix = actual.matrix;
+  if (result.fragments) result.fragments = actual.fragments;
   result.byte_matrix = result.matrix && result.byte_matrix ? actual.byte_matrix : std::nullopt;
   result.needs_memory_model = actual.needs_memory_model;
   // These are about the driver that is really there.

@@ -34,6 +34,12 @@ const MatmulCosts h200_matrix_costs{
     .registers = {.least = 36.3, .sum = 1.45, .vector = 3.96, .load = 0.9, .pad = 2.76, .read = 0.63},
     .overlap = 1.48,
     .even = 0.044};
+const MatmulCosts h200_fragment_costs{
+    .work = {.multiply = 0.0006, .read = 0.0171, .move = 0.249, .uneven = 0.067, .narrow = 0.05, .finish = 0.15},
+    .chain = {.step = 500, .multiply = 0.00361, .read = 0.0187, .move = 23.1, .uneven = 4.45, .finish = 40.4, .pad = 41.3, .load = 78, .join = 2730, .join_part = 0.35},
+    .registers = {.least = 30, .sum = 1.05, .vector = 8, .load = 0.9, .pad = 1, .read = 0},
+    .overlap = 1.48,
+    .even = 0.044};
 
 namespace {
 
@@ -57,7 +63,12 @@ GpuFamily family(const GpuIdentity& /*gpu*/) {
           .submission_flops = 4e9};
 }
 
-void apply_quirks(Capabilities& /*capabilities*/, const GpuIdentity& /*gpu*/) {}
+/// Two of PTX's mma.m16n8k16 side by side.
+constexpr FragmentLayout fragments{.a = {1, 8, 128, 2, 4, 16, 32, 64}, .b = {16, 128, 8, 32, 64, 1, 2, 4}, .sum = {1, 8, 128, 2, 4, 16, 32, 64}};
+
+void apply_quirks(Capabilities& capabilities, const GpuIdentity& /*gpu*/) {
+  if (capabilities.matrix == MatrixShape{16, 16, 16} && capabilities.subgroup_size == 32) capabilities.fragments = fragments;
+}
 
 std::vector<NamedGpu> named() {
   Capabilities h100 = recent_gpu(family({}), 32);
@@ -66,6 +77,7 @@ std::vector<NamedGpu> named() {
   h100.integer_dot = h100.mixed_integer_dot = h100.matrix2 = true;
   h100.matrix = {16, 16, 16};
   h100.byte_matrix = {16, 16, 32};
+  h100.fragments = fragments;
   h100.compute_units = 132;
   return {{"nvidia-h100", h100}};
 }

@@ -1,6 +1,7 @@
 #include "vulkan/buffer.h"
 
 #include <algorithm>
+#include <span>
 
 #include "base/error.h"
 
@@ -66,6 +67,10 @@ std::pair<Owned<VkDeviceMemory>, uint32_t> allocate(Device& device, const VkMemo
 }
 
 }  // namespace
+
+bool has_mappable_local_memory(const Adapter& adapter) {
+  return std::ranges::any_of(std::span(adapter.memory.memoryTypes, adapter.memory.memoryTypeCount), [](const VkMemoryType& type) { return score(type.propertyFlags, Memory::shared) > 0; });
+}
 
 Buffer::Buffer(Device& device, uint64_t size, Memory memory)
     : device_(&device), objects_(std::make_shared<Objects>()), size_(size) {

@@ -13,6 +13,9 @@ enum class Memory : uint8_t {
   readback,  ///< Read by the host, and so cached by it.
 };
 
+/// Whether the host can write memory that is as fast for kernels as any, as through a discrete GPU's BAR.
+bool has_mappable_local_memory(const Adapter& adapter);
+
 /// A buffer with an allocation of its own. Copies share it.
 class Buffer {
  public:

@@ -36,11 +36,11 @@ bool overlap(const VulkanRange& a, const VulkanRange& b) {
   return a.buffer == b.buffer && std::max(a.offset, b.offset) < std::min(a.offset + a.size, b.offset + b.size);
 }
 
-IoBindings::IoBindings(const plan::Plan& plan, const Workspace& workspace) : workspace_(workspace) {
+IoBindings::IoBindings(const plan::Plan& plan, const Workspace& workspace, uint64_t least_left) : workspace_(workspace) {
   for (const auto* transfers : {&plan.inputs, &plan.outputs}) {
     for (const plan::Transfer& transfer : *transfers) {
       const Region& region = transfer.region;
-      if (region.size == 0 || &workspace.host_buffer(region) == &workspace.buffer(region)) continue;
+      if (region.size == 0 || region.size >= least_left || &workspace.host_buffer(region) == &workspace.buffer(region)) continue;
       add_copy(region, workspace.host_buffer(region).handle(), region.offset);
     }
   }
@@ -66,7 +66,7 @@ void IoBindings::connect(const plan::Plan& plan, const Region& region, const End
   if (region.size == 0) return;
   const Region whole = padded(region);
   const VulkanRange& range = endpoint.range;
-  const bool is_far = endpoint.is_mapped && workspace_.is_staged(region.arena, region.size);
+  const bool is_far = endpoint.is_mapped && workspace_.is_far(region.arena, region.size);
   if (is_aliased || is_far || range.offset % plan::alignment != 0 || range.size < whole.size ||
       shares_a_binding(plan, whole)) {
     add_copy(region, range.buffer, range.offset);

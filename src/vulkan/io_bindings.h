@@ -24,8 +24,9 @@ bool overlap(const VulkanRange& a, const VulkanRange& b);
 
 class IoBindings {
  public:
-  /// Through the workspace's host buffers.
-  IoBindings(const plan::Plan& plan, const Workspace& workspace);
+  /// Through the workspace's host buffers. Tensors of `least_left` bytes or more are left for the caller to copy, in
+  /// submissions before and after.
+  IoBindings(const plan::Plan& plan, const Workspace& workspace, uint64_t least_left = UINT64_MAX);
   /// From and to an endpoint for each of the plan's inputs and outputs.
   IoBindings(const plan::Plan& plan, const Workspace& workspace, std::span<const Endpoint> inputs,
              std::span<const Endpoint> outputs);

@@ -11,7 +11,7 @@ namespace pumice::vulkan {
 
 enum class Timing : uint8_t {
   none,
-  whole,  ///< One interval: the run as it is, copies included.
+  whole,  ///< One interval: the run as it is, with the copies that it holds.
   each,   ///< An interval for each dispatch, which runs alone between barriers.
 };
 

@@ -13,6 +13,8 @@ using plan::Arena;
 constexpr std::array per_run_arenas{Arena::inputs, Arena::outputs, Arena::scratch, Arena::counters};
 /// Up to here, kernels write outputs across the bus faster than a barrier and a copy would take them.
 constexpr uint64_t largest_direct_output = uint64_t{64} << 10U;
+/// Up to here, the host writes inputs across the bus faster than it would stage them for a copy.
+const uint64_t largest_direct_input = getenv("BAR") ? atoi(getenv("BAR")) : uint64_t{2} << 20U; //HACK
 
 size_t slot(Arena arena) { return static_cast<size_t>(arena); }
 
@@ -25,12 +27,17 @@ Memory direct_memory(Arena arena) {
 
 Workspace::Workspace(Device& device, bool always_stage) : device_(device), always_stage_(always_stage) {}
 
-bool Workspace::is_staged(Arena arena, uint64_t size) const {
+bool Workspace::is_far(Arena arena, uint64_t size) const {
   if (arena != Arena::inputs && arena != Arena::outputs) return false;
   if (always_stage_) return true;
   const DeviceKind kind = device_.adapter().info.kind;
   const bool is_unified = kind == DeviceKind::integrated || kind == DeviceKind::software;
   return !is_unified && (arena == Arena::inputs || size > largest_direct_output);
+}
+
+bool Workspace::is_staged(Arena arena, uint64_t size) const {
+  const bool is_written_across = arena == Arena::inputs && size <= largest_direct_input && !always_stage_ && has_mappable_local_memory(device_.adapter());
+  return is_far(arena, size) && !is_written_across;
 }
 
 void Workspace::clear(Arena arena, const Patience& patience) {

@@ -38,9 +38,10 @@ class Workspace {
   /// Where the host writes an input or reads an output: `buffer(region)` itself, or else its staging buffer.
   const Buffer& host_buffer(const plan::Region& region) const;
   /// Whether inputs or outputs of this size are better copied from and to host memory than used there.
-  bool is_staged(plan::Arena arena, uint64_t size) const;
+  bool is_far(plan::Arena arena, uint64_t size) const;
 
  private:
+  bool is_staged(plan::Arena arena, uint64_t size) const;
   void clear(plan::Arena arena, const Patience& patience);
 
   Device& device_;

@@ -218,15 +218,18 @@ void make_attention(Case& test) {
   const Value q = test.operand(dtype, extended(batch, {queries, head}));
   const Value k = test.operand(dtype, extended(key_batch, {keys, head}));
   const Value v = test.operand(dtype, extended(key_batch, {keys, features}));
+  op::Attention how{1 / std::sqrt(head), test.random.one_in(3)};
   std::optional<Value> mask;
   if (test.random.one_in(2)) {
     const Shape shape = thinned(test, extended(batch, {queries, keys}));
     const Value shown = shown_keys(test, shape);
     const Value bias = test.input(dtype, shape);
     const bool is_finite = dtype == DType::f32 && test.random.one_in(3);
-    mask = select(shown, bias, fill_like(bias, is_finite ? -FLT_MAX : -HUGE_VAL));
+    if (!is_finite && test.random.one_in(3)) how.replacing_limit = -1000;
+    how.empty_gives_nan = test.random.one_in(3);
+    mask = select(shown, bias, fill_like(bias, how.replacing_limit ? -1024 : (is_finite ? -FLT_MAX : -HUGE_VAL)));
   }
-  const Value y = attention(q, k, v, mask, {1 / std::sqrt(head), test.random.one_in(3)});
+  const Value y = attention(q, k, v, mask, how);
   add_output(y.rank() > 2 && test.random.one_in(2) ? transpose(y, y.rank() - 3, y.rank() - 2) : y);
 }
 
@@ -251,6 +254,31 @@ void make_quantized(Case& test) {
   const Value weight =
       quantized_weight(test, extended({groups == 1 ? outputs : depth, depth / groups}, window.kernel), is_static);
   finish(test, conv(x, weight, {window.stride, window.padding, window.dilation, groups}, window.output), 1);
+}
+
+void make_normed_products(Case& test) {
+  const int64_t depth = test.random.pick({32, 40, 96, 200, 256});
+  const Expr rows = test.size(test.random.one_in(3) ? test.random.between(1, 2) : test.awkward(70));
+  const bool is_quantized = depth % 32 == 0 && test.random.one_in(3);
+  const auto linear = [&](const Value& x, int64_t columns) {
+    const Value weight = is_quantized ? quantized_weight(test, {columns, x.size(-1)}, false) : test.weight(DType::f32, {columns, x.size(-1)});
+    const Value y = matmul(x, transpose(weight, 0, 1));
+    return test.random.one_in(2) ? y + test.weight(DType::f32, {columns}) : y;
+  };
+  const Value x = matmul(test.input(DType::f32, {1, rows, 16}), test.weight(DType::f32, {16, depth})) + fill(test.graph, 1.5, DType::f32);
+  Value normed = norm(x, {2}, 1e-5, !test.random.one_in(3));
+  if (!test.random.one_in(3)) normed = normed * test.weight(DType::f32, {depth});
+  if (test.random.one_in(2)) normed = normed + test.weight(DType::f32, {depth});
+  if (test.random.one_in(3)) add_output(normed + x);
+  if (test.random.one_in(2)) {
+    const int64_t columns = test.awkward(70);
+    const Value gate = linear(normed, columns);
+    return add_output(apply(Function::max, {gate, fill_like(gate, 0.0)}) + linear(normed, columns));
+  }
+  for (int i = test.random.between(1, 3); i > 0; --i) {
+    const int64_t heads = test.random.between(1, 5);
+    add_output(apply(Function::abs, {transpose(reshape(linear(normed, 8 * heads), {1, rows, heads, 8}), 1, 2)}));
+  }
 }
 
 void make_decoding(Case& test) {

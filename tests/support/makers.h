@@ -13,6 +13,8 @@ void make_transposed_conv(Case& test);
 void make_quantized(Case& test);
 /// Mostly a query or two, against a cache that is updated first.
 void make_decoding(Case& test);
+/// A norm and the products that read it, which are merged and may apply it themselves.
+void make_normed_products(Case& test);
 void make_attention(Case& test);
 void make_pool(Case& test);
 void make_reduce(Case& test);

@@ -45,6 +45,7 @@ std::vector<Family> families() {
   add("transposed_conv", make_transposed_conv, 4, true);
   add("attention", make_attention, 4, true);
   add("quantized", make_quantized, 10, true);
+  add("normed_products", make_normed_products, 6, true);
   add("decoding", make_decoding, 5);
   add("depthwise", make_depthwise, 6);
   add("pool", make_pool, 6);

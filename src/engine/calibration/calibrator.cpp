@@ -56,7 +56,7 @@ class Bench {
       : subject_(subject),
         settings_(std::move(settings)),
         program_(subject.graph, runtime, settings_, nullptr, [] {}),
-        io_(subject.graph, program_.workspace()),
+        io_(subject.graph, runtime, settings_.model, program_),
         trials_(program_, io_, subject.inputs, symbols_),
         repeats_(runtime.device().adapter().timestamp_bits == 0 ? 0 : 3) {
     const PlanInstance instance = program_.builder().instantiate(symbols_);

@@ -14,7 +14,7 @@ DeviceExecutor::DeviceExecutor(const Graph& graph, Runtime& runtime, const Setti
       runtime_(runtime),
       settings_(settings),
       program_(graph, runtime, settings, model_bytes, [this] { forget_recordings(); }),
-      io_(graph, program_.workspace()),
+      io_(graph, runtime, settings.model, program_),
       plans_(program_.builder()) {}
 
 PlanCache::Entry& DeviceExecutor::ready(const SymbolValues& symbols) {
@@ -48,6 +48,7 @@ void DeviceExecutor::forget_recordings() {
 void DeviceExecutor::settle() {
   for (BoundRun* run : bound_runs_) run->settle();
   if (!is_unsettled_) return;
+  io_.settle();
   for (PlanCache::Entry& entry : plans_.entries()) {
     if (entry.recording) entry.recording->settle(program_.patience());
   }
@@ -56,11 +57,10 @@ void DeviceExecutor::settle() {
 
 std::vector<Tensor> DeviceExecutor::run(std::span<const Tensor> inputs, const SymbolValues& symbols) {
   PlanCache::Entry& entry = ready(symbols);
-  io_.write_inputs(entry.instance.plan, inputs);
   is_unsettled_ = true;
-  entry.recording->replay(program_.patience());
+  std::vector<Tensor> outputs = io_.run(entry.instance.plan, *entry.recording, inputs);
   is_unsettled_ = false;
-  return io_.read_outputs(entry.instance.plan);
+  return outputs;
 }
 
 void DeviceExecutor::record(BoundRun& run) {

@@ -10,10 +10,6 @@ namespace {
 constexpr size_t smallest_shared_copy = size_t{1} << 20U;
 constexpr size_t chunk_bytes = size_t{128} << 10U;
 constexpr unsigned most_helpers = 5;
-/// Allocators take blocks of this size straight from the system, at a page fault for each page.
-constexpr size_t smallest_pooled_block = size_t{64} << 10U;
-/// A caller in a loop still holds the last result while it asks for the next.
-constexpr size_t pooled_blocks = 2;
 
 }  // namespace
 
@@ -26,12 +22,14 @@ Copier::~Copier() {
   for (std::thread& helper : helpers_) helper.join();
 }
 
-void Copier::Job::work() {
-  for (size_t start = claimed.fetch_add(chunk_bytes); start < size; start = claimed.fetch_add(chunk_bytes)) {
-    const size_t count = std::min(chunk_bytes, size - start);
-    std::copy_n(from + start, count, to + start);
-    copied += count;
-  }
+bool Copier::Job::copy_a_chunk() {
+  const size_t chunk = claimed++;
+  if (chunk >= is_copied.size()) return false;
+  const size_t start = chunk * chunk_bytes;
+  std::copy_n(from + start, std::min(chunk_bytes, size - start), to + start);
+  // Also drains the write-combining buffers, which hold what goes straight to a device.
+  is_copied[chunk] = true;
+  return true;
 }
 
 void Copier::start_helpers() {
@@ -51,38 +49,38 @@ void Copier::help() {
     if (stopping_) return;
     job = job_;
     lock.unlock();
-    job->work();
+    while (job->copy_a_chunk()) {
+    }
   }
 }
 
-void Copier::copy(std::byte* to, const std::byte* from, size_t size) {
+void Copier::copy(std::byte* to, const std::byte* from, size_t size, const std::function<void(size_t)>& on_progress) {
   if (size < smallest_shared_copy) {
     std::copy_n(from, size, to);
-    return;
+    return on_progress(size);
   }
   if (!job_) start_helpers();
-  const std::shared_ptr<Job> job(new Job{to, from, size});
+  const std::shared_ptr<Job> job(new Job{to, from, size, std::vector<std::atomic<bool>>((size - 1) / chunk_bytes + 1)});
   {
     const std::lock_guard lock(mutex_);
     job_ = job;
   }
   wake_.notify_all();
-  job->work();
-  while (job->copied < size) std::this_thread::yield();
-}
-
-Tensor OutputPool::take(DType dtype, const std::vector<int64_t>& shape, size_t size) {
-  if (size < smallest_pooled_block) return Tensor::uninitialized(dtype, shape);
-  auto block = std::find_if(blocks_.begin(), blocks_.end(), [&](const auto& held) {
-    return held.use_count() == 1 && held->byte_count() >= size && held->byte_count() / 2 <= size;
-  });
-  // Orders our writes after the last reads of the thread that let go.
-  std::atomic_thread_fence(std::memory_order_acquire);
-  if (block == blocks_.end()) {
-    if (blocks_.size() == pooled_blocks) blocks_.erase(blocks_.begin());
-    block = blocks_.insert(blocks_.end(), std::make_shared<const Tensor>(Tensor::uninitialized(dtype, shape)));
+  // The helpers read the caller's memory, so no error may end this early.
+  std::exception_ptr failure;
+  for (size_t done = 0; done < job->is_copied.size();) {
+    if (!job->is_copied[done]) {
+      if (!job->copy_a_chunk()) std::this_thread::yield();
+      continue;
+    }
+    while (done < job->is_copied.size() && job->is_copied[done]) ++done;
+    try {
+      if (!failure) on_progress(std::min(size, done * chunk_bytes));
+    } catch (...) {
+      failure = std::current_exception();
+    }
   }
-  return Tensor::borrow(dtype, shape, (*block)->data(), *block);
+  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace pumice::engine

@@ -1,14 +1,13 @@
-// The host's share of a run: moving bytes into and out of mapped buffers, without starting threads or faulting pages.
+// The host's share of a run: moving bytes into and out of mapped buffers, without starting threads.
 #pragma once
 
 #include <atomic>
 #include <condition_variable>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <thread>
 #include <vector>
-
-#include "pumice/tensor.h"
 
 namespace pumice::engine {
 
@@ -20,16 +19,19 @@ class Copier {
   Copier& operator=(const Copier&) = delete;
   ~Copier();
 
-  void copy(std::byte* to, const std::byte* from, size_t size);
+  /// `on_progress` is told, on the calling thread, how many bytes from the start are there, and last of all `size`.
+  void copy(std::byte* to, const std::byte* from, size_t size, const std::function<void(size_t)>& on_progress = [](size_t) {});
 
  private:
   struct Job {
     std::byte* to;
     const std::byte* from;
     size_t size;
-    std::atomic<size_t> claimed = 0, copied = 0;
+    std::vector<std::atomic<bool>> is_copied;  ///< For each chunk.
+    std::atomic<size_t> claimed = 0;
 
-    void work();
+    /// False if none is left.
+    bool copy_a_chunk();
   };
   void start_helpers();
   void help();
@@ -39,15 +41,6 @@ class Copier {
   std::shared_ptr<Job> job_;
   bool stopping_ = false;
   std::vector<std::thread> helpers_;
-};
-
-/// Memory for one output. A large block is used again once the caller has let go of it.
-class OutputPool {
- public:
-  Tensor take(DType dtype, const std::vector<int64_t>& shape, size_t size);
-
- private:
-  std::vector<std::shared_ptr<const Tensor>> blocks_;
 };
 
 }  // namespace pumice::engine

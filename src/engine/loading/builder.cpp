@@ -118,6 +118,10 @@ bool Builder::build(PlanInstance& instance, const vulkan::Patience& patience, Pr
   for (const plan::Dispatch& dispatch : instance.plan.dispatches) {
     if (instance.pipelines.emplace(dispatch.module->hash, nullptr).second) modules.push_back(dispatch.module.get());
   }
+  if (std::ranges::any_of(modules, &plan::Module::knows_fragments) && !runtime_.has_recorded_fragments(patience)) {
+    program_.forget_fragments();
+    return false;
+  }
   // The longest compiles start first, so that the cores finish together.
   std::sort(modules.begin(), modules.end(), [](auto* a, auto* b) { return a->words.size() > b->words.size(); });
   progress.expect(modules.size());

@@ -113,7 +113,7 @@ vulkan::RecordOptions DeviceProgram::record_options(vulkan::Timing timing) const
 std::unique_ptr<vulkan::Recording> DeviceProgram::record(const PlanInstance& instance, vulkan::Timing timing) {
   make_room(instance.plan);
   return std::make_unique<vulkan::Recording>(runtime_.device(), instance.plan,
-                                             vulkan::IoBindings(instance.plan, workspace_), instance.pipelines,
+                                             vulkan::IoBindings(instance.plan, workspace_, least_streamed_bytes), instance.pipelines,
                                              record_options(timing));
 }
 

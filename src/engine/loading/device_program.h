@@ -7,6 +7,9 @@
 
 namespace pumice::engine {
 
+/// Inputs and outputs of this size are not copied by a plain run's recording, but beside it: see `HostIo`.
+constexpr uint64_t least_streamed_bytes = uint64_t{256} << 10U;
+
 vulkan::Patience patience_for(const ModelOptions& options, const DeviceInfo& device);
 
 class DeviceProgram {

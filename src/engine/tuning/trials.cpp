@@ -43,9 +43,7 @@ Trial Trials::run(const Choices& forced, int repeats, double warm_up_ms) {
   program_.drop_state();
   program_.fill_state();
   const auto whole = program_.record(instance, repeats > 0 ? vulkan::Timing::whole : vulkan::Timing::none);
-  io_.write_inputs(instance.plan, inputs_);
-  whole->replay(patience);
-  Trial trial{instance.offers, io_.read_outputs(instance.plan), {summarize(instance.plan).dispatches}};
+  Trial trial{instance.offers, io_.run(instance.plan, *whole, inputs_), {summarize(instance.plan).dispatches}};
   for (size_t i = 0; i < instance.plan.dispatches.size(); ++i) {
     const vulkan::Statistics& statistics = instance.pipelines.at(instance.plan.dispatches[i].module->hash)->statistics;
     trial.profile.dispatches[i].registers = statistics.registers;

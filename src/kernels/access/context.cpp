@@ -33,6 +33,10 @@ bool unpacks_weight(const Graph& graph, const Node& node, int steps = 2) {
          std::ranges::any_of(node.inputs, [&](NodeId input) { return unpacks_weight(graph, graph[input], steps - 1); });
 }
 
+std::vector<NodeId> sources_of_epilogue(const Group& group) {
+  return group.pair ? std::vector(group.pair->begin(), group.pair->end()) : std::vector{group.anchor};
+}
+
 }  // namespace
 
 /// One index, and the nodes that have been evaluated at it.
@@ -44,17 +48,17 @@ struct Context::Frame {
   std::map<NodeId, Element> known;
 };
 
-Context::Context(const Problem& problem, Shader& shader, Binder bind, Expr group, Expr thread, bool reads_texels)
+Context::Context(const Problem& problem, Shader& shader, Binder bind, Expr group, Expr thread, const Stage& stage)
     : problem_(problem),
       shader_(shader),
       bind_(std::move(bind)),
       group_(std::move(group)),
       thread_(std::move(thread)),
-      reads_texels_(reads_texels) {}
+      stage_(stage) {}
 
 BufferView Context::buffer_to_read(const Storage& home) {
   // Weights alone: Adreno 830 has given stale texels of what an earlier kernel wrote.
-  const bool is_texture = reads_texels_ && home.is_weight && !anchor_value_;
+  const bool is_texture = stage_.reads_texels && home.is_weight && delivered_.empty();
   return buffer({MemoryId::of(home), is_texture ? Usage::texture : Usage::read});
 }
 
@@ -112,6 +116,23 @@ void Context::prefetch(int operand, const Index& index, std::optional<Bool> guar
   read(problem_.node().inputs.at(operand), frame);
 }
 
+F32 Context::load_norm_input(const Index& index) {
+  const FusedNorm& fused = problem_.group.norm.value();
+  Frame frame{compose(fused.index, index), shader_.boolean(true)};
+  return evaluate(fused.norm, frame).f32();
+}
+
+F32 Context::norm_factor(F32 sum, F32 squares) const {
+  const Node& node = problem_.graph[problem_.group.norm.value().norm];
+  const op::Norm& op = *node.as<op::Norm>();
+  const auto length = static_cast<float>(node.shape.back().value());
+  F32 variance = squares / length;
+  if (op.centered) variance = variance - sum / length * (sum / length);
+  // Rounding may take a variance of 0 below it. A NaN stays.
+  variance = select(variance < 0.0F, shader_.f32(0), variance);
+  return apply(Function::rsqrt, DType::f32, {Element::of(variance + static_cast<float>(op.epsilon))}).f32();
+}
+
 U32 Context::load_bytes(int operand, const std::vector<Index>& four, Bool guard, Fetch fetch) {
   const NodeId id = problem_.node().inputs.at(operand);
   if (const std::optional<U32> whole = read_word(id, four, guard, fetch)) return *whole;
@@ -162,15 +183,17 @@ void Context::store(const std::vector<Index>& indices, const std::vector<Element
   const Group& group = problem_.group;
   std::vector<Expr> addresses;
   std::vector<Element> results;
-  for (size_t i = 0; i < indices.size(); ++i) {
+  const std::vector<NodeId> sources = sources_of_epilogue(group);
+  ensure(indices.size() % sources.size() == 0, "a kernel delivers whole pairs");
+  for (size_t i = 0; i < indices.size(); i += sources.size()) {
     ensure(values[i].dtype == problem_.node().dtype, "a kernel delivers its anchor's dtype");
     Frame frame{compose(group.root_index, indices[i]), shader_.boolean(true)};
-    anchor_value_ = values[i];
+    for (size_t part = 0; part < sources.size(); ++part) delivered_[sources[part]] = values[i + part];
     results.push_back(group.root == group.anchor ? values[i] : evaluate(group.root, frame));
     accesses_.push_back({&group.destination, group.destination.address(frame.index)});
     addresses.push_back(with_offset_pushed(group.destination, 0, accesses_.back().address));
   }
-  anchor_value_.reset();
+  delivered_.clear();
   buffer({MemoryId::of(group.destination), Usage::write}).store_elements(addresses, results, group.destination.dtype);
 }
 
@@ -178,9 +201,9 @@ void Context::prefetch_for_store(const Index& index) {
   const Group& group = problem_.group;
   if (group.root == group.anchor) return;
   Frame frame{compose(group.root_index, index), shader_.boolean(true), Fetch::prefetch};
-  anchor_value_ = Element{};
+  for (const NodeId source : sources_of_epilogue(group)) delivered_[source] = {};
   evaluate(group.root, frame);
-  anchor_value_.reset();
+  delivered_.clear();
 }
 
 BufferView Context::memory_of(const PlainHalves& operand) {
@@ -191,9 +214,10 @@ BufferView Context::memory_of(const PlainHalves& operand) {
 }
 
 Element Context::read(NodeId id, Frame& frame) {
-  if (anchor_value_ && id == problem_.group.anchor) return *anchor_value_;
+  if (const auto found = delivered_.find(id); found != delivered_.end()) return found->second;
   if (const auto found = frame.known.find(id); found != frame.known.end()) return found->second;
-  const Element value = problem_.layout.homes[id] ? read_memory(id, frame) : evaluate(id, frame);
+  const bool is_stored = problem_.layout.homes[id] && !(fuses_norm() && id == problem_.group.norm.value().stored);
+  const Element value = is_stored ? read_memory(id, frame) : evaluate(id, frame);
   frame.known.emplace(id, value);
   return value;
 }
@@ -219,6 +243,11 @@ Element Context::evaluate(NodeId id, Frame& frame) {
   if (node.is<op::Concat>()) return evaluate_concat(node, frame);
   if (node.is<op::Gather>()) return evaluate_gather(node, frame);
   if (node.is<op::Materialize, op::Packed>()) return read(node.inputs[0], frame);
+  if (node.is<op::Norm>()) {
+    // Both ways to the input must come to the same addresses, so that their loads merge.
+    Frame source{frame.index, frame.guard, frame.fetch};
+    return read(node.inputs[0], source);
+  }
   if (const auto* fill = node.as<op::Fill>()) return literal(shader_, fill->value, node.dtype);
   if (const auto* value = node.as<op::IndexValue>()) {
     const Expr number = value->expression.at(frame.index);
@@ -232,8 +261,13 @@ Element Context::evaluate(NodeId id, Frame& frame) {
   operands.reserve(node.inputs.size());
   for (const NodeId input : node.inputs) operands.push_back(read(input, frame));
   if (frame.fetch == Fetch::prefetch) return {};
+  DType dtype = node.dtype;
+  if (fuses_norm() && std::ranges::count(problem_.group.norm.value().widened, id) > 0) {
+    dtype = DType::f32;
+    for (Element& operand : operands) operand = convert(operand, dtype);
+  }
   Element result;
-  const auto compute = [&] { result = apply(node.as<op::Elementwise>()->function, node.dtype, operands); };
+  const auto compute = [&] { result = apply(node.as<op::Elementwise>()->function, dtype, operands); };
   unpacks_weight(problem_.graph, node) ? shader_.in_order(compute) : compute();
   return result;
 }

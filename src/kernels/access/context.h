@@ -11,6 +11,7 @@
 
 #include "kernels/access/buffer_view.h"
 #include "kernels/access/operand.h"
+#include "kernels/kernel.h"
 
 namespace pumice::kernels {
 
@@ -38,7 +39,7 @@ enum class Fetch : uint8_t { value, prefetch };
 class Context {
  public:
   using Binder = std::function<Binding(const Use&)>;
-  Context(const Problem& problem, Shader& shader, Binder bind, Expr group, Expr thread, bool reads_texels);
+  Context(const Problem& problem, Shader& shader, Binder bind, Expr group, Expr thread, const Stage& stage);
 
   const Problem& problem() const { return problem_; }
   Shader& shader() const { return shader_; }
@@ -60,6 +61,12 @@ class Context {
   Element load(int operand, const Index& index, std::optional<Bool> guard = {});
   /// Issues the memory reads of the same `load` now, to hide their latency.
   void prefetch(int operand, const Index& index, std::optional<Bool> guard = {});
+  /// Whether the left factor comes without `Group::norm`, so that the kernel must apply that to its results.
+  bool fuses_norm() const { return stage_.fuses_norm; }
+  /// The element of that norm's input behind `index` of the left factor.
+  F32 load_norm_input(const Index& index);
+  /// What the norm multiplies a row by, given the sum of its input's elements and of their squares.
+  F32 norm_factor(F32 sum, F32 squares) const;
   /// Four elements of an operand that `holds_bytes`, as one word.
   U32 load_bytes(int operand, const std::vector<Index>& four, Bool guard, Fetch fetch);
   /// An element of an anchor that is itself pointwise.
@@ -105,8 +112,9 @@ class Context {
   Shader& shader_;
   Binder bind_;
   Expr group_, thread_;
-  bool reads_texels_;
-  std::optional<Element> anchor_value_;
+  const Stage& stage_;
+  /// While the epilogue is evaluated: the anchor's value, or those of a pair.
+  std::map<NodeId, Element> delivered_;
   std::set<NodeId> nodes_read_;
   std::vector<Access> accesses_;
   /// By allocation, path and the elements in a unit; nothing where the offset stays in the code.

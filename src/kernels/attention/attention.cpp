@@ -47,7 +47,7 @@ class AttentionWriter {
         has_few_registers() ? shader::Unroll::never : unrolling_for(steps));
     softmax->normalize();
     for (const Fragment& fragment : result->collect(thread_map_for(tiling_.result, 8, 4, tiling_.result_passes, 0)))
-      store(fragment);
+      store_attended(context_, block_.batch, block_.first_query, first_column_, fragment);
   }
 
  private:
@@ -90,28 +90,6 @@ class AttentionWriter {
     return product;
   }
 
-  void store(const Fragment& fragment) {
-    const Node& node = context_.problem().node();
-    const Expr& columns = node.shape.back();
-    auto together = static_cast<int>(fragment.values.size());
-    while (columns.divisor() % together != 0) together /= 2;
-    for (int first = 0; first < static_cast<int>(fragment.values.size()); first += together) {
-      const Expr column = first_column_ + fragment.column + first;
-      shader_.when(fragment.valid && shader_.less(block_.first_query + fragment.row, block_.query_count()) &&
-                       shader_.less(column, columns),
-                   [&] {
-                     std::vector<Index> indices;
-                     std::vector<Element> values;
-                     for (int component = 0; component < together; ++component) {
-                       indices.push_back(block_.index(
-                           fragment.row, context_.clamped_component(column, component, together, columns)));
-                       values.push_back(convert(Element::of(fragment.values[first + component]), node.dtype));
-                     }
-                     context_.store(indices, values);
-                   });
-    }
-  }
-
   Context& context_;
   Shader& shader_;
   const AttentionTiling& tiling_;
@@ -145,6 +123,38 @@ F32 load_mask(Context& context, const Index& index) {
   return shader::bitcast<float>(select(bits - std::bit_cast<uint32_t>(hidden_score) < 2U, bits - 1U, bits));
 }
 
+F32 masked(const op::Attention& op, F32 score, F32 mask) {
+  if (!op.replacing_limit) return score + mask;
+  return select(mask <= std::max(*op.replacing_limit, lowest_score), mask, score + mask);
+}
+
+F32 inverse_total(const op::Attention& op, F32 total) {
+  Shader& shader = *total.shader;
+  return select(total != 0.0F, shader.f32(1) / total, shader::bitcast<float>(shader.u32(op.empty_gives_nan ? 0x7fc00000U : 0)));
+}
+
+void store_attended(Context& context, const Index& batch, const Expr& first_query, const Expr& first_column, const Fragment& fragment) {
+  Shader& shader = context.shader();
+  const Node& node = context.problem().node();
+  const Expr& queries = node.shape[batch.size()];
+  const Expr& columns = node.shape.back();
+  const Expr query = first_query + fragment.row;
+  auto together = static_cast<int>(fragment.values.size());
+  while (columns.divisor() % together != 0) together /= 2;
+  for (int first = 0; first < static_cast<int>(fragment.values.size()); first += together) {
+    const Expr column = first_column + fragment.column + first;
+    shader.when(fragment.valid && shader.less(query, queries) && shader.less(column, columns), [&] {
+      std::vector<Index> indices(together, batch);
+      std::vector<Element> values;
+      for (int component = 0; component < together; ++component) {
+        indices[component].insert(indices[component].end(), {context.clamped(query, queries), context.clamped_component(column, component, together, columns)});
+        values.push_back(convert(Element::of(fragment.values[first + component]), node.dtype));
+      }
+      context.store(indices, values);
+    });
+  }
+}
+
 Index AttentionBlock::index(const Expr& row, const Expr& column) const {
   Index result = batch;
   result.insert(result.end(), {context.clamped(first_query + row, query_count()), column});
@@ -158,6 +168,7 @@ std::vector<Recipe> attention_recipes(const Problem& problem) {
                                                        element_count(problem.operand(op::Attention::queries).shape)));
   std::vector<Recipe> recipes;
   if (problem.now(problem.node().shape[keys.size() - 2]) <= 2) recipes = decode_recipes(problem, flops);
+  std::ranges::move(fragment_attention_recipes(problem, flops), std::back_inserter(recipes));
   const GpuFamily& family = problem.family();
   if (!family.stages_tiles && !(usable_matrices(problem) && family.prefers_matrices))
     std::ranges::move(unstaged_attention_recipes(problem, flops), std::back_inserter(recipes));

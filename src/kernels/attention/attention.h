@@ -40,6 +40,9 @@ std::vector<AttentionTiling> attention_tilings(const Problem& problem);
 /// The same for the kernel that stages no tiles.
 std::vector<Recipe> unstaged_attention_recipes(const Problem& problem, double flops);
 
+/// The same on cooperative matrices whose layout is known. There are none for wide or dynamic heads.
+std::vector<Recipe> fragment_attention_recipes(const Problem& problem, double flops);
+
 /// How many keys, from the first, hold all that `count` queries see. `first_query` is a multiple of `count`.
 Expr keys_in_sight(Context& context, const Index& batch, const Expr& first_query, int count);
 
@@ -47,9 +50,18 @@ Expr keys_in_sight(Context& context, const Index& batch, const Expr& first_query
 // greatest score starts at `lowest_score`, which is 2^104 above `hidden_score`, so a hidden key weighs exactly 0.
 constexpr float hidden_score = std::bit_cast<float>(0xff7fffffU);
 constexpr float lowest_score = std::bit_cast<float>(0xff7ffffeU);
+/// The same for products that are not yet scaled. Those of halves are far above both.
+constexpr float hidden_product = -0x1p100F;
+constexpr float lowest_product = -0x1p99F;
 
 /// An element of the mask, with -inf as `hidden_score` and the lowest finite float as `lowest_score`.
 F32 load_mask(Context& context, const Index& index);
+/// A scaled score under that element.
+F32 masked(const op::Attention& op, F32 score, F32 mask);
+/// What a query's sums are multiplied by, given the total of its weights.
+F32 inverse_total(const op::Attention& op, F32 total);
+/// Stores neighbouring results of a query, as far as they exist.
+void store_attended(Context& context, const Index& batch, const Expr& first_query, const Expr& first_column, const Fragment& fragment);
 
 /// One workgroup's part of the problem.
 struct AttentionBlock {

@@ -13,10 +13,6 @@ using shader::Matrix;
 using shader::MatrixElement;
 using shader::MatrixUse;
 
-/// As `hidden_score` and `lowest_score`, with room to be scaled. Products of halves are far above both.
-constexpr float hidden_product = -0x1p100F;
-constexpr float lowest_product = -0x1p99F;
-
 F32 greater(F32 a, F32 b) { return max(a, b); }
 
 class MatrixSoftmax final : public OnlineSoftmax {
@@ -49,7 +45,7 @@ class MatrixSoftmax final : public OnlineSoftmax {
     for (int i = 0; i < shape_.row_units(); ++i) {
       const Matrix total = reduce_rows(totals_[i].get(), [](F32 a, F32 b) { return a + b; });
       scale(i, shader::map_elements({total}, {}, [&](const MatrixElement& e) {
-              return select(e.values[0] != 0.0F, shader_.f32(1) / e.values[0], 0.0F);
+              return inverse_total(block_.op(), e.values[0]);
             }));
     }
   }

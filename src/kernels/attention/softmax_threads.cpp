@@ -36,7 +36,7 @@ class ThreadSoftmax final : public OnlineSoftmax {
     std::vector<F32> factors;
     for (const shader::Variable<float>& total : totals_) factors.push_back(total.get());
     factors = team_.reduce(factors, Combine::sum);
-    for (F32& total : factors) total = select(total != 0.0F, shader_.f32(1) / total, 0.0F);
+    for (F32& total : factors) total = inverse_total(block_.op(), total);
     result_.scale_rows(rows_, factors, thread_map_, block_.tiling.scale_base());
   }
 
@@ -48,9 +48,9 @@ class ThreadSoftmax final : public OnlineSoftmax {
       const Expr key = first_key + fragment.column + component;
       F32 score = fragment.values[component] * static_cast<float>(block_.op().scale);
       if (block_.op().has_mask) {
-        score = score + load_mask(context, block_.index(fragment.row,
+        score = masked(block_.op(), score, load_mask(context, block_.index(fragment.row,
                                                         context.clamped_component(key - component, component,
-                                                                                  vector_width, block_.key_count())));
+                                                                                  vector_width, block_.key_count()))));
       }
       Bool visible = shader_.less(key, block_.key_count());
       if (block_.op().causal) visible = visible && shader_.non_negative(block_.first_query + fragment.row - key);

@@ -142,7 +142,7 @@ class UnstagedAttentionWriter {
     for (int i = 0; i < tiling_.rows; ++i) {
       for (int j = 0; j < keys_in_thread; ++j) {
         F32 score = sums[i * keys_in_thread + j].get() * static_cast<float>(op_.scale);
-        if (op_.has_mask) score = score + load_mask(context_, index(row(i), key(first_key, j)));
+        if (op_.has_mask) score = masked(op_, score, load_mask(context_, index(row(i), key(first_key, j))));
         Bool visible = shader_.less(first_key + j, size_of(op::Attention::keys, 0));
         if (op_.causal) visible = visible && shader_.non_negative(first_row_ + i - first_key - j);
         result.push_back(select(visible, score, hidden_score));
@@ -218,7 +218,7 @@ class UnstagedAttentionWriter {
     const Node& node = context_.problem().node();
     const int together = columns_together();
     for (int i = 0; i < tiling_.rows; ++i) {
-      const F32 factor = select(totals[i] != 0.0F, shader_.f32(1) / totals[i], 0.0F);
+      const F32 factor = inverse_total(op_, totals[i]);
       for (int first = 0; first < tiling_.columns; first += together) {
         shader_.when(
             shader_.less(first_row_ + i, size_of(op::Attention::queries, 0)) &&

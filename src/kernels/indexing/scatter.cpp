@@ -1,8 +1,10 @@
 // Scatter, turned around so that each element of the result has one thread, which finds its own updates: by looking at
 // all of them when they are few, from a table of the last writer, or in a list sorted by position.
 #include <algorithm>
+#include <numeric>
 
 #include "kernels/indexing/sort.h"
+#include "kernels/rows/team.h"
 
 namespace pumice::kernels {
 namespace {
@@ -101,6 +103,39 @@ Recipe in_place(const Problem& problem) {
               context.store({{index[0], shader.index(slot, sizes.slots), index[2]}}, {value});
             });
           })}};
+}
+
+/// Where each update is a whole row, as in a key-value cache: a workgroup looks through the later positions together,
+/// and then writes a part of the row in vectors.
+Recipe by_rows(const Problem& problem) {
+  const Sizes sizes(problem);
+  const auto vector_width = static_cast<int>(std::gcd<int64_t>(8, sizes.inner.divisor()));
+  const Shape row{problem.node().shape[0], sizes.inner / vector_width};
+  const Shape grid{sizes.count, ceil_div(element_count(row), threads)};
+  const auto write = [=](Context& context) {
+    Shader& shader = context.shader();
+    const Index place = context.unravel(context.group(), grid);
+    const Expr mine = place[1] * threads + context.thread();
+    const Index at = context.unravel(context.clamped(mine, element_count(row)), row);
+    const U32 slot = slot_of(context, {0, place[0], 0});
+    std::vector<Element> values;
+    for (int i = 0; i < vector_width; ++i) values.push_back(context.load(updates, {at[0], place[0], at[1] * vector_width + i}));
+    Bool stands = shader.less(mine, element_count(row)) && slot < shader.value(sizes.slots);
+    if (sizes.count != 1) {
+      const shader::Variable<bool> is_overwritten(shader.boolean(false));
+      shader.loop(shader.value(place[0] + 1 + context.thread()), shader.value(sizes.count), threads, [&](U32 later) {
+        is_overwritten.set(is_overwritten.get() || slot_of(context, {0, shader.index(later, sizes.count), 0}) == slot);
+      });
+      Team all(context, threads, 1, can_shuffle(context.problem().capabilities, threads));
+      stands = stands && all.reduce({select(is_overwritten.get(), shader.f32(1), 0.0F)}, Combine::sum)[0] == 0.0F;
+    }
+    shader.when(stands, [&] {
+      std::vector<Index> indices;
+      for (int i = 0; i < vector_width; ++i) indices.push_back({at[0], shader.index(slot, sizes.slots), at[1] * vector_width + i});
+      context.store(indices, values);
+    });
+  };
+  return {"rows in place", {{.threads = threads, .groups = element_count(grid), .body = write, .uses_subgroups = can_shuffle(problem.capabilities, threads)}}};
 }
 
 /// The table holds one more than the number of the last update. An integer maximum is the same in any order.
@@ -254,7 +289,13 @@ Recipe by_sorting(const Problem& problem, Combine how) {
 std::vector<Recipe> scatter_recipes(const Problem& problem) {
   const std::optional<Combine> how = problem.node().as<op::Scatter>()->combine;
   const int64_t count = problem.now(problem.operand(updates).shape[1]);
-  if (problem.node().as<op::Scatter>()->in_place) return {count <= 64 ? in_place(problem) : by_last_writer(problem)};
+  if (problem.node().as<op::Scatter>()->in_place) {
+    const bool has_rows = element_count(Sizes(problem).lines) == 1 && problem.now(element_count(problem.operand(updates).shape)) >= 64 * count;
+    if (count <= 64) return {in_place(problem)};
+    // Its comparisons grow with the square of the count.
+    if (has_rows && count <= 4096) return {by_rows(problem), by_last_writer(problem)};
+    return {by_last_writer(problem)};
+  }
   if (count == 0) return {by_search(problem, how)};
   std::vector<Recipe> recipes{how ? by_sorting(problem, *how) : by_last_writer(problem)};
   // A search saves two or more dispatches, which is worth about this many comparisons.

@@ -249,13 +249,13 @@ class UnstagedWriter {
 
 }  // namespace
 
-std::vector<Recipe> unstaged_recipes(const Problem& problem, double flops) {
+std::vector<Recipe> unstaged_recipes(const Problem& problem) {
   std::vector<Recipe> recipes;
   for (const UnstagedTiling& tiling : unstaged_tilings(problem)) {
     Stage stage{static_cast<uint32_t>(tiling.threads), element_count(tiling.grid(problem)),
                 [tiling](Context& context) { UnstagedWriter(context, tiling).write(); }};
     stage.reads_texels = tiling.reads_texels;
-    recipes.push_back({tiling.name(), {std::move(stage)}, {}, flops});
+    recipes.push_back({tiling.name(), {std::move(stage)}});
   }
   return recipes;
 }

@@ -39,6 +39,6 @@ struct UnstagedTiling {
 
 /// The most promising first.
 std::vector<UnstagedTiling> unstaged_tilings(const Problem& problem);
-std::vector<Recipe> unstaged_recipes(const Problem& problem, double flops);
+std::vector<Recipe> unstaged_recipes(const Problem& problem);
 
 }  // namespace pumice::kernels

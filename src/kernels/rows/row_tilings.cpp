@@ -59,7 +59,7 @@ double estimate(const Problem& problem, const RowTiling& tiling, int64_t length)
 bool fit_to_registers(const Problem& problem, const RowSpace& space, RowTiling& tiling) {
   if (!problem.family().has_register_budget()) return true;
   constexpr int overhead = 16;
-  const int elements = tiling.vector_width * tiling.run;
+  const int elements = tiling.vector_width * tiling.run * (problem.group.pair ? 2 : 1);
   const GpuFamily& family = problem.family();
   // All threads of a workgroup are resident at once, so a large one leaves each few registers.
   if (tiling.threads > (family.has_few_registers() ? 256 : 512)) return false;
@@ -88,7 +88,7 @@ std::vector<RowTiling> candidates(const Problem& problem, const RowSpace& space)
   // Packed weights fill a 16-byte load only in wide vectors.
   const int widest = is_product && (describe_operand(problem, 0).is_packed || describe_operand(problem, 1).is_packed) &&
                              !capabilities.family.compiles_slowly
-                         ? 16
+                         ? (capabilities.family.has_register_budget() ? 16 : 32)
                          : 8;
   std::vector<RowTiling> tilings;
   for (int vector_width = 1; vector_width <= widest; vector_width *= 2) {
@@ -109,14 +109,17 @@ std::vector<RowTiling> candidates(const Problem& problem, const RowSpace& space)
         continue;
       }
       tiling.shuffles = tiling.team > 1 && can_shuffle(capabilities, tiling.threads);
-      for (const int run : {1, 2, 4}) {
+      for (const int run : {1, 2, 4, 8}) {
+        if (run == 8 && (!is_product || problem.group.pair || capabilities.family.compiles_slowly)) continue;
         if (run > 1 && !((is_product || (overlap && tiling.team == 1)) &&
                          proves_less_equal(run, shape[tiling.kept[tiling.run_position()]])))
           continue;
+        if (tiling.team > 1 && std::cmp_greater(tiling.threads * run * rows * space.state_words * 4, capabilities.max_shared_bytes)) continue;
         tiling.run = run;
+        const int elements = vector_width * run * (problem.group.pair ? 2 : 1);
         const int64_t rounds = vectors.is_constant() ? divide_up(vectors.value(), tiling.team) : 0;
-        tiling.rounds = rounds <= 27 && rounds * vector_width * run <= 160 ? static_cast<int>(rounds) : 0;
-        tiling.in_flight = vector_width * run > 32 ? 2 : 4;
+        tiling.rounds = rounds <= 27 && rounds * elements <= (is_product && !capabilities.family.compiles_slowly ? 512 : 160) ? static_cast<int>(rounds) : 0;
+        tiling.in_flight = elements > 128 ? 1 : (elements > 32 ? 2 : 4);
         if (fit_to_registers(problem, space, tiling)) tilings.push_back(tiling);
       }
     }
@@ -135,7 +138,7 @@ std::vector<Recipe> row_recipes(const Problem& problem, const RowSpace& space, c
     ranked.emplace_back(cycles, std::move(tiling));
   }
   std::stable_sort(ranked.begin(), ranked.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
-  ranked.resize(std::min(ranked.size(), most_recipes));
+  ranked.resize(std::min<size_t>(ranked.size(), getenv("COUNT") && problem.node().is<op::Matmul>() ? atoi(getenv("COUNT")) : most_recipes)); //HACK
 
   std::vector<Recipe> recipes;
   for (const auto& [cycles, tiling] : ranked) {

@@ -117,42 +117,57 @@ void Rows::walk(const Visitor& visitor) {
 
 std::vector<Element> Rows::reduce(Combine how, DType dtype, const std::function<Element(const Visit&)>& term) {
   // The components of a vector are joined first, which shortens the chain of roundings.
-  return reduce_runs(how, dtype, [&](std::span<const Visit> visits) {
-    Element part = term(visits[0]);
-    for (const Visit& visit : visits.subspan(1)) part = combine(how, part, term(visit));
-    return part;
+  return reduce_all(how, dtype, count(), [&](std::span<const Visit> visits) {
+    std::vector<Element> parts;
+    for (const Visit& visit : visits) {
+      if (visit.row == parts.size()) {
+        parts.push_back(term(visit));
+      } else {
+        parts.back() = combine(how, parts.back(), term(visit));
+      }
+    }
+    return parts;
   });
 }
 
-std::vector<Element> Rows::reduce_runs(Combine how, DType dtype,
-                                       const std::function<Element(std::span<const Visit>)>& run) {
+std::vector<Element> Rows::reduce_all(Combine how, DType dtype, size_t count, const Parts& parts) {
   const Element nothing = identity(context_.shader(), how, dtype);
   std::vector<ElementVariable> totals;
-  for (size_t row = 0; row < count(); ++row) totals.emplace_back(nothing);
+  for (size_t i = 0; i < count; ++i) totals.emplace_back(nothing);
   walk([&](const std::vector<Visit>& visits, Bool valid) {
-    const size_t vector_width = visits.size() / count();
-    for (size_t row = 0; row < count(); ++row) {
-      const Element part = run(std::span(visits).subspan(row * vector_width, vector_width));
-      totals[row].set(combine(how, totals[row].get(), choose(valid, part, nothing)));
+    auto total = totals.begin();
+    for (const Element& part : parts(visits)) {
+      total->set(combine(how, total->get(), choose(valid, part, nothing)));
+      ++total;
     }
   });
   std::vector<Element> values;
-  values.reserve(count());
+  values.reserve(count);
   for (const ElementVariable& total : totals) values.push_back(total.get());
   return team_.reduce(std::move(values), how);
 }
 
-void Rows::store_rows(const std::vector<Element>& values) {
+void Rows::store_rows(const std::vector<Element>& values, int columns) {
   Shader& shader = context_.shader();
   const std::vector<int> kept = other_axes(tiling_.walked, static_cast<int>(tiling_.shape.size()));
   const size_t together = count() / tiling_.run;
   for (size_t first = 0; first < count(); first += together) {
     std::vector<Index> indices;
-    for (size_t row = first; row < first + together; ++row) indices.push_back(pick(rows_[row].index, kept));
-    const auto begin = values.begin() + static_cast<ptrdiff_t>(first);
-    shader.when(rows_[first].valid && shader.less(member_, 1), [&] {
-      context_.store(indices, {begin, begin + static_cast<ptrdiff_t>(together)});
-    });
+    for (size_t i = first * columns; i < (first + together) * columns; ++i) {
+      Index& index = indices.emplace_back(pick(rows_[i / columns].index, kept));
+      if (columns > 1) index.back() = index.back() * columns + static_cast<int64_t>(i % columns);
+    }
+    const auto own = std::span(values).subspan(first * columns, together * columns);
+    shader.when(rows_[first].valid && shader.less(member_, 1), [&] { context_.store(indices, {own.begin(), own.end()}); });
+  }
+}
+
+void Rows::prefetch_for_store(int columns) const {
+  const std::vector<int> kept = other_axes(tiling_.walked, static_cast<int>(tiling_.shape.size()));
+  for (const Row& row : rows_) {
+    Index index = pick(row.index, kept);
+    index.back() = index.back() * columns;
+    context_.prefetch_for_store(index);
   }
 }
 

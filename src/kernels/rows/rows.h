@@ -64,10 +64,14 @@ class Rows {
   void walk(const Visitor& visitor);
   /// For each of this thread's rows, `how` over `term` of all the row's elements.
   std::vector<Element> reduce(Combine how, DType dtype, const std::function<Element(const Visit&)>& term);
-  /// The same, given `how` over some neighbours in one row.
-  std::vector<Element> reduce_runs(Combine how, DType dtype, const std::function<Element(std::span<const Visit>)>& run);
-  /// Stores one value for each row, from one member of the team.
-  void store_rows(const std::vector<Element>& values);
+  /// `count` such totals at once, given a part of each from some visits, which are row by row.
+  using Parts = std::function<std::vector<Element>(std::span<const Visit>)>;
+  std::vector<Element> reduce_all(Combine how, DType dtype, size_t count, const Parts& parts);
+  /// Stores the values of each row, from one member of the team. With several `columns`, each row stands for that many
+  /// neighbours along the result's last dimension.
+  void store_rows(const std::vector<Element>& values, int columns = 1);
+  /// Issues the reads of the work that is fused into that store.
+  void prefetch_for_store(int columns) const;
   /// Stores `value` of each element.
   void store_elements(const std::function<Element(const Visit&)>& value);
 

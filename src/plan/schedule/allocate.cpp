@@ -57,7 +57,7 @@ std::vector<Region> allocate(const Structure& structure, std::vector<ScheduledTa
       block = {block.bytes, std::min(block.first, first), std::max(block.last, last)};
     };
     use(task.group.destination.allocation);
-    for (const NodeId id : task.reads) use(structure.placement.layout.homes[id].value().allocation);
+    for (const NodeId id : scheduled.sources->reads) use(structure.placement.layout.homes[id].value().allocation);
     scheduled.temporaries.resize(scheduled.recipe.temporaries.size());
     for (size_t i = 0; i < scheduled.temporaries.size(); ++i) {
       const auto bytes = static_cast<uint64_t>(scheduled.recipe.temporaries[i].bytes);

@@ -32,7 +32,7 @@ void write_shader(const Problem& problem, const Stage& stage, shader::Shader& sh
   // A stage with arguments is cut to the sizes in hand, so its count of groups is not known here.
   const Expr groups = stage.arguments.empty() ? stage.groups : INT32_MAX;
   shader.when(built.folded ? group < shader.push_constant(push::EndGroup{}) : shader.boolean(true), [&] {
-    kernels::Context context(problem, shader, binder, shader.index(group, groups), thread, stage.reads_texels);
+    kernels::Context context(problem, shader, binder, shader.index(group, groups), thread, stage);
     stage.body(context);
     built.nodes_read = context.nodes_read();
     if (built.trace) built.trace = {static_cast<int>(group.id), thread, shader.meanings(), context.accesses()};
@@ -69,7 +69,8 @@ std::shared_ptr<const BuiltStage> build(const Problem& problem, const Stage& sta
                 stage.threads,
                 shader.shared_bytes(),
                 stage.uses_subgroups ? problem.capabilities.subgroup_size : 0,
-                shader.texel_views()};
+                shader.texel_views(),
+stage.knows_fragments};
   for (const uint32_t word : module.words) module.hash = hash_mix(module.hash, word);
   built.module = std::make_shared<const Module>(std::move(module));
   return std::make_shared<const BuiltStage>(std::move(built));

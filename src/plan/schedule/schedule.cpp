@@ -47,6 +47,32 @@ void add_missing(const kernels::Problem& problem, std::vector<std::string> names
   }
 }
 
+ScheduledTask with_chosen_recipe(const Structure& structure, size_t index, const SymbolValues& symbols, std::vector<kernels::Recipe> recipes, const Chooser& choose) {
+  const Task& task = structure.placement.tasks[index];
+  const kernels::Problem asked = structure.problem(index, symbols);
+  Offer offer{describe(asked, task), kernels::size_class_of(asked)};
+  if (structure.options.observe) structure.options.observe(asked, offer.problem);
+  if (structure.options.tuned) add_missing(asked, structure.options.tuned(offer.problem), recipes);
+  for (const kernels::Recipe& recipe : recipes) offer.variants.push_back(recipe.name);
+  kernels::Recipe& recipe = recipes.at(choose ? choose(offer) : 0);
+  const Sources* sources = recipe.fuses_norm() ? &task.with_norm : &task.plain;
+  return {index, offer.problem, std::move(recipe), sources};
+}
+
+/// Tasks with nothing to do still pass on their order.
+void assign_waves(const std::vector<Task>& all, std::vector<ScheduledTask>& scheduled) {
+  std::vector<int> finished(all.size());
+  auto next = scheduled.begin();
+  for (size_t index = 0; index < all.size(); ++index) {
+    const bool runs = next != scheduled.end() && next->task == index;
+    for (const size_t earlier : (runs ? *next->sources : all[index].plain).after) finished[index] = std::max(finished[index], finished[earlier]);
+    if (!runs) continue;
+    next->first_wave = finished[index];
+    finished[index] += static_cast<int>(next->recipe.stages.size());
+    ++next;
+  }
+}
+
 }  // namespace
 
 std::vector<ScheduledTask> schedule(const Structure& structure, const SymbolValues& symbols, const Chooser& choose) {
@@ -58,22 +84,24 @@ std::vector<ScheduledTask> schedule(const Structure& structure, const SymbolValu
     if (element_count(result).evaluate(symbols) != 0)
       offers[index] = kernels::recipes_for(structure.problem(index, symbols));
   });
+  const std::vector<Task>& all = structure.placement.tasks;
   std::vector<ScheduledTask> tasks;
-  std::vector<int> finished(structure.placement.tasks.size());
-  for (size_t index = 0; index < structure.placement.tasks.size(); ++index) {
-    const Task& task = structure.placement.tasks[index];
-    for (const size_t earlier : task.after) finished[index] = std::max(finished[index], finished[earlier]);
-    std::vector<kernels::Recipe>& recipes = offers[index];
-    if (recipes.empty()) continue;
-    const kernels::Problem asked = structure.problem(index, symbols);
-    Offer offer{describe(asked, task), kernels::size_class_of(asked)};
-    if (structure.options.observe) structure.options.observe(asked, offer.problem);
-    if (structure.options.tuned) add_missing(asked, structure.options.tuned(offer.problem), recipes);
-    for (const kernels::Recipe& recipe : recipes) offer.variants.push_back(recipe.name);
-    ScheduledTask scheduled{index, offer.problem, std::move(recipes.at(choose ? choose(offer) : 0)), finished[index]};
-    finished[index] += static_cast<int>(scheduled.recipe.stages.size());
-    tasks.push_back(std::move(scheduled));
+  std::vector<bool> is_awaited(all.size());
+  std::vector<bool> is_fused(all.size());
+  for (size_t index = all.size(); index-- > 0;) {
+    const Task& task = all[index];
+    const bool is_scratch = structure.placement.allocations[task.group.destination.allocation].arena == Arena::scratch;
+    if (is_fused[index] && !is_awaited[index] && is_scratch) continue;
+    const Sources* sources = &task.plain;
+    if (!offers[index].empty()) {
+      tasks.push_back(with_chosen_recipe(structure, index, symbols, std::move(offers[index]), choose));
+      sources = tasks.back().sources;
+    }
+    for (const size_t earlier : task.plain.after) is_fused[earlier] = is_fused[earlier] || sources != &task.plain;
+    for (const size_t earlier : sources->after) is_awaited[earlier] = true;
   }
+  std::ranges::reverse(tasks);
+  assign_waves(all, tasks);
   return tasks;
 }
 

@@ -11,11 +11,13 @@ struct ScheduledTask {
   size_t task;
   std::string problem;
   kernels::Recipe recipe;
-  int first_wave;
+  const Sources* sources;
+  int first_wave = 0;
   std::vector<Region> temporaries;
 };
 
-/// Picks each task's recipe, and starts it in the first wave after all that it waits for.
+/// Picks each task's recipe, and starts it in the first wave after all that it waits for. A norm that all its readers
+/// have fused is left out.
 std::vector<ScheduledTask> schedule(const Structure& structure, const SymbolValues& symbols, const Chooser& choose);
 
 /// The region of every allocation. It fills in the tasks' temporaries, and the plan's buffers, inputs and outputs.

@@ -28,7 +28,7 @@ class TaskAnalyzer {
     const bool computed = id == task_.group.root && !task_.group.is_copy;
     uint64_t hash = mix_all(static_cast<uint64_t>(node.dtype), node.shape);
     if (const auto& home = layout_.homes[id]; home && !computed) {
-      task_.reads.push_back(id);
+      task_.plain.reads.push_back(id);
       return seen_[id] = hash_mix(hash, hash_of(*home));
     }
     for (const char letter : name_of(node.op)) hash = hash_mix(hash, letter);

@@ -25,6 +25,12 @@ int cost_of(const Node& node) {
   return traits_of(op->function).is_slow ? 8 : 1;
 }
 
+/// Whether an anchor's kernel reads each element of this operand more than once.
+bool reads_repeatedly(const Node& node, size_t operand) {
+  if (node.is<op::Attention>()) return operand != op::Attention::queries;
+  return node.is<op::Matmul, op::ArgSort, op::Scatter, op::Nms>() && !(is_in_place(node) && operand == 2);
+}
+
 class Fuser {
  public:
   explicit Fuser(const Graph& graph)
@@ -85,6 +91,14 @@ class Fuser {
     }
   }
 
+  /// As a class token is added. Elementwise readers choose between the parts for less than a copy would cost.
+  bool only_adds_constants(NodeId concat) const {
+    const std::vector<NodeId>& parts = graph_[concat].inputs;
+    const auto is_constant = [&](NodeId id) { return known_[id] || graph_[id].is<op::Fill>() || (graph_[id].is<op::View>() && known_[graph_[id].inputs[0]]); };
+    return parts.size() <= 3 && !wanted_[concat] && std::ranges::count_if(parts, is_constant) + 1 == std::ssize(parts) &&
+           std::ranges::all_of(users_[concat], [&](NodeId user) { return graph_[user].is<op::Elementwise>(); });
+  }
+
   void choose_joined_concats() {
     std::vector<bool> from_anchor(graph_.size());
     for (NodeId id = 0; id < graph_.size(); ++id) {
@@ -94,7 +108,7 @@ class Fuser {
           std::any_of(node.inputs.begin(), node.inputs.end(), [&](NodeId input) { return from_anchor[input]; });
       from_anchor[id] =
           is_anchor(node) || (inherits && (node.is<op::Elementwise, op::Concat>() || is_one_to_one(node)));
-      if (!node.is<op::Concat>() || !(inherits || node.inputs.size() > 4)) continue;
+      if (!node.is<op::Concat>() || !(inherits || node.inputs.size() > 4) || only_adds_constants(id)) continue;
       keep_[id] = Keep::joined;
       for (const NodeId part : node.inputs) wanted_[part] = true;
     }
@@ -116,8 +130,9 @@ class Fuser {
   }
 
   /// The shortest run of elementwise nodes that takes up all uses of `from` and leaves a single value; or none.
-  std::vector<NodeId> closed_elementwise_run(NodeId from) const {
-    std::set<NodeId> pending(users_[from].begin(), users_[from].end());
+  std::vector<NodeId> closed_elementwise_run(const std::vector<NodeId>& from) const {
+    std::set<NodeId> pending;
+    for (const NodeId id : from) pending.insert(users_[id].begin(), users_[id].end());
     std::vector<NodeId> run;
     while (!pending.empty() && run.size() < most_fused_nodes / 2) {
       const NodeId next = pending.extract(pending.begin()).value();
@@ -130,14 +145,44 @@ class Fuser {
     return {};
   }
 
+  /// Whether `id` is the even (0) or the odd (1) columns of a product, reshaped.
+  bool takes_every_other_column(NodeId id, int first) const {
+    const Node& node = graph_[id];
+    const auto* view = node.as<op::View>();
+    if (view == nullptr || !view->conditions.empty() || wanted_[id]) return false;
+    const Shape& whole = graph_[node.inputs[0]].shape;
+    return whole.back().divisor() % 2 == 0 && element_count(node.shape) * 2 == element_count(whole) &&
+           recombine(flatten(view->index, whole)) == recombine(flatten(axes_of(node.shape), node.shape) * 2 + first);
+  }
+
+  /// Starts the epilogue of a product whose columns meet in pairs, and adds its nodes to `members`.
+  void take_pair(kernels::Group& group, std::vector<NodeId>& members) const {
+    std::vector<NodeId> views = users_[group.anchor];
+    if (!graph_[group.anchor].is<op::Matmul>() || wanted_[group.anchor] || views.size() != 2) return;
+    if (takes_every_other_column(views[1], 0)) std::swap(views[0], views[1]);
+    const Shape& shape = graph_[views[0]].shape;
+    if (!takes_every_other_column(views[0], 0) || !takes_every_other_column(views[1], 1) || shape != graph_[views[1]].shape) return;
+    const std::vector<NodeId> run = closed_elementwise_run(views);
+    if (run.empty()) return;
+    members.insert(members.end(), views.begin(), views.end());
+    members.insert(members.end(), run.begin(), run.end());
+    Shape halved = graph_[group.anchor].shape;
+    halved.back() = halved.back() / 2;
+    group.root_index.back() = group.root_index.back() / 2;
+    group.root_index = unflatten(flatten(group.root_index, halved), shape);
+    group.root = run.back();
+    group.pair = {views[0], views[1]};
+  }
+
   void grow_epilogue(NodeId anchor) {
     kernels::Group group{anchor, anchor, axes_of(graph_[anchor].shape)};
     std::vector<NodeId> members{anchor};
-    size_t taken = 1;
+    take_pair(group, members);
+    size_t taken = members.size();
     Index index = group.root_index;
-    for (NodeId last = anchor; !must_be_stored(last) && members.size() < most_fused_nodes / 2;) {
+    for (NodeId last = group.root; !must_be_stored(last) && members.size() < most_fused_nodes / 2;) {
       const bool through_view = users_[last].size() == 1 && is_one_to_one(graph_[users_[last][0]]);
-      const std::vector<NodeId> run = through_view ? users_[last] : closed_elementwise_run(last);
+      const std::vector<NodeId> run = through_view ? users_[last] : closed_elementwise_run({last});
       if (run.empty()) break;
       if (through_view) {
         const Index& inverse = graph_[run[0]].as<op::View>()->inverse.value();
@@ -217,7 +262,7 @@ class Fuser {
         const bool moves = node.is<op::View, op::Concat>() || (node.is<op::Gather>() && i == 0) || is_anchor(node);
         const bool repeats =
             (node.is<op::View, op::Gather>() && moves && count(id) > count(input) + count(input) / 2) ||
-            (node.is<op::Matmul, op::Attention, op::ArgSort, op::Scatter, op::Nms>() && !(is_in_place(node) && i == 2));
+            reads_repeatedly(node, i);
         Reads& theirs = reads[input];
         theirs.repetition = std::max(theirs.repetition, own.repetition + (repeats ? 1 : 0));
         for (const uint64_t place : own.places) {

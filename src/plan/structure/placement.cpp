@@ -175,14 +175,19 @@ class Placer {
           estimate_strides(group.destination.strides, graph_[group.root].shape, hints_);
       group.result_strides = strides_through(strides, group.root_index, graph_[group.anchor].shape, hints_);
       analyze_task(graph_, result_.layout, task);
-      for (const NodeId read : task.reads) collect_writers(read, task.after);
-      for (size_t& writer : task.after) writer = position[writer];
-      if (index >= first_commit) {
-        const std::vector<size_t>& earlier = readers[group.destination.allocation];
-        task.after.insert(task.after.end(), earlier.begin(), earlier.end());
-      }
+      offer_norm(graph_, result_.layout, task);
       position[index] = result_.tasks.size();
-      for (const NodeId read : task.reads) readers[home(read).value().allocation].push_back(position[index]);
+      for (Sources* sources : {&task.plain, &task.with_norm}) {
+        for (const NodeId read : sources->reads) collect_writers(read, sources->after);
+        for (size_t& writer : sources->after) writer = position[writer];
+        if (index >= first_commit) {
+          const std::vector<size_t>& earlier = readers[group.destination.allocation];
+          sources->after.insert(sources->after.end(), earlier.begin(), earlier.end());
+        }
+      }
+      for (const Sources* sources : {&task.plain, &task.with_norm}) {
+        for (const NodeId read : sources->reads) readers[home(read).value().allocation].push_back(position[index]);
+      }
       result_.tasks.push_back(std::move(task));
     }
   }

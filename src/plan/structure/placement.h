@@ -18,12 +18,17 @@ struct Allocation {
   uint64_t bytes(const SymbolValues& symbols) const { return elements.evaluate(symbols) * size_of(dtype); }
 };
 
+/// What a task reads, and the tasks that must finish first.
+struct Sources {
+  std::vector<NodeId> reads;
+  std::vector<size_t> after;
+};
+
 /// A group, with what the planner must know of it.
 struct Task {
   kernels::Group group;
-  std::vector<NodeId> reads;
-  /// The tasks that must finish first.
-  std::vector<size_t> after;
+  Sources plain;
+  Sources with_norm;  ///< If its recipe takes up the offer of `Group::norm`.
   /// Equal for groups that fuse the same work on the same layouts.
   uint64_t structure = 0;
   std::string origin;
@@ -43,5 +48,7 @@ Placement place(const Graph& graph, const Fusion& fusion, std::vector<DType> dty
 
 /// Fills in a task's reads, structure and origin.
 void analyze_task(const Graph& graph, const kernels::Layout& layout, Task& task);
+/// Makes the offer of `Group::norm` where it can, and fills in what the task then reads.
+void offer_norm(const Graph& graph, const kernels::Layout& layout, Task& task);
 
 }  // namespace pumice::plan

@@ -35,7 +35,7 @@ void Structure::place_weights() {
   const auto index_of = [&](NodeId id) { return placement.layout.homes[id].value().allocation; };
   std::vector<NodeId> weights;
   for (const Task& task : placement.tasks) {
-    for (const NodeId id : task.reads) {
+    for (const NodeId id : task.plain.reads) {
       if (placement.allocations[index_of(id)].arena == Arena::weights && weight_regions.try_emplace(id).second)
         weights.push_back(id);
     }

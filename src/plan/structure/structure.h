@@ -15,7 +15,7 @@ class Structure {
 
   kernels::Problem problem(size_t task, const SymbolValues& symbols) const;
 
-  const Capabilities capabilities;
+  Capabilities capabilities;
   const Options options;
   const Graph graph;
   const passes::PrecisionMap precision;
