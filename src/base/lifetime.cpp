@@ -25,6 +25,7 @@ std::atomic<bool> stopping = false;
 std::atomic<bool> has_stuck_call = false;
 std::atomic<Clock::time_point> hold_until{};
 std::atomic<uint32_t> forks = 0;
+std::atomic<uint32_t> children = 0;
 std::atomic<bool> forked_during_call = false;
 std::atomic<bool> spares_children = false;
 thread_local int call_depth = 0;
@@ -65,7 +66,7 @@ void enter_child() {
 void watch_process() {
   static std::atomic<uint64_t> occasions = 0;
   const uint64_t occasion = ++occasions;
-  if (occasion == 1) call_in_forked_child(enter_child);
+  if (occasion == 1) call_at_fork([] { ++children; }, enter_child);
   if (std::has_single_bit(occasion)) call_at_exit(stop_for_exit);
 }
 
@@ -100,6 +101,7 @@ void throw_if_stopping() {
 }
 
 uint32_t fork_count() { return forks; }
+uint32_t child_count() { return children; }
 bool was_forked_during_call() { return forked_during_call; }
 void spare_children_exit_handlers() { spares_children = true; }
 

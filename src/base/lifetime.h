@@ -37,7 +37,9 @@ void throw_if_stopping();
 
 /// The number of forks between the process that first called the library and this one.
 uint32_t fork_count();
-/// Whether a call was running at one of those forks. The locks that it held are never released here.
+/// How often this process has forked since then.
+uint32_t child_count();
+/// Whether a call was running at one of the forks that led here. The locks that it held are never released here.
 bool was_forked_during_call();
 /// From now on a forked child runs no exit handler that it inherited. Those of Mesa's and NVIDIA's drivers wait for
 /// threads that the child lacks, or crash.

@@ -21,7 +21,7 @@ void call_at_exit(void (*handler)());
 /// Where the system allows it, `handler` runs before all exit handlers if the main thread exits. Call it on that
 /// thread.
 bool call_first_at_exit(void (*handler)());
-void call_in_forked_child(void (*handler)());
+void call_at_fork(void (*before)(), void (*in_child)());
 /// Makes `exit` flush the C streams and end the process, in place of running the handlers that were added so far. Only
 /// glibc allows it.
 void skip_earlier_exit_handlers();

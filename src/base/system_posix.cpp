@@ -79,7 +79,7 @@ bool call_first_at_exit([[maybe_unused]] void (*handler)()) {
 #endif
 }
 
-void call_in_forked_child(void (*handler)()) { pthread_atfork(nullptr, nullptr, handler); }
+void call_at_fork(void (*before)(), void (*in_child)()) { pthread_atfork(before, nullptr, in_child); }
 
 void skip_earlier_exit_handlers() {
 #ifdef __GLIBC__

@@ -34,7 +34,7 @@ struct MappedFile::Watch {
 // Windows ends the other threads before it runs a library's exit handlers, and has no `fork`.
 void call_at_exit(void (* /*handler*/)()) {}
 bool call_first_at_exit(void (* /*handler*/)()) { return false; }
-void call_in_forked_child(void (* /*handler*/)()) {}
+void call_at_fork(void (* /*before*/)(), void (* /*in_child*/)()) {}
 void skip_earlier_exit_handlers() {}
 
 std::shared_ptr<void> open_vulkan_library() {

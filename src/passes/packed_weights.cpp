@@ -17,13 +17,15 @@ Value pinned(const Value& x, bool is_factor = false) {
 /// 16 to the power of `digit`, which is 0 to 3.
 Expr sixteen_to_the(const Expr& digit) { return (digit % 2 * 15 + 1) * (digit / 2 * 255 + 1); }
 
-/// `bits - offset` as a float, for a small non-negative number that lies `nibbles` up in `bits`. Planting it in a
-/// mantissa is several times as fast as a GPU's own conversion. The numbers are single nodes, so none becomes a weight.
-Value as_float(const Value& bits, const Expr& nibbles, int64_t offset) {
-  constexpr int64_t one_exponent = int64_t{1} << 23;
-  const Value exponent = index_value(*bits.graph, (127 + 23 - 4 * nibbles) * one_exponent, DType::i32, bits.shape());
-  const Value planted = bitcast(apply(Function::bit_or, {bits, exponent}), DType::f32);
-  return planted - index_value(*bits.graph, sixteen_to_the(3 - nibbles) * 2048 + offset, DType::f32, bits.shape());
+constexpr int64_t one_exponent = int64_t{1} << 23;
+
+/// The exponent under which the digit that lies `nibbles` up in a mantissa counts 1.
+Expr exponent_for(const Expr& nibbles) { return (127 + 23 - 4 * nibbles) * one_exponent; }
+
+/// `number - offset` as a float, for a small number that is planted `nibbles` up under that exponent. This is several
+/// times as fast as a GPU's own conversion. The constants are single nodes, so none becomes a weight.
+Value as_float(const Value& planted, const Expr& nibbles, int64_t offset) {
+  return bitcast(planted, DType::f32) - index_value(*planted.graph, sixteen_to_the(3 - nibbles) * 2048 + offset, DType::f32, planted.shape());
 }
 
 /// Eight neighbours along the last dimension in each word, less `lowest`.
@@ -42,14 +44,17 @@ Value pack_nibbles(const Value& q, int64_t lowest) {
   return pinned(packed.value());
 }
 
-/// Each half of a word takes one shift; its four nibbles are masked where they lie.
+/// Each half of a word takes one shift, and gets the bits of all four exponents. One mask then picks a nibble where it
+/// lies, together with its exponent.
 Value through_nibbles(const Value& q, int64_t lowest) {
   op::View map{axes_of(q.shape())};
   const Expr position = std::exchange(map.index.back(), map.index.back() / 8);
   const auto number = [&](const Expr& value) { return index_value(*q.graph, value, DType::i32, q.shape()); };
   const Value half =
       apply(Function::shift_right, {view(pack_nibbles(q, lowest), q.shape(), map), number(position / 4 % 2 * 16)});
-  return as_float(apply(Function::bit_and, {half, number(sixteen_to_the(position % 4) * 15)}), position % 4, -lowest);
+  const Value with_exponents = apply(Function::bit_or, {half, number(0b10011110 * one_exponent)});
+  const Value mask = number(exponent_for(position % 4) + sixteen_to_the(position % 4) * 15);
+  return as_float(apply(Function::bit_and, {with_exponents, mask}), position % 4, -lowest);
 }
 
 /// Rebuilds the dequantization of a weight with `seen` applied to each tensor that it starts from.
@@ -72,7 +77,8 @@ class Repacker {
     if (dtype != DType::f32 || how.is_factor) return cast(pinned(q, how.is_factor), dtype);
     const int64_t offset = q.dtype() == DType::i8 ? 128 : 0;
     const Value bytes = bitcast(q, DType::u8);
-    return as_float(cast(pinned(bytes + integer(bytes, offset)), DType::i32), 0, offset);
+    const Value words = cast(pinned(bytes + integer(bytes, offset)), DType::i32);
+    return as_float(apply(Function::bit_or, {words, index_value(*q.graph, exponent_for(0), DType::i32, q.shape())}), 0, offset);
   }
 
   Value rebuild(const Value& x) {

@@ -41,7 +41,6 @@ Value prepared(Value x, const Expr& depth, bool known, bool interleaves = false)
   after.back() = depth - x.size(-1);
   x = pad(x, Shape(x.rank()), after, int64_t{0});
   if (known && interleaves && x.size(-2).divisor() % 4 == 0 && depth.divisor() % 8 == 0) return interleaved(x);
-  if (known && getenv("BLOCKED") && x.rank() == 2 && !is_packed_weight(x) && x.size(0).divisor() % 2 == 0 && depth.divisor() % 32 == 0) return reshape(permute(packed_weight(permute(reshape(x, {x.size(0) / 2, 2, depth / 32, 32}), {0, 2, 1, 3})), {0, 2, 1, 3}), x.shape()); //HACK
   return known ? packed_weight(x) : x;
 }
 

@@ -54,6 +54,9 @@ struct Module {
   bool knows_fragments = false;  ///< It is right only if `Capabilities::fragments` is.
 };
 
+/// Fills in the hash.
+std::shared_ptr<const Module> seal(Module module);
+
 struct Dispatch {
   std::shared_ptr<const Module> module;
   std::vector<Region> bindings;
@@ -76,6 +79,8 @@ struct Transfer {
   Region region;
   DType dtype;
   std::vector<int64_t> shape;
+  /// For a float32 input: whether all that is done with it starts by rounding it to halves.
+  bool is_rounded = false;
 };
 
 /// Bytes to put in place at load. They are computed on demand, so that no second copy of the weights is held.

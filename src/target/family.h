@@ -30,8 +30,31 @@ struct MatmulCosts {
   double even;     ///< How far units share out a last, partial round of workgroups.
 };
 
+/// The same for matmuls on known fragments. Loads are of 16 bytes a thread, and multiplies of one matrix.
+struct FragmentCosts {
+  double multiply;  ///< Cycles of one set of matrix cores. It is measured by itself, and not fitted.
+  /// Cycles in which a unit is busy, for each subgroup.
+  struct Work {
+    double load, read;
+    double fetch, narrow;  ///< For each load of the workgroup that no other repeats; more, if it takes half a cache line.
+    double pad, decode;    ///< More for each load that may be padding, and each instruction on one of its elements.
+    double start, finish;  ///< Once; for each matrix of sums and instruction of the epilogue.
+    double slice, part;    ///< For each matrix of sums under sliced-K, and under split-K.
+  } work;
+  /// Cycles in one thread's chain of waits.
+  struct Chain {
+    double start, step, step_ahead, barrier, multiply, load, read, pad, decode, finish;
+    double pass, slice, join, part;
+    double crowding;  ///< For each multiply, as the registers run out.
+  } chain;
+  /// Cycles to fetch the code, which a dispatch finds cold: for each multiply, and each instruction of the epilogue.
+  double loop_code, epilogue_code;
+  double overlap, even;  ///< As above.
+};
+
 /// Fitted on an H200. No other family has been timed, so they all rank staged tiles by these.
-extern const MatmulCosts h200_register_costs, h200_matrix_costs, h200_fragment_costs;
+extern const MatmulCosts h200_register_costs, h200_matrix_costs;
+extern const FragmentCosts h200_fragment_costs;
 
 struct GpuFamily {
   std::string_view name = "unknown";
@@ -78,7 +101,7 @@ struct GpuFamily {
 
   const MatmulCosts* register_costs = &h200_register_costs;
   const MatmulCosts* matrix_costs = &h200_matrix_costs;
-  const MatmulCosts* fragment_costs = &h200_fragment_costs;
+  const FragmentCosts* fragment_costs = &h200_fragment_costs;
 
   /// Whether kernels must count their registers: they neither prefetch nor unroll far.
   bool has_few_registers() const { return registers <= 128; }

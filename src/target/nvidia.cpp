@@ -34,12 +34,11 @@ const MatmulCosts h200_matrix_costs{
     .registers = {.least = 36.3, .sum = 1.45, .vector = 3.96, .load = 0.9, .pad = 2.76, .read = 0.63},
     .overlap = 1.48,
     .even = 0.044};
-const MatmulCosts h200_fragment_costs{
-    .work = {.multiply = 0.0006, .read = 0.0171, .move = 0.249, .uneven = 0.067, .narrow = 0.05, .finish = 0.15},
-    .chain = {.step = 500, .multiply = 0.00361, .read = 0.0187, .move = 23.1, .uneven = 4.45, .finish = 40.4, .pad = 41.3, .load = 78, .join = 2730, .join_part = 0.35},
-    .registers = {.least = 30, .sum = 1.05, .vector = 8, .load = 0.9, .pad = 1, .read = 0},
-    .overlap = 1.48,
-    .even = 0.044};
+const FragmentCosts h200_fragment_costs{
+    .multiply = 13,
+    .work = {.load = 5.36, .read = 6.06, .fetch = 3.16, .narrow = 1.29, .pad = 1.55, .decode = 1.66, .start = 7.8, .finish = 1.62, .slice = 59.3, .part = 232},
+    .chain = {.start = 816, .step = 473, .step_ahead = 180, .barrier = 267, .multiply = 5.7, .load = 38.6, .read = 22.1, .pad = 26.3, .decode = 42.8, .finish = 32, .pass = 308, .slice = 89.9, .join = 3600, .part = 51.1, .crowding = 18.3},
+.loop_code = 16.5, .epilogue_code = 56, .overlap = 5.45, .even = 0.101};
 
 namespace {
 

@@ -6,6 +6,7 @@
 #include "engine/checking/snapshots.h"
 #include "engine/loading/dump.h"
 #include "engine/tuning/tuner.h"
+#include "plan/halve_inputs.h"
 
 namespace pumice::engine {
 
@@ -27,10 +28,20 @@ PlanCache::Entry& DeviceExecutor::ready(const SymbolValues& symbols) {
   program_.fill_state();
   if (!entry.recording) {
     const Stopwatch recording;
-    entry.recording = program_.record(entry.instance, vulkan::Timing::none);
+    record_plain_run(entry);
     runtime_.log()(LogLevel::debug, "allocated and recorded in {:.1f} ms", recording.milliseconds());
   }
   return entry;
+}
+
+void DeviceExecutor::record_plain_run(PlanCache::Entry& entry) {
+  plan::Plan plan = entry.instance.plan;
+  // The halves take memory of their own, and `locate` reads the inputs where the plan has them.
+  const bool may_halve = program_.workspace().is_far(plan::Arena::inputs, least_streamed_bytes) && can_round_quickly() && settings_.model.memory_limit == 0 && settings_.reuse_memory && !getenv("NOHALVE"); //HACK
+  if (const auto module = may_halve ? halve_inputs(plan, program_.builder().capabilities(), least_streamed_bytes) : nullptr)
+    entry.instance.pipelines[module->hash] = runtime_.pipelines().get(*module, settings_.saves_pipelines);
+  entry.recording = program_.record(plan, entry.instance.pipelines, vulkan::Timing::none);
+  entry.transfers = {.inputs = std::move(plan.inputs), .outputs = std::move(plan.outputs)};
 }
 
 void DeviceExecutor::reset() {
@@ -58,7 +69,7 @@ void DeviceExecutor::settle() {
 std::vector<Tensor> DeviceExecutor::run(std::span<const Tensor> inputs, const SymbolValues& symbols) {
   PlanCache::Entry& entry = ready(symbols);
   is_unsettled_ = true;
-  std::vector<Tensor> outputs = io_.run(entry.instance.plan, *entry.recording, inputs);
+  std::vector<Tensor> outputs = io_.run(entry.transfers, *entry.recording, inputs);
   is_unsettled_ = false;
   return outputs;
 }

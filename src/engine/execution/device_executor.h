@@ -29,6 +29,7 @@ class DeviceExecutor final : public Executor {
 
  private:
   PlanCache::Entry& ready(const SymbolValues& symbols);
+  void record_plain_run(PlanCache::Entry& entry);
   void forget_recordings();
   /// Waits until the device is done with the workspace.
   void settle();

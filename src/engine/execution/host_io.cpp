@@ -10,20 +10,22 @@ namespace {
 
 using vulkan::Stage;
 
-/// A submission takes about as long as the bus takes for a quarter of this.
-constexpr uint64_t least_piece_bytes = uint64_t{768} << 10U;
-constexpr uint64_t most_pieces = 16;
+/// Each submission leaves the bus idle for as long as half a megabyte would take.
+constexpr uint64_t least_piece_bytes = uint64_t{3} << 20U;
+constexpr uint64_t most_pieces = 6;
+/// A caller who comes back sooner than this is running in a loop, and is likely to do so again.
+constexpr double longest_gap_in_loop_ms = 1;
 
 }  // namespace
 
 HostIo::HostIo(const Graph& graph, Runtime& runtime, const ModelOptions& options, DeviceProgram& program)
     : graph_(graph), runtime_(runtime), program_(program),
       // A result may outlive the program's own device, and what the caller keeps cannot be held to a limit.
-      has_pools_(!runtime.is_adopted() && options.memory_limit == 0), pools_(graph.outputs.size()) {}
+      has_pools_(!runtime.is_adopted() && options.memory_limit == 0), may_spin_(runtime.capabilities().family.polls_fences && std::thread::hardware_concurrency() >= 8), pools_(graph.outputs.size()) {}
 
 void HostIo::start(const plan::Plan& plan, vulkan::Recording& recording, std::span<const Tensor> inputs) {
   settle();
-  for (size_t i = 0; i < inputs.size(); ++i) write_input(plan.inputs[i].region, inputs[i]);
+  for (size_t i = 0; i < inputs.size(); ++i) write_input(plan.inputs[i], inputs[i]);
   // The run overwrites these. A stub device, which compiles kernels and runs none, then fails no assertion.
   for (size_t i = 0; i < graph_.checks.size(); ++i) {
     const plan::Region& region = plan.outputs[graph_.outputs.size() + i].region;
@@ -41,11 +43,14 @@ void HostIo::execute(const plan::Plan& plan, vulkan::Recording& recording, std::
 }
 
 std::vector<Tensor> HostIo::run(const plan::Plan& plan, vulkan::Recording& recording, std::span<const Tensor> inputs) {
+  copier_.set_spinning(may_spin_ && since_last_run_.milliseconds() < longest_gap_in_loop_ms);
   start(plan, recording, inputs);
   const Blocks blocks = fetch_outputs(plan);
   recording.settle(program_.patience());
   settle();
-  return read_outputs(plan, blocks);
+  std::vector<Tensor> outputs = read_outputs(plan, blocks);
+  since_last_run_ = {};
+  return outputs;
 }
 
 void HostIo::settle() {
@@ -62,14 +67,16 @@ void HostIo::submit(const std::function<void(vulkan::Commands&)>& record) {
   ++submitted_;
 }
 
-void HostIo::write_input(const plan::Region& region, const Tensor& input) {
+void HostIo::write_input(const plan::Transfer& transfer, const Tensor& input) {
+  const plan::Region& region = transfer.region;
+  const bool rounds = transfer.dtype == DType::f16 && input.dtype() == DType::f32;
   if (region.size == 0) return;
-  ensure(input.byte_count() == region.size, "an input fills its region");
+  ensure(input.byte_count() == (rounds ? 2 : 1) * region.size, "an input fills its region");
   const vulkan::Buffer& host = program_.workspace().host_buffer(region);
   const vulkan::Buffer& device = program_.workspace().buffer(region);
   const bool is_streamed = &host != &device && region.size >= least_streamed_bytes;
   uint64_t sent = 0;
-  copier_.copy(host.mapped() + region.offset, input.data(), region.size, [&](uint64_t ready) {
+  copier_.copy({host.mapped() + region.offset, input.data(), region.size, rounds}, [&](uint64_t ready) {
     const bool is_last = ready == region.size;
     if (!is_streamed || (!is_last && ready - sent < std::max(least_piece_bytes, region.size / most_pieces))) return;
     submit([&](vulkan::Commands& commands) {
@@ -98,6 +105,8 @@ std::shared_ptr<const HostIo::Block> HostIo::take_block(Blocks& pool, uint64_t s
 }
 
 HostIo::Blocks HostIo::fetch_outputs(const plan::Plan& plan) {
+  // A forked child shares mapped memory, and may still read a result that the parent has let go of.
+  if (const uint32_t children = child_count(); std::exchange(children_, children) != children) std::ranges::fill(pools_, Blocks{});
   Blocks blocks(graph_.outputs.size());
   std::vector<vulkan::Copy> copies;
   for (size_t i = 0; i < blocks.size(); ++i) {
@@ -141,7 +150,7 @@ std::vector<Tensor> HostIo::read_outputs(const plan::Plan& plan, const Blocks& b
       continue;
     }
     Tensor& output = outputs.emplace_back(Tensor::uninitialized(transfer.dtype, transfer.shape));
-    if (output.byte_count() > 0) copier_.copy(output.data(), bytes_of(transfer.region), output.byte_count());
+    if (output.byte_count() > 0) copier_.copy({output.data(), bytes_of(transfer.region), output.byte_count()});
   }
   return outputs;
 }

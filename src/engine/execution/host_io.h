@@ -36,7 +36,7 @@ class HostIo {
 
   void start(const plan::Plan& plan, vulkan::Recording& recording, std::span<const Tensor> inputs);
   void submit(const std::function<void(vulkan::Commands&)>& record);
-  void write_input(const plan::Region& region, const Tensor& input);
+  void write_input(const plan::Transfer& transfer, const Tensor& input);
   /// One that no caller holds, or else null.
   std::shared_ptr<const Block> take_block(Blocks& pool, uint64_t size);
   /// Starts the copies of the large outputs, and returns the block of each output that has one.
@@ -47,8 +47,11 @@ class HostIo {
   Runtime& runtime_;
   DeviceProgram& program_;
   bool has_pools_;
+  bool may_spin_;
+  Stopwatch since_last_run_;
   Copier copier_;
   std::vector<Blocks> pools_;
+  uint32_t children_ = child_count();
   std::deque<vulkan::Commands> submissions_;
   size_t submitted_ = 0;
 };

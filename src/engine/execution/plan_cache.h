@@ -14,6 +14,8 @@ class PlanCache {
   struct Entry {
     PlanInstance instance;
     bool is_built = false;
+    /// Of a plain run. Its inputs may be halves where the plan's are not.
+    plan::Plan transfers;
     std::unique_ptr<vulkan::Recording> recording;
   };
 

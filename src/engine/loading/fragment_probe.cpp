@@ -2,7 +2,6 @@
 
 #include <bit>
 
-#include "base/hash.h"
 #include "shader/matrix.h"
 #include "vulkan/recording.h"
 
@@ -18,7 +17,7 @@ std::array<shader::MatrixType, 3> types_of(const MatrixShape& size) {
 }
 
 /// Loads matrices whose elements are their own row-major positions, and writes out what each thread got.
-plan::Module write_probe(const Capabilities& capabilities) {
+std::shared_ptr<const plan::Module> write_probe(const Capabilities& capabilities) {
   const uint32_t threads = capabilities.subgroup_size;
   shader::Shader shader({.name = "fragments", .threads = threads, .memory_model = true});
   const shader::Shared halves(shader, most_elements / 2);
@@ -40,9 +39,7 @@ plan::Module write_probe(const Capabilities& capabilities) {
       answer.store(thread * count + position++, {shader::bitcast<uint32_t>(to_signed(element))});
     first += most_elements;
   }
-  plan::Module module{.words = shader.finish(1), .binding_count = 1, .threads = threads, .subgroup_size = threads};
-  for (const uint32_t word : module.words) module.hash = hash_mix(module.hash, word);
-  return module;
+  return plan::seal({.words = shader.finish(1), .binding_count = 1, .threads = threads, .subgroup_size = threads});
 }
 
 std::optional<FragmentLayout::Steps> steps_in(std::span<const int> positions) {
@@ -61,7 +58,7 @@ std::optional<FragmentLayout::Steps> steps_in(std::span<const int> positions) {
 std::optional<FragmentLayout> probe_fragments(vulkan::Device& device, vulkan::PipelineStore& store, const vulkan::Patience& patience) {
   const Capabilities& capabilities = device.adapter().capabilities;
   const plan::Region answer{plan::Arena::outputs, 0, 0, 3 * sizeof(int) * most_elements};
-  const auto module = std::make_shared<const plan::Module>(write_probe(capabilities));
+  const auto module = write_probe(capabilities);
   plan::Plan plan{.outputs = {{answer}}, .dispatches = {{.module = module, .bindings = {answer}, .groups = {1, 1, 1}}}};
   plan.buffers.at(static_cast<size_t>(answer.arena)) = {answer.size};
   const vulkan::PipelineSet pipelines{{module->hash, store.get(*module)}};

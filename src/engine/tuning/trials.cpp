@@ -42,7 +42,7 @@ Trial Trials::run(const Choices& forced, int repeats, double warm_up_ms) {
   pipelines_.insert(instance.pipelines.begin(), instance.pipelines.end());
   program_.drop_state();
   program_.fill_state();
-  const auto whole = program_.record(instance, repeats > 0 ? vulkan::Timing::whole : vulkan::Timing::none);
+  const auto whole = program_.record(instance.plan, instance.pipelines, repeats > 0 ? vulkan::Timing::whole : vulkan::Timing::none);
   Trial trial{instance.offers, io_.run(instance.plan, *whole, inputs_), {summarize(instance.plan).dispatches}};
   for (size_t i = 0; i < instance.plan.dispatches.size(); ++i) {
     const vulkan::Statistics& statistics = instance.pipelines.at(instance.plan.dispatches[i].module->hash)->statistics;
@@ -50,11 +50,12 @@ Trial Trials::run(const Choices& forced, int repeats, double warm_up_ms) {
     trial.profile.dispatches[i].spills = statistics.spills;
   }
   if (repeats == 0) return trial;
+  if (getenv("WARM")) warm_up_ms = atoi(getenv("WARM")); //HACK
   // An idle GPU takes a while to raise its clocks.
   for (const Stopwatch warming; warming.milliseconds() + whole->intervals()[0] < warm_up_ms;) whole->replay(patience);
   trial.profile.gpu_ms = median_intervals(*whole, patience, repeats)[0];
   const std::vector<double> times =
-      median_intervals(*program_.record(instance, vulkan::Timing::each), patience, repeats);
+      median_intervals(*program_.record(instance.plan, instance.pipelines, vulkan::Timing::each), patience, repeats);
   for (size_t i = 0; i < times.size(); ++i) trial.profile.dispatches[i].gpu_ms = times[i];
   return trial;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
 
 namespace pumice::kernels {
 namespace {
@@ -73,6 +74,14 @@ std::optional<PlainHalves> as_plain_halves(NodeId id, const Storage& home, const
   return plain;
 }
 
+int add_work(const Problem& problem, NodeId id, std::set<NodeId>& seen) {
+  int work = work_of(problem.graph[id]);
+  for (const NodeId input : problem.graph[id].inputs) {
+    if (!problem.layout.homes[input] && seen.insert(input).second) work += add_work(problem, input, seen);
+  }
+  return work;
+}
+
 }  // namespace
 
 OperandSource describe_operand(const Problem& problem, int operand) {
@@ -130,6 +139,25 @@ int loads_in_vector(const Problem& problem, int operand, bool depth_is_last, int
   int visits = 32;
   return std::clamp(count_loads(problem, problem.node().inputs[operand], first, last, vector_width, visits), 1,
                     2 * vector_width);
+}
+
+int work_of(const Node& node) {
+  if (node.is<op::Gather>()) return 6;
+  if (node.is<op::Concat>()) return 2 * static_cast<int>(node.inputs.size());
+  const auto* op = node.as<op::Elementwise>();
+  if (op == nullptr || op->function == Function::cast) return 0;
+  return traits_of(op->function).is_slow ? 8 : 1;
+}
+
+int work_behind(const Problem& problem, NodeId id) {
+  std::set<NodeId> seen;
+  return problem.layout.homes[id] ? 0 : add_work(problem, id, seen);
+}
+
+int work_of_epilogue(const Problem& problem) {
+  const Group& group = problem.group;
+  std::set<NodeId> seen{group.anchor};
+  return group.root == group.anchor ? 0 : add_work(problem, group.root, seen) / (group.pair ? 2 : 1);
 }
 
 }  // namespace pumice::kernels

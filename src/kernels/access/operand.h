@@ -37,4 +37,11 @@ int64_t period_along_depth(const Problem& problem);
 /// About how many loads it takes to read one vector of a product's operand, with all that is fused into it.
 int loads_in_vector(const Problem& problem, int operand, bool depth_is_last, int vector_width);
 
+/// About how many instructions a node takes for each element, by itself.
+int work_of(const Node& node);
+/// The same with all that is computed between it and memory.
+int work_behind(const Problem& problem, NodeId id);
+/// The same for the epilogue, for each element of the anchor.
+int work_of_epilogue(const Problem& problem);
+
 }  // namespace pumice::kernels

@@ -68,16 +68,23 @@ class Writer {
     prefetch(0);
     query_factor_.stage(queries);
     stage(0);
+    const auto advance = [&](const Expr& step, bool may_hide) {
+      prefetch(step + 1);
+      attend(step, may_hide);
+      if (is_shared() && tiling_.buffers == 1) shader_.barrier();
+      stage(step + 1);
+    };
+    const bool is_long = !op_.causal && !op_.has_hint && proves_less_equal(6 * tiling_.keys(), key_count());
     if (proves_less_equal(key_count(), tiling_.keys())) {
-      attend(0);
+      attend(0, true);
+    } else if (is_long && key_count().divisor() % tiling_.keys() != 0) {
+      // A loop with no branch in it lets the driver overlap its multiplies with its exponentials.
+      const Expr last = ceil_div(key_count(), tiling_.keys()) - 1;
+      shader_.repeat(last, [&](const Expr& step) { advance(step, false); }, shader::Unroll::never);
+      attend(last, true);
     } else {
       const Expr steps = ceil_div(keys_in_sight(context_, batch_, first_query_, tiling_.queries()), tiling_.keys());
-      shader_.repeat(steps, [&](const Expr& step) {
-        prefetch(step + 1);
-        attend(step);
-        if (is_shared() && tiling_.buffers == 1) shader_.barrier();
-        stage(step + 1);
-      }, shader::Unroll::never);
+      shader_.repeat(steps, [&](const Expr& step) { advance(step, true); }, shader::Unroll::never);
     }
     const Table sums = normalized();
     for (const Fragment& fragment : result_.collect(sums, {tiling_.key_slices, &memory_, tiling_.shared_vectors}))
@@ -157,7 +164,7 @@ class Writer {
     });
   }
 
-  Table scores_of(const FragmentSums& scores, const Expr& step) const {
+  Table scores_of(const FragmentSums& scores, const Expr& step, bool may_hide) const {
     const Table masks = op_.has_mask ? load_masks(scores, first_key(step)) : Table{};
     scores.accumulate([&](int i, int k) { return query_factor_.matrix(i, k); }, [&](int j, int k) { return key_factor_.matrix(j, k, buffer_of(step)); }, tiling_.head_matrices);
     if (!scales_late()) {
@@ -171,14 +178,14 @@ class Writer {
       }
       scores.set(table);
     }
-    hide_unseen_keys(scores, first_key(step));
+    if (may_hide) hide_unseen_keys(scores, first_key(step));
     return scores.get();
   }
 
   /// Totals are summed across threads only at the end.
-  void attend(const Expr& step) const {
+  void attend(const Expr& step, bool may_hide) const {
     const FragmentSums scores(context_, rows_, keys_);
-    Table weights = scores_of(scores, step);
+    Table weights = scores_of(scores, step, may_hide);
     Table sums = result_.get();
     for (size_t row = 0; row < weights.size(); ++row) {
       // A NaN may be lost here, but it reaches the result through its own weight.
@@ -271,7 +278,7 @@ double estimate_registers(const Problem& problem, const Tiling& tiling) {
 bool fit_to_device(const Problem& problem, Tiling& tiling) {
   const GpuFamily& family = problem.family();
   if (std::cmp_greater(tiling.threads(), problem.capabilities.max_threads)) return false;
-  if (!family.compiles_slowly && estimate_registers(problem, tiling) > std::min(family.registers, family.unit.registers / tiling.threads())) return false;
+  if (!family.compiles_slowly && estimate_registers(problem, tiling) > most_registers(family, tiling.threads())) return false;
   const int most = static_cast<int>(problem.capabilities.max_shared_bytes) / 16;
   tiling.buffers = 2 * tiling.factor_vectors() <= most ? 2 : 1;
   const int sums = tiling.key_slices == 1 ? 0 : tiling.key_slices * tiling.queries() * tiling.value_matrices * tiling.matrix_size / 4;
@@ -287,14 +294,16 @@ double estimate(const Problem& problem, const Tiling& tiling) {
   const double workers = tiling.query_workers * tiling.key_slices;
   const double factors = tiling.key_matrices * (tiling.head_matrices + tiling.value_matrices);
   const double scores = tiling.query_matrices * tiling.key_matrices;
-  const double step = factors * tiling.query_matrices * 12 + scores * 50 + factors * (4 + 20.0 / tiling.query_workers) + 60;
-  const double ends = tiling.query_matrices * tiling.value_matrices * (tiling.key_slices > 1 ? 80 : 40);
-  const double busy = (steps * step + ends) * workers / 4;
-  const double waiting = steps * (200 + 1.5 * step) + 1200 + 2 * ends + (tiling.key_slices > 1 ? 400 : 0);
-  const double resident = std::max(1.0, std::floor(std::min(unit.registers / (estimate_registers(problem, tiling) * tiling.threads()), unit.shared_bytes / (16.0 * tiling.shared_vectors + unit.reserved_shared_bytes))));
-  const auto load = static_cast<double>(divide_up(problem.now(element_count(tiling.grid(problem))), problem.compute_units()));
-  const double full_rounds = std::floor((load - 1) / resident);
-  return full_rounds * std::hypot(waiting, resident * busy) + std::hypot(waiting, (load - full_rounds * resident) * busy);
+  const double registers = estimate_registers(problem, tiling);
+  const double crowding = std::max(0.0, registers / most_registers(problem.family(), tiling.threads()) - 0.8);
+  const double on_score = problem.node().as<op::Attention>()->has_mask ? 133 : 98;
+  const double step = (factors * (tiling.query_matrices * 8 + 10.6 + 8.7 / tiling.query_workers) + scores * on_score + 277) * (1 + 2 * crowding);
+  const double ends = tiling.query_matrices * tiling.value_matrices * (tiling.key_slices > 1 ? 107 : 96);
+  const double busy = (steps * step + ends) * std::ceil(workers / 2) / 2 + steps * factors * tiling.key_slices * 2.9;
+  const double waiting = steps * (125 + 1.2 * step) + 1170 + 7.4 * ends + (tiling.key_slices > 1 ? 170 : 0);
+  const double resident = std::max(1.0, std::floor(std::min(unit.registers / (registers * tiling.threads()), unit.shared_bytes / (16.0 * tiling.shared_vectors + unit.reserved_shared_bytes))));
+  const auto groups = static_cast<double>(problem.now(element_count(tiling.grid(problem))));
+  return cycles_in_rounds({waiting, busy, resident, groups / static_cast<double>(problem.compute_units())}, 2, 0);
 }
 
 std::vector<Tiling> tilings_for(const Problem& problem) {
@@ -311,7 +320,7 @@ std::vector<Tiling> tilings_for(const Problem& problem) {
     for (const int key_matrices : {2, 4, 8}) {
       // A software driver spends longer compiling a large block than running it.
       if (compiles_slowly && query_matrices * key_matrices > 2) continue;
-      for (const int query_workers : {1, 2, 4, 8}) {
+      for (const int query_workers : {1, 2, 3, 4, 5, 6, 8}) {
         for (const int key_slices : {1, 2, 4, 8}) {
           Tiling tiling{size, static_cast<int>(problem.capabilities.subgroup_size), matrices(head), matrices(features), query_matrices, key_matrices, query_workers, key_slices};
           const bool has_idle_slices = key_slices > 1 && tiling.keys() >= 2 * key_count_of(problem);
@@ -322,7 +331,7 @@ std::vector<Tiling> tilings_for(const Problem& problem) {
   }
   std::ranges::stable_sort(scored, {}, [](const auto& item) { return item.first; });
   std::vector<Tiling> tilings;
-  for (size_t i = 0; i < std::min<size_t>(scored.size(), getenv("COUNT") ? atoi(getenv("COUNT")) - 8 : 10); ++i) tilings.push_back(scored[i].second); //HACK
+  for (size_t i = 0; i < std::min<size_t>(scored.size(), getenv("COUNT") ? atoi(getenv("COUNT")) - 3 : 10); ++i) tilings.push_back(scored[i].second); //HACK
   return tilings;
 }
 

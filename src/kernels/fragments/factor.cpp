@@ -16,6 +16,11 @@ Expr clamped_in_vector(const Context& context, const Expr& start, const Expr& of
   return context.clamped_component(position - component, component, width, extent);
 }
 
+/// In shared memory a left factor has the order of the registers of NVIDIA's `mma`, so that no move follows its load.
+void swap_for_sharing(MatrixUse use, std::vector<U32>& words) {
+  if (use == MatrixUse::a) std::swap(words[1], words[2]);
+}
+
 }  // namespace
 
 FragmentFactor::FragmentFactor(Context& context, MatrixUse use, const FragmentAxis& lines, const FragmentAxis& depth, bool along_depth, Sharing sharing)
@@ -29,7 +34,9 @@ FragmentFactor::FragmentFactor(Context& context, MatrixUse use, const FragmentAx
     const Expr run = piece % runs * matrices_in_piece();
     pieces_.push_back({along_depth ? piece / runs : run, along_depth ? run : piece / runs, shader_.less(sharing_.sharer + first, runs * across)});
   }
-  for (int i = 0; sharing_.sharers == 1 && i < lines.matrices() * depth.matrices() * words_in_fragment; ++i) words_.emplace_back(shader_.u32(0));
+  for (auto& set : sets_) {
+    for (size_t i = 0; i < pieces_.size() * matrices_in_piece() * words_in_fragment; ++i) set.emplace_back(shader_.u32(0));
+  }
 }
 
 std::pair<Index, Bool> FragmentFactor::locate(const TileWindow& window, const Piece& piece, int matrix, int element) const {
@@ -62,34 +69,57 @@ void FragmentFactor::prefetch(const TileWindow& window) const {
   }
 }
 
-void FragmentFactor::stage(const TileWindow& window, const Expr& offset, const Observer& observe) const {
-  for (size_t number = 0; number < pieces_.size(); ++number) {
-    const Piece& piece = pieces_[number];
+void FragmentFactor::load(const TileWindow& window, int set, const Observer& observe) const {
+  auto word = sets_.at(set).begin();
+  for (size_t piece = 0; piece < pieces_.size(); ++piece) {
     for (int matrix = 0; matrix < matrices_in_piece(); ++matrix) {
       std::vector<F32> values;
-      std::vector<U32> words;
       for (int element = 0; element < fragment_elements; ++element) {
-        const auto [index, valid] = locate(window, piece, matrix, element);
+        const auto [index, valid] = locate(window, pieces_[piece], matrix, element);
         values.push_back(select(valid, context_.load(window.operand, index, exists(window)).f32(), 0.0F));
-        if (observe) observe(number, element, index, valid);
-        if (element % 2 == 1) words.push_back(pack_rounded(context_.problem().family(), values[element - 1], values[element]));
+        if (observe) observe(piece, element, index, valid);
       }
-      const Expr place = number_of(piece.line_matrix + (along_depth_ ? 0 : matrix), piece.depth_matrix + (along_depth_ ? matrix : 0));
-      if (sharing_.sharers == 1) {
-        for (int i = 0; i < words_in_fragment; ++i) words_[place.value() * words_in_fragment + i].set(words[i]);
-      } else {
-        shader_.when(piece.is_own, [&] { sharing_.memory->store(shader_.value(sharing_.base + offset + place * subgroup_size_ + lane_), words); });
-      }
+      for (size_t i = 0; i < values.size(); i += 2, ++word) word->set(pack_rounded(context_.problem().family(), values[i], values[i + 1]));
     }
   }
 }
 
-shader::Matrix FragmentFactor::matrix(int line_matrix, int depth_matrix, const Expr& offset) const {
-  const int64_t place = number_of(line_matrix, depth_matrix).value();
+std::vector<U32> FragmentFactor::words_of(int set, size_t piece, int matrix) const {
   std::vector<U32> words;
-  if (sharing_.sharers > 1) words = sharing_.memory->load(shader_.value(sharing_.base + offset + place * subgroup_size_ + lane_));
-  for (size_t i = words.size(); i < words_in_fragment; ++i) words.push_back(words_[place * words_in_fragment + i].get());
-  return matrix_of({use_, lines_.size(), lines_.size()}, words);
+  for (size_t i = 0; i < words_in_fragment; ++i) words.push_back(sets_.at(set)[(piece * matrices_in_piece() + matrix) * words_in_fragment + i].get());
+  return words;
+}
+
+U32 FragmentFactor::shared_position(const Expr& line_matrix, const Expr& depth_matrix, const Expr& offset) const {
+  return shader_.value(sharing_.base + offset + (line_matrix * depth_.matrices() + depth_matrix) * subgroup_size_ + lane_);
+}
+
+void FragmentFactor::share(int set, const Expr& offset) const {
+  for (size_t number = 0; sharing_.sharers > 1 && number < pieces_.size(); ++number) {
+    const Piece& piece = pieces_[number];
+    for (int matrix = 0; matrix < matrices_in_piece(); ++matrix) {
+      std::vector<U32> words = words_of(set, number, matrix);
+      swap_for_sharing(use_, words);
+      const U32 position = shared_position(piece.line_matrix + (along_depth_ ? 0 : matrix), piece.depth_matrix + (along_depth_ ? matrix : 0), offset);
+      shader_.when(piece.is_own, [&] { sharing_.memory->store(position, words); });
+    }
+  }
+}
+
+void FragmentFactor::stage(const TileWindow& window, const Expr& offset, const Observer& observe) const {
+  load(window, 0, observe);
+  share(0, offset);
+}
+
+shader::Matrix FragmentFactor::matrix(int line_matrix, int depth_matrix, const Expr& offset, int set) const {
+  const shader::MatrixType type{use_, lines_.size(), lines_.size()};
+  if (sharing_.sharers == 1) {
+    const int number = along_depth_ ? line_matrix * depth_.matrices() + depth_matrix : depth_matrix * lines_.matrices() + line_matrix;
+    return matrix_of(type, words_of(set, number / matrices_in_piece(), number % matrices_in_piece()));
+  }
+  std::vector<U32> words = sharing_.memory->load(shared_position(line_matrix, depth_matrix, offset));
+  swap_for_sharing(use_, words);
+  return matrix_of(type, words);
 }
 
 }  // namespace pumice::kernels

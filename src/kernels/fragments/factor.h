@@ -35,17 +35,22 @@ class FragmentFactor {
 
   /// Issues the reads of a later `stage`.
   void prefetch(const TileWindow& window) const;
-  /// Beyond the operand's depth the matrices hold zeros; beyond its lines, anything. Shared ones go `offset` vectors from
-  /// the base, and need a barrier before they are used.
+  /// Loads into one of two sets of registers. Beyond the operand's depth the matrices hold zeros; beyond its lines,
+  /// anything.
+  void load(const TileWindow& window, int set = 0, const Observer& observe = nullptr) const;
+  /// If the factor is shared, passes that set on to `offset` vectors from the base, where it needs a barrier.
+  void share(int set, const Expr& offset) const;
   void stage(const TileWindow& window, const Expr& offset = 0, const Observer& observe = nullptr) const;
-  shader::Matrix matrix(int line_matrix, int depth_matrix, const Expr& offset = 0) const;
+  /// From there, or else from the set.
+  shader::Matrix matrix(int line_matrix, int depth_matrix, const Expr& offset = 0, int set = 0) const;
 
  private:
   int matrices_in_piece() const { return (along_depth_ ? depth_ : lines_).matrices_in_run(); }
   /// Where an element lies in the operand, moved into range, and whether it is within the depth.
   std::pair<Index, Bool> locate(const TileWindow& window, const Piece& piece, int matrix, int element) const;
   Bool exists(const TileWindow& window) const;
-  Expr number_of(const Expr& line_matrix, const Expr& depth_matrix) const { return line_matrix * depth_.matrices() + depth_matrix; }
+  std::vector<U32> words_of(int set, size_t piece, int matrix) const;
+  U32 shared_position(const Expr& line_matrix, const Expr& depth_matrix, const Expr& offset) const;
 
   Context& context_;
   Shader& shader_;
@@ -56,7 +61,7 @@ class FragmentFactor {
   int64_t subgroup_size_;
   Expr lane_;
   std::vector<Piece> pieces_;
-  std::vector<shader::Variable<uint32_t>> words_;  ///< Unless they are shared.
+  std::array<std::vector<shader::Variable<uint32_t>>, 2> sets_;  ///< The words of the pieces.
 };
 
 }  // namespace pumice::kernels

@@ -29,11 +29,11 @@ class FragmentWriter {
   }
 
   void write() {
-    multiply_all_but_last();
+    const int last_set = tiling_.runs_ahead ? run_ahead_to_last() : advance_to_last();
     const int norm_vectors = context_.fuses_norm() ? tiling_.norm_parts() * tiling_.rows() : 0;
     const Slices slices{tiling_.k_slices, &memory_, tiling_.shared_vectors - 1 - norm_vectors};
     block_.prefetch_epilogue(in_block(sums_.places(slices)), sums_.run());
-    multiply(block_.steps() - 1);
+    multiply(block_.steps() - 1, last_set);
     if (is_shared() && (tiling_.k_slices > 1 || context_.fuses_norm())) shader_.barrier();
     if (context_.fuses_norm()) publish_moments(slices.vectors);
     std::vector<Fragment> fragments = in_block(sums_.collect(sums_.get(), slices));
@@ -70,40 +70,67 @@ class FragmentWriter {
     right_.prefetch(right_at(step));
   }
 
-  void stage(const Expr& step) const {
+  void load(const Expr& step, int set) const {
     const FragmentFactor::Observer add_moments = [&](size_t piece, int element, const Index& index, Bool valid) {
       const F32 x = select(valid, context_.load_norm_input(index), 0.0F);
       const Moments& moments = moments_.at(moments_key(piece, element));
       moments.sum.set(moments.sum.get() + x);
       moments.squares.set(fma(x, x, moments.squares.get()));
     };
-    left_.stage(left_at(step), buffer_of(step), context_.fuses_norm() ? add_moments : nullptr);
-    right_.stage(right_at(step), buffer_of(step));
+    left_.load(left_at(step), set, context_.fuses_norm() ? add_moments : nullptr);
+    right_.load(right_at(step), set);
+  }
+
+  void share(const Expr& step, int set) const {
+    if (is_shared() && tiling_.buffers == 1 && step != 0) shader_.barrier();
+    left_.share(set, buffer_of(step));
+    right_.share(set, buffer_of(step));
+  }
+
+  void wait_for_shared() const {
     if (is_shared()) shader_.barrier();
   }
 
-  void multiply(const Expr& step) const {
-    sums_.accumulate([&](int i, int k) { return left_.matrix(i, k, buffer_of(step)); }, [&](int j, int k) { return right_.matrix(j, k, buffer_of(step)); }, tiling_.depth_matrices);
+  void multiply(const Expr& step, int set) const {
+    sums_.accumulate([&](int i, int k) { return left_.matrix(i, k, buffer_of(step), set); }, [&](int j, int k) { return right_.matrix(j, k, buffer_of(step), set); }, tiling_.depth_matrices);
   }
 
-  /// The next factors travel to registers while the present ones are multiplied.
-  void advance(const Expr& step) const {
-    prefetch(step + 1);
-    multiply(step);
-    if (is_shared() && tiling_.buffers == 1) shader_.barrier();
-    stage(step + 1);
-  }
-
-  /// In two steps at a time, the factors need not move from the registers that they were loaded into.
-  void multiply_all_but_last() const {
+  /// The next factors travel to registers while the present ones are multiplied. Both of these leave the last step to
+  /// do, and return the set of its factors.
+  int advance_to_last() const {
     prefetch(0);
-    stage(0);
+    load(0, 0);
+    share(0, 0);
+    wait_for_shared();
     const Expr count = block_.steps() - 1;
-    const int together = count.is_constant() && !context_.problem().family().compiles_slowly && !getenv("NOUNROLL") ? 2 : 1; //HACK
-    shader_.repeat(count / together, [&](const Expr& round) {
-      for (int i = 0; i < together; ++i) advance(round * together + i);
+    shader_.repeat(count, [&](const Expr& step) {
+      prefetch(step + 1);
+      multiply(step, 0);
+      load(step + 1, 0);
+      share(step + 1, 0);
+      wait_for_shared();
     }, unrolling_for(count));
-    if (count % together != 0) advance(count - 1);
+    return 0;
+  }
+
+  int run_ahead_to_last() const {
+    const int64_t last = block_.steps().value() - 1;
+    const auto advance = [&](const Expr& step, int set, bool loads) {
+      multiply(step, set);
+      share(step + 1, 1 - set);
+      if (loads) load(step + 2, set);
+      wait_for_shared();
+    };
+    load(0, 0);
+    load(1, 1);
+    share(0, 0);
+    wait_for_shared();
+    const int64_t rounds = (last - 1) / 2;
+    shader_.repeat(rounds, [&](const Expr& round) {
+      for (int set = 0; set < 2; ++set) advance(round * 2 + set, set, true);
+    }, shader::Unroll::never);
+    for (int64_t step = 2 * rounds; step < last; ++step) advance(step, static_cast<int>(step % 2), step + 2 <= last);
+    return static_cast<int>(last % 2);
   }
 
   std::vector<Fragment> in_block(std::vector<Fragment> fragments) const {
@@ -174,8 +201,8 @@ std::vector<Recipe> fragment_recipes(const Problem& problem) {
   for (const FragmentTiling& tiling : fragment_tilings(problem)) {
     Stage stage{.threads = static_cast<uint32_t>(tiling.threads()), .body = [tiling](Context& context) { FragmentWriter(context, tiling).write(); }};
     stage.uses_subgroups = stage.uses_matrices = stage.knows_fragments = true;
-    stage.fuses_norm = fuses_norm(problem, tiling);
-    recipes.push_back(MatmulBlock::recipe(problem, tiling.name() + (stage.fuses_norm ? " norm" : ""), stage, tiling.rows(), tiling.columns(), tiling.split_k));
+    stage.fuses_norm = tiling.fuses_norm;
+    recipes.push_back(MatmulBlock::recipe(problem, tiling.name(), stage, tiling.rows(), tiling.columns(), tiling.split_k));
   }
   return recipes;
 }

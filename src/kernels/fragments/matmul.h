@@ -14,7 +14,10 @@ struct FragmentTiling {
   int row_workers, column_workers, k_slices;
   /// Whether the subgroups that need the same part of a factor load it between them, or each for itself.
   bool shares_left, shares_right;
+  bool fuses_norm;
   int split_k = 1;
+  /// Whether loads are issued two steps before their use, which no driver can undo by moving them down a loop's body.
+  bool runs_ahead = false;
   /// With two, the next step's shared matrices are written while the present ones are read, which saves a barrier.
   int buffers = 1;
   int shared_vectors = 1;
@@ -35,10 +38,10 @@ struct FragmentTiling {
 bool can_use_fragments(const Problem& problem);
 /// In cycles, without the launch.
 double estimate(const MatmulTraits& traits, const FragmentTiling& tiling);
-/// The most promising first. There are none unless both factors run along the depth.
+/// There are none unless both factors run along the depth.
+std::vector<FragmentTiling> possible_fragment_tilings(const Problem& problem);
+/// The most promising of those, best first.
 std::vector<FragmentTiling> fragment_tilings(const Problem& problem);
 std::vector<Recipe> fragment_recipes(const Problem& problem);
-/// Whether the tiling takes up the offer of `Group::norm`.
-bool fuses_norm(const Problem& problem, const FragmentTiling& tiling);
 
 }  // namespace pumice::kernels

@@ -200,6 +200,11 @@ Element apply(Function function, DType result, const std::vector<Element>& opera
   if (a.dtype == DType::boolean) {
     if (const std::optional<Bool> truth = logical_function(function, a.truth(), b.truth())) return Element::of(*truth);
   }
+  if (function == Function::shift_right && a.dtype == DType::i32) {
+    // As in 64 bits, a count that is out of range leaves the sign.
+    const U32 count = select(b.word() < 32U, b.word(), 31U);
+    return Element::of(bitcast<uint32_t>(bitcast<int32_t>(a.word()) >> count), result);
+  }
   return from_wide(integer_function(function, wide_of(a), wide_of(b)), result);
 }
 

@@ -83,6 +83,11 @@ class MatmulWriter {
   MatmulBlock block_;
 };
 
+/// Where the main loop is nearly all of the time, staged tiles win: they read whole cache lines of both factors.
+bool is_long_and_wide(const Problem& problem, double flops) {
+  return flops >= 5e7 * static_cast<double>(problem.compute_units()) && problem.now(problem.node().shape.back()) >= 128 && problem.now(problem.operand(0).shape.back()) >= 512;
+}
+
 }  // namespace
 
 std::vector<Recipe> matmul_recipes(const Problem& problem) {
@@ -95,7 +100,7 @@ std::vector<Recipe> matmul_recipes(const Problem& problem) {
   }
   const double flops = 2.0 * static_cast<double>(problem.now(element_count(problem.node().shape))) *
                        static_cast<double>(problem.now(problem.operand(0).shape.back()));
-  std::vector<Recipe> on_matrices = fragment_recipes(problem);
+  std::vector<Recipe> on_matrices;
   std::vector<Recipe> staged;
   for (const MatmulTiling& tiling : matmul_tilings(problem)) {
     const ProductShape& product = tiling.product;
@@ -103,6 +108,8 @@ std::vector<Recipe> matmul_recipes(const Problem& problem) {
     stage.uses_subgroups = stage.uses_matrices = product.matrix.has_value();
     (product.matrix ? on_matrices : staged).push_back(MatmulBlock::recipe(problem, tiling.name(), std::move(stage), product.rows, product.columns, tiling.split_k));
   }
+  std::vector<Recipe> fragments = fragment_recipes(problem);
+  on_matrices.insert(is_long_and_wide(problem, flops) && !getenv("SKIP") ? on_matrices.end() : on_matrices.begin(), fragments.begin(), fragments.end()); //HACK
   std::vector<Recipe> unstaged = unstaged_recipes(problem);
   std::vector<std::vector<Recipe>*> order{&staged, &unstaged};
   if (!problem.family().stages_tiles) std::swap(order[0], order[1]);

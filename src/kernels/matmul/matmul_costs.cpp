@@ -49,7 +49,9 @@ MatmulTraits::MatmulTraits(const Problem& problem, const GpuFamily& record)
       family(record),
       left_is_padded(describe_operand(problem, 0).is_padded),
       left_loads_of_4(loads_in_vector(problem, 0, true, 4)),
-      left_loads_of_8(loads_in_vector(problem, 0, true, 8)) {}
+      left_loads_of_8(loads_in_vector(problem, 0, true, 8)),
+left_work(work_behind(problem, problem.node().inputs[0])), right_work(work_behind(problem, problem.node().inputs[1])), epilogue_work(work_of_epilogue(problem)),
+offers_norm(problem.group.norm && problem.group.norm->reads_halves) {}
 
 int64_t MatmulTraits::blocks(const ProductShape& shape) const {
   return batch * divide_up(rows, shape.rows) * divide_up(columns, shape.columns);
@@ -87,15 +89,17 @@ double estimate(const MatmulTraits& traits, const MatmulTiling& tiling) {
   const double resident =
       std::max(1.0, std::floor(std::min({unit.registers / (held * threads), by_memory, unit.threads / threads})));
 
-  const auto round_of = [&, norm = overlap](double workgroups) {
-    return std::pow(std::pow(waiting, norm) + std::pow(workgroups * busy, norm), 1 / norm);
-  };
   const double share = static_cast<double>(traits.blocks(shape) * tiling.split_k) / static_cast<double>(traits.units);
-  const double full_rounds = std::floor((std::ceil(share) - 1) / resident);
-  const double left_over = share - full_rounds * resident;
-  if (full_rounds <= 0) return round_of(std::ceil(share));
-  const double full = round_of(resident);
-  return full_rounds * full + std::lerp(round_of(std::ceil(left_over)), left_over / resident * full, even);
+  return cycles_in_rounds({waiting, busy, resident, share}, overlap, even);
+}
+
+double cycles_in_rounds(const UnitLoad& load, double overlap, double even) {
+  const auto round_of = [&](double workgroups) { return std::pow(std::pow(load.waiting, overlap) + std::pow(workgroups * load.busy, overlap), 1 / overlap); };
+  const double full_rounds = std::floor((std::ceil(load.share) - 1) / load.resident);
+  const double left_over = load.share - full_rounds * load.resident;
+  if (full_rounds <= 0) return round_of(std::ceil(load.share));
+  const double full = round_of(load.resident);
+  return full_rounds * full + std::lerp(round_of(std::ceil(left_over)), left_over / load.resident * full, even);
 }
 
 }  // namespace pumice::kernels

@@ -55,6 +55,26 @@ double estimate(const Problem& problem, const RowTiling& tiling, int64_t length)
          threads_per_unit / 64 * instructions * 0.7;
 }
 
+/// The same for a product with a quantized weight. Unpacking it takes longer than reading it, so what counts is how
+/// many columns share the work on the vector, and how many threads hide each other's waits.
+double estimate_unpacking(const Problem& problem, const RowTiling& tiling, int64_t length) {
+  const double columns = tiling.run * (problem.group.pair ? 2 : 1);
+  const double width = tiling.vector_width;
+  const auto rounds = static_cast<double>(divide_up(length / tiling.vector_width, tiling.team));
+  const double levels = std::log2(tiling.team);
+  const double on_vector = width * (problem.group.norm ? 2.3 : 0.6) * (1 + width / 8);
+  const double on_column = 10 * std::max(1.0, 128 / (width * tiling.team)) + 2.8 * width;
+  const double instructions = rounds * (on_vector + columns * on_column) + (columns + (problem.group.norm ? 1 : 0)) * (4.8 * levels + 3) + 24;
+  const double latency = 0.14 * std::pow(rounds, 1.3) * problem.family().memory_latency + 10.7 * instructions + 30 * levels;
+  const int64_t groups = divide_up(problem.now(element_count(kept_tiles(tiling))), tiling.threads / tiling.team);
+  const auto threads = static_cast<double>(divide_up(groups, problem.compute_units()) * tiling.threads);
+  return std::max(1.0, threads / (0.75 * problem.family().unit.threads)) * latency + threads / 190 * instructions;
+}
+
+bool unpacks_weight(const Problem& problem, const RowTiling& tiling) {
+  return problem.node().is<op::Matmul>() && tiling.along_rows && (describe_operand(problem, 0).is_packed || describe_operand(problem, 1).is_packed);
+}
+
 /// Where registers are few, lowers the loads in flight to what they hold, and tells whether the tiling then fits.
 bool fit_to_registers(const Problem& problem, const RowSpace& space, RowTiling& tiling) {
   if (!problem.family().has_register_budget()) return true;
@@ -86,10 +106,7 @@ std::vector<RowTiling> candidates(const Problem& problem, const RowSpace& space)
   const bool overlap = windows_overlap(problem, space.strides, tiling);
   const bool is_product = problem.node().is<op::Matmul>() && tiling.along_rows;
   // Packed weights fill a 16-byte load only in wide vectors.
-  const int widest = is_product && (describe_operand(problem, 0).is_packed || describe_operand(problem, 1).is_packed) &&
-                             !capabilities.family.compiles_slowly
-                         ? (capabilities.family.has_register_budget() ? 16 : 32)
-                         : 8;
+  const int widest = unpacks_weight(problem, tiling) && !capabilities.family.compiles_slowly ? 16 : 8;
   std::vector<RowTiling> tilings;
   for (int vector_width = 1; vector_width <= widest; vector_width *= 2) {
     if (fastest.divisor() % vector_width != 0 || (vector_width < 4 && fastest.divisor() % (vector_width * 4) == 0))
@@ -109,8 +126,7 @@ std::vector<RowTiling> candidates(const Problem& problem, const RowSpace& space)
         continue;
       }
       tiling.shuffles = tiling.team > 1 && can_shuffle(capabilities, tiling.threads);
-      for (const int run : {1, 2, 4, 8}) {
-        if (run == 8 && (!is_product || problem.group.pair || capabilities.family.compiles_slowly)) continue;
+      for (const int run : {1, 2, 4}) {
         if (run > 1 && !((is_product || (overlap && tiling.team == 1)) &&
                          proves_less_equal(run, shape[tiling.kept[tiling.run_position()]])))
           continue;
@@ -133,8 +149,9 @@ std::vector<Recipe> row_recipes(const Problem& problem, const RowSpace& space, c
   const Shape& shape = space.shape;
   const int64_t length = problem.now(element_count(pick(shape, space.axes)));
   std::vector<std::pair<double, RowTiling>> ranked;
+  const bool unpacks = unpacks_weight(problem, orient(space));
   for (RowTiling& tiling : candidates(problem, space)) {
-    const double cycles = estimate(problem, tiling, length);
+    const double cycles = (unpacks ? estimate_unpacking : estimate)(problem, tiling, length);
     ranked.emplace_back(cycles, std::move(tiling));
   }
   std::stable_sort(ranked.begin(), ranked.end(), [](const auto& a, const auto& b) { return a.first < b.first; });

@@ -19,6 +19,20 @@ std::vector<Transfer> transfers(const Structure& structure, const std::vector<in
   return result;
 }
 
+bool is_only_rounded(const Structure& structure, const std::vector<ScheduledTask>& tasks, NodeId id) {
+  const Graph& graph = structure.graph;
+  if (graph[id].dtype != DType::f32 || !structure.options.precision.half) return false;
+  do {
+    if (structure.only_readers[id] < 0) return false;
+    id = structure.only_readers[id];
+  } while (graph[id].is<op::View>());
+  const std::optional<kernels::Storage>& home = structure.placement.layout.homes[id];
+  if (graph[id].is<op::Materialize>()) return home && home->dtype == DType::f16;
+  return graph[id].is<op::Matmul>() && std::ranges::any_of(tasks, [&](const ScheduledTask& scheduled) {
+    return structure.placement.tasks[scheduled.task].group.anchor == id && scheduled.recipe.stages[0].uses_matrices;
+  });
+}
+
 }  // namespace
 
 std::vector<Region> allocate(const Structure& structure, std::vector<ScheduledTask>& tasks, const SymbolValues& symbols,
@@ -73,6 +87,7 @@ std::vector<Region> allocate(const Structure& structure, std::vector<ScheduledTa
       overlay_blocks(Arena::scratch, blocks, structure.capabilities.max_buffer_bytes, buffers(Arena::scratch));
   for (size_t i = 0; i < owners.size(); ++i) *owners[i] = overlaid[i];
   plan.inputs = transfers(structure, structure.placement.inputs, regions, symbols);
+  for (size_t i = 0; i < plan.inputs.size(); ++i) plan.inputs[i].is_rounded = is_only_rounded(structure, tasks, structure.graph.inputs[i].node);
   plan.outputs = transfers(structure, structure.placement.outputs, regions, symbols);
   return regions;
 }

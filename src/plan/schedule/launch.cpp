@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "base/hash.h"
 #include "base/integer.h"
 #include "plan/schedule/bindings.h"
 #include "plan/schedule/footprint.h"
@@ -71,8 +70,7 @@ std::shared_ptr<const BuiltStage> build(const Problem& problem, const Stage& sta
                 stage.uses_subgroups ? problem.capabilities.subgroup_size : 0,
                 shader.texel_views(),
 stage.knows_fragments};
-  for (const uint32_t word : module.words) module.hash = hash_mix(module.hash, word);
-  built.module = std::make_shared<const Module>(std::move(module));
+  built.module = seal(std::move(module));
   return std::make_shared<const BuiltStage>(std::move(built));
 }
 

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/hash.h"
+#include "kernels/access/operand.h"
 
 namespace pumice::plan {
 namespace {
@@ -15,15 +16,6 @@ constexpr int64_t most_fused_atoms = 4096;
 constexpr int64_t most_chained_atoms = 1024;
 
 bool is_one_to_one(const Node& node) { return node.is<op::View>() && node.as<op::View>()->inverse; }
-
-/// About how many instructions an element takes.
-int cost_of(const Node& node) {
-  if (node.is<op::Gather>()) return 6;
-  if (node.is<op::Concat>()) return 2 * static_cast<int>(node.inputs.size());
-  const auto* op = node.as<op::Elementwise>();
-  if (op == nullptr || op->function == Function::cast) return 0;
-  return traits_of(op->function).is_slow ? 8 : 1;
-}
 
 /// Whether an anchor's kernel reads each element of this operand more than once.
 bool reads_repeatedly(const Node& node, size_t operand) {
@@ -240,7 +232,7 @@ class Fuser {
     if (is_unpacking(id)) return false;
     if (reads.places.size() > 4) return true;
     int cost = 0;
-    for (const NodeId node : cones_[id].nodes) cost += cost_of(graph_[node]);
+    for (const NodeId node : cones_[id].nodes) cost += kernels::work_of(graph_[node]);
     const auto large = std::count_if(cones_[id].tensors.begin(), cones_[id].tensors.end(),
                                      [&](NodeId tensor) { return count(tensor) * 4 > count(id); });
     if (reads.repetition == 0) return cost > 12 || large > 2;

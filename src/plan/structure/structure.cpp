@@ -11,6 +11,13 @@ namespace {
 /// Weights are prepared in parts of this size, whose temporaries stay in a core's cache.
 constexpr int64_t slab_elements = int64_t{1} << 18;
 
+std::vector<NodeId> find_only_readers(const Graph& graph) {
+  std::vector<NodeId> readers;
+  for (const std::vector<NodeId>& users : graph.users()) readers.push_back(users.size() == 1 ? users[0] : -1);
+  for (const NodeId root : graph.roots()) readers[root] = -1;
+  return readers;
+}
+
 }  // namespace
 
 Structure::Structure(const Graph& source, const Capabilities& device, const Options& wanted)
@@ -20,6 +27,7 @@ Structure::Structure(const Graph& source, const Capabilities& device, const Opti
                              [&](std::string_view, const Graph&) { wanted.checkpoint(); })),
       precision(passes::assign_precision(graph, wanted.precision, wanted.shared_states)),
       placement(place(graph, fuse(graph), precision.storage)),
+      only_readers(find_only_readers(graph)),
       resident_regions(placement.allocations.size()) {
   place_weights();
   place_states();

@@ -20,6 +20,8 @@ class Structure {
   const Graph graph;
   const passes::PrecisionMap precision;
   const Placement placement;
+  /// For each node, the one that reads it; -1 if there are more, or it is an output.
+  const std::vector<NodeId> only_readers;
   Residents residents;
   /// For each allocation; set for weights and states alone.
   std::vector<Region> resident_regions;
