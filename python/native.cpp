@@ -48,15 +48,17 @@ std::vector<Tensor> borrow(const std::vector<Input>& arrays) {
   return tensors;
 }
 
+Output hand_over(Tensor tensor) {
+  auto* held = new Tensor(std::move(tensor));
+  const nb::capsule owner(held, [](void* pointer) noexcept { delete static_cast<Tensor*>(pointer); });
+  const std::vector<size_t> shape(held->shape().begin(), held->shape().end());
+  return {held->data(), shape.size(), shape.data(), owner, nullptr, carrier_of(held->dtype())};
+}
+
 std::vector<Output> hand_over(std::vector<Tensor> tensors) {
   std::vector<Output> arrays;
   arrays.reserve(tensors.size());
-  for (Tensor& tensor : tensors) {
-    auto* held = new Tensor(std::move(tensor));
-    const nb::capsule owner(held, [](void* pointer) noexcept { delete static_cast<Tensor*>(pointer); });
-    const std::vector<size_t> shape(held->shape().begin(), held->shape().end());
-    arrays.emplace_back(held->data(), shape.size(), shape.data(), owner, nullptr, carrier_of(held->dtype()));
-  }
+  for (Tensor& tensor : tensors) arrays.push_back(hand_over(std::move(tensor)));
   return arrays;
 }
 
@@ -188,6 +190,41 @@ void tune(Model& model, const std::optional<std::vector<Input>>& inputs) {
   unlocked([&] { model.tune(inputs ? borrow(*inputs) : model.sample_inputs()); });
 }
 
+/// Destroying a binding waits for its model, whose run on another thread may need the GIL for a callback.
+struct HeldBinding {
+  explicit HeldBinding(Binding made) : binding(new Binding(std::move(made)), [](Binding* gone) { unlocked([gone] { delete gone; }); }) {}
+  std::shared_ptr<Binding> binding;
+};
+
+Residence residence_of(bool is_mapped) { return is_mapped ? Residence::mapped : Residence::device; }
+
+HeldBinding bind(Model& model, const std::vector<DeviceTensor>& inputs, const std::optional<std::vector<DeviceTensor>>& outputs, bool is_mapped) {
+  return HeldBinding(unlocked([&] { return outputs ? model.bind(inputs, *outputs) : model.bind(inputs, residence_of(is_mapped)); }));
+}
+
+void allocate(DeviceTensor* place, const Device& device, int dtype, const std::vector<int64_t>& shape, bool is_mapped) {
+  unlocked([&] { new (place) DeviceTensor(device, static_cast<DType>(dtype), shape, residence_of(is_mapped)); });
+}
+
+void define_bindings(nb::module_& module) {
+  nb::class_<DeviceTensor>(module, "DeviceTensor")
+      .def("__init__", allocate)
+      .def("dtype", [](const DeviceTensor& tensor) { return name_of(tensor.dtype()); })
+      .def("shape", &DeviceTensor::shape)
+      .def("is_mapped", &DeviceTensor::is_mapped)
+      .def("reshaped", &DeviceTensor::reshaped)
+      .def("host", [](const DeviceTensor& tensor) { return hand_over(tensor.host()); })
+      .def("upload", [](const DeviceTensor& tensor, const Input& array) { unlocked([&] { tensor.upload(borrow(array)); }); })
+      .def("download", [](const DeviceTensor& tensor) { return hand_over(unlocked([&] { return tensor.download(); })); });
+
+  nb::class_<HeldBinding>(module, "Binding")
+      .def("outputs", [](const HeldBinding& held) { return held.binding->outputs(); })
+      .def("run", [](HeldBinding& held) { held.binding->run(); }, nb::call_guard<Released>())
+      .def("start", [](HeldBinding& held) { held.binding->start(); }, nb::call_guard<Released>())
+      .def("is_done", [](const HeldBinding& held) { return held.binding->is_done(); }, nb::call_guard<Released>())
+      .def("wait", [](HeldBinding& held) { held.binding->wait(); }, nb::call_guard<Released>());
+}
+
 void define(nb::module_& module) {
   using nb::arg;
   nb::set_leak_warnings(false);
@@ -206,11 +243,13 @@ void define(nb::module_& module) {
       .def("info", [](const Device& device) { return to_python(device.info()); })
       .def("is_lost", &Device::is_lost);
 
+  define_bindings(module);
   nb::class_<Model>(module, "Model")
       .def_static("load", load, arg(), arg(), arg(), arg(), arg(), arg(), arg(), arg().none(), arg().none(),
                   arg().none(), arg())
       .def("method", &Model::method, nb::call_guard<Released>())
       .def("run", run)
+      .def("bind", bind, arg(), arg().none(), arg())
       .def("reset", &Model::reset, nb::call_guard<Released>())
       .def("inputs", [](const Model& model) { return to_python(model.inputs()); })
       .def("outputs", [](const Model& model) { return to_python(model.outputs()); })

@@ -73,6 +73,8 @@ PUMICE_API const char* pumice_last_error(void);
 /// Options: device, emulate, target, cache_dir, validate. `log` may be NULL.
 PUMICE_API pumice_status pumice_device_open(const char* const* options, pumice_log_callback log, void* user,
                                             pumice_device** device);
+/// Another handle of the same open device. Each is freed by itself.
+PUMICE_API pumice_status pumice_device_share(const pumice_device* device, pumice_device** shared);
 PUMICE_API const char* pumice_device_name(const pumice_device* device);
 /// Checks and times the kernels, and saves choices that serve the models loaded afterwards. Options: seconds. `passed`
 /// becomes 0 if a variant is faulty. `report` is for a bug tracker, and valid until this thread calibrates again.
@@ -112,6 +114,10 @@ PUMICE_API const int64_t* pumice_tensor_shape(const pumice_tensor* tensor);
 PUMICE_API size_t pumice_tensor_byte_count(const pumice_tensor* tensor);
 /// NULL for `PUMICE_ON_DEVICE`.
 PUMICE_API void* pumice_tensor_data(pumice_tensor* tensor);
+/// These copy into a tensor on a device, and out of one into a new tensor, which the caller frees. They do so after all
+/// runs that have been started on the device, and wait for that.
+PUMICE_API pumice_status pumice_tensor_upload(pumice_tensor* tensor, const pumice_tensor* elements);
+PUMICE_API pumice_status pumice_tensor_download(const pumice_tensor* tensor, pumice_tensor** elements);
 PUMICE_API void pumice_tensor_free(pumice_tensor* tensor);
 
 /// Records a run on tensors of the model's device, and fills `outputs` with new ones there, which the caller frees.

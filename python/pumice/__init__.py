@@ -5,6 +5,7 @@ scores = model(image)
 """
 
 from pumice import _native
+from pumice._binding import Binding, DeviceTensor
 from pumice._device import Device, devices, targets
 from pumice._export import compile
 from pumice._model import Model, Options, load
@@ -36,6 +37,7 @@ from pumice.records import (
 __version__: str = _native.version
 
 __all__ = [
+    "Binding",
     "CalibratedKernel",
     "CalibrationReport",
     "CancelledError",
@@ -44,6 +46,7 @@ __all__ = [
     "DeviceError",
     "DeviceInfo",
     "DeviceLostError",
+    "DeviceTensor",
     "DeviceTimeoutError",
     "DispatchInfo",
     "Error",

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from pumice import _arrays, _native, _structure
+from pumice._binding import Binding, DeviceTensor, Residence, is_mapped, natives_of
 from pumice._device import Device, FilePath, shared_device
 from pumice.errors import InvalidArgumentError
 from pumice.records import CheckReport, DeviceInfo, Profile, Summary, TensorSpec
@@ -86,6 +87,20 @@ class Model:
         if where is None and all(spec.is_scalar for spec in self.inputs):
             where = self._usual_torch_device
         return self._unflatten([_arrays.from_array(*pair, where) for pair in zip(results, self.outputs, strict=True)])
+
+    @property
+    def shared_device(self) -> Device:
+        """The open device, for tensors and other models to share."""
+        return self._device
+
+    def bind(self, *inputs: DeviceTensor, outputs: Residence | Sequence[DeviceTensor] = "mapped") -> Binding:
+        """Records a run on these tensors, which are in the order of `inputs`. A float64 one is float32 here.
+
+        `outputs` says where to make tensors for the results, or is a list of the caller's own. One of those may also be
+        an input, and is then overwritten at the end of each run.
+        """
+        own = None if isinstance(outputs, str) else natives_of([outputs] if isinstance(outputs, DeviceTensor) else outputs, "output")
+        return Binding(self._native.bind(natives_of(inputs, "input"), own, own is None and is_mapped(outputs)), inputs)
 
     def method(self, name: str) -> "Model":
         """Compiles another method of the same file, with this model's options and device.

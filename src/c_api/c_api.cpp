@@ -79,6 +79,12 @@ pumice_tensor wrap(const DeviceTensor& tensor) {
   return {tensor.is_mapped() ? tensor.host() : Tensor::borrow(tensor.dtype(), tensor.shape(), nullptr), tensor};
 }
 
+const DeviceTensor& on_device(const pumice_tensor* tensor) {
+  const std::optional<DeviceTensor>& found = need(tensor, "tensor").on_device;
+  if (!found) fail(ErrorKind::invalid_argument, "the tensor is not on a device");
+  return *found;
+}
+
 std::span<pumice_tensor*> output_places(const Model& model, pumice_tensor** outputs, size_t count) {
   if (count != model.outputs().size()) {
     fail(ErrorKind::invalid_argument, "output_count must be {}, not {}", model.outputs().size(), count);
@@ -125,6 +131,13 @@ pumice_status pumice_device_open(const char* const* options, pumice_log_callback
       };
     }
     place = new pumice_device{Device(parsed)};
+  });
+}
+
+pumice_status pumice_device_share(const pumice_device* device, pumice_device** shared) {
+  return guarded([&] {
+    pumice_device*& place = need(shared, "shared");
+    place = new pumice_device(need(device, "device"));
   });
 }
 
@@ -231,6 +244,20 @@ size_t pumice_tensor_byte_count(const pumice_tensor* tensor) {
   return tensor != nullptr ? tensor->view.byte_count() : 0;
 }
 void* pumice_tensor_data(pumice_tensor* tensor) { return tensor != nullptr ? tensor->view.data() : nullptr; }
+pumice_status pumice_tensor_upload(pumice_tensor* tensor, const pumice_tensor* elements) {
+  return guarded([&] {
+    if (need(elements, "elements").on_device && !elements->on_device->is_mapped()) fail(ErrorKind::invalid_argument, "the host cannot read the elements to upload");
+    on_device(tensor).upload(elements->view);
+  });
+}
+
+pumice_status pumice_tensor_download(const pumice_tensor* tensor, pumice_tensor** elements) {
+  return guarded([&] {
+    pumice_tensor*& place = need(elements, "elements");
+    place = new pumice_tensor(wrap(on_device(tensor).download()));
+  });
+}
+
 void pumice_tensor_free(pumice_tensor* tensor) { delete tensor; }
 
 pumice_status pumice_model_bind(pumice_model* model, pumice_tensor* const* inputs, size_t input_count,

@@ -74,6 +74,8 @@ struct Problem {
   const SymbolValues& symbols;
   /// Whether float32 operands may be rounded to halves.
   bool half_precision;
+  /// Whether to offer even the variants that rank too low to be worth timing, as when one of them was saved.
+  bool offers_all = false;
 
   const Node& node() const { return graph[group.anchor]; }
   const Node& operand(int position) const { return graph[node().inputs.at(position)]; }

@@ -9,7 +9,7 @@ Graph optimize(const Graph& graph, const Capabilities& capabilities, const Preci
       {"fuse_attention", fuse_attention},
       {"read_masks", read_masks},
       {"recognize_norms", recognize_norms},
-      {"fold_layer_norms", [&](const Graph& given) { return getenv("NOFOLD") ? given : fold_layer_norms(given, precision); }}, //HACK
+      {"fold_layer_norms", [&](const Graph& given) { return fold_layer_norms(given, precision); }},
       {"merge_products", [&](const Graph& given) { return merge_products(given, capabilities, precision); }},
       {"factor_quantized", factor_quantized},
       {"fold_channel_scales", fold_channel_scales},

@@ -14,7 +14,7 @@ constexpr std::array per_run_arenas{Arena::inputs, Arena::outputs, Arena::scratc
 /// Up to here, kernels write outputs across the bus faster than a barrier and a copy would take them.
 constexpr uint64_t largest_direct_output = uint64_t{64} << 10U;
 /// Up to here, the host writes inputs across the bus faster than it would stage them for a copy.
-const uint64_t largest_direct_input = getenv("BAR") ? atoi(getenv("BAR")) : uint64_t{12} << 20U; //HACK
+constexpr uint64_t largest_direct_input = uint64_t{12} << 20U;
 
 size_t slot(Arena arena) { return static_cast<size_t>(arena); }
 

@@ -7,13 +7,16 @@ import java.nio.file.Paths;
 import java.util.Arrays;
 import java.util.Objects;
 import java.util.stream.IntStream;
+import org.pumice.Binding;
 import org.pumice.Calibration;
 import org.pumice.DType;
+import org.pumice.DeviceTensor;
 import org.pumice.EValue;
 import org.pumice.Module;
 import org.pumice.Options;
 import org.pumice.PumiceException;
 import org.pumice.PumiceException.Kind;
+import org.pumice.Residence;
 import org.pumice.Tensor;
 
 /** Runs in the folder where tests/python/test_java.py exported its models. */
@@ -27,6 +30,7 @@ public final class ModuleTest {
     scalarsStateAndBuffersFromMemory();
     aFileNeedsNoForward(words[1]);
     methodsShareTheirPlannedState(words[2]);
+    bindingsChainOnOneDevice();
     errorsAreExceptions();
     tensorsCheckTheirArguments();
     tensorsFillBuffers();
@@ -138,6 +142,32 @@ public final class ModuleTest {
     Calibration calibration = Calibration.run(options(), 1);
     same(calibration.passed(), true);
     same(calibration.report().contains("norm 197x768 fp16"), true);
+  }
+
+  private static void bindingsChainOnOneDevice() {
+    Tensor result;
+    try (Module first = Module.load("double.pt2", options()); Module second = Module.load("double.pt2", new Options().sameDeviceAs(first));
+        Module stranger = Module.load("double.pt2", options()); DeviceTensor x = first.allocate(PAIR, DType.FLOAT, Residence.MAPPED);
+        Binding once = first.bind("forward", Residence.DEVICE, x); Binding twice = second.bind(once.outputs())) {
+      result = twice.outputs()[0].host();
+      ((FloatBuffer) x.host().getData()).put(0, 1).put(1, -3);
+      once.start();
+      twice.run();
+      same(twice.isDone(), true);
+      same(result.getDataAsFloatArray(), new float[] {4, -12});
+      DeviceTensor between = once.outputs()[0];
+      same(between.download().getDataAsFloatArray(), new float[] {2, -6});
+      between.upload(Tensor.fromBlob(new float[] {5, 7}, PAIR));
+      twice.run();
+      thrown(IllegalStateException.class, between::host);
+      same(thrown(PumiceException.class, () -> stranger.bind(x)).getKind(), Kind.INVALID_ARGUMENT);
+      same(thrown(PumiceException.class, () -> x.upload(Tensor.fromBlob(new int[2], PAIR))).getKind(), Kind.INVALID_ARGUMENT);
+      x.close();
+      thrown(IllegalStateException.class, () -> first.bind(x));
+    }
+    System.gc();
+    Module.load("double.pt2", options()).close();
+    same(result.getDataAsFloatArray(), new float[] {10, 14});
   }
 
   private static void errorsAreExceptions() {

@@ -50,8 +50,8 @@ Trial Trials::run(const Choices& forced, int repeats, double warm_up_ms) {
     trial.profile.dispatches[i].spills = statistics.spills;
   }
   if (repeats == 0) return trial;
-  if (getenv("WARM")) warm_up_ms = atoi(getenv("WARM")); //HACK
   // An idle GPU takes a while to raise its clocks.
+  if (program_.builder().capabilities().family.compiles_slowly) warm_up_ms = 0;
   for (const Stopwatch warming; warming.milliseconds() + whole->intervals()[0] < warm_up_ms;) whole->replay(patience);
   trial.profile.gpu_ms = median_intervals(*whole, patience, repeats)[0];
   const std::vector<double> times =

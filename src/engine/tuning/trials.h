@@ -27,7 +27,7 @@ class Trials {
       : program_(program), io_(io), inputs_(inputs), symbols_(symbols) {}
 
   /// Plans with these variants, runs once for the outputs, and times `repeats` more runs.
-  Trial run(const Choices& forced, int repeats, double warm_up_ms = 50);
+  Trial run(const Choices& forced, int repeats, double warm_up_ms = 150);
 
  private:
   DeviceProgram& program_;

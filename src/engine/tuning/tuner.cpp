@@ -66,7 +66,6 @@ class Tuner {
       return;
     }
     if (!agrees(trial)) log_(LogLevel::warning, "a variant of tuning round {} changes the outputs", round);
-    for (const auto& d : trial.profile.dispatches) if (d.kernel != "norm") log_(LogLevel::debug, "tunregs\t{}\t{}\t{}\t{}\t{}\t0", d.problem, d.variant, d.registers.value_or(0), d.spills.value_or(0), d.gpu_ms * 1e3); //HACK
     for (const auto& [problem, total] : trial.times()) {
       const auto offer = offers_.find(problem);
       if (offer == offers_.end() || round >= offer->second.variants.size()) continue;

@@ -1,6 +1,7 @@
 #include "kernels/attention/attention.h"
 
 #include "base/error.h"
+#include "kernels/fragments/attention.h"
 #include "kernels/kernel.h"
 #include "kernels/matmul/matmul_tilings.h"
 

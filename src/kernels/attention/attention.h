@@ -40,9 +40,6 @@ std::vector<AttentionTiling> attention_tilings(const Problem& problem);
 /// The same for the kernel that stages no tiles.
 std::vector<Recipe> unstaged_attention_recipes(const Problem& problem, double flops);
 
-/// The same on cooperative matrices whose layout is known. There are none for wide or dynamic heads.
-std::vector<Recipe> fragment_attention_recipes(const Problem& problem, double flops);
-
 /// How many keys, from the first, hold all that `count` queries see. `first_query` is a multiple of `count`.
 Expr keys_in_sight(Context& context, const Index& batch, const Expr& first_query, int count);
 

@@ -1,14 +1,10 @@
-// Flash attention on cooperative matrices whose layout is known. Scores never leave their registers: threads mask and
-// weigh their own, and those weights are already the left factor of the second product.
-#include "kernels/attention/attention.h"
+#include "kernels/fragments/attention.h"
 
-#include <cmath>
 #include <numbers>
 
 #include "base/error.h"
-#include "base/integer.h"
+#include "kernels/attention/attention.h"
 #include "kernels/fragments/factor.h"
-#include "kernels/fragments/matmul.h"
 #include "kernels/fragments/sums.h"
 
 namespace pumice::kernels {
@@ -16,29 +12,9 @@ namespace {
 
 using Table = FragmentSums::Table;
 
-struct Tiling {
-  int matrix_size, subgroup_size;
-  int head_matrices, value_matrices;
-  /// The scores of one subgroup in one step.
-  int query_matrices, key_matrices;
-  /// Subgroups with queries of their own, which load the keys and values between them.
-  int query_workers;
-  /// Sets of those that each take a part of the keys, for queries too few to fill the chip.
-  int key_slices;
-  int buffers = 1;
-  int shared_vectors = 1;
-
-  int queries() const { return query_matrices * query_workers * matrix_size; }
-  int keys() const { return key_matrices * key_slices * matrix_size; }
-  int threads() const { return query_workers * key_slices * subgroup_size; }
-  /// In one buffer.
-  int factor_vectors() const { return query_workers == 1 ? 0 : keys() * (head_matrices + value_matrices) * matrix_size / 8; }
-  Shape grid(const Problem& problem) const { return block_grid(problem.node().shape, {queries(), value_matrices * matrix_size}); }
-};
-
 class Writer {
  public:
-  Writer(Context& context, const Tiling& tiling)
+  Writer(Context& context, const FragmentAttentionTiling& tiling)
       : context_(context), shader_(context.shader()), op_(*context.problem().node().as<op::Attention>()), tiling_(tiling),
         memory_(shader_, tiling.shared_vectors, 4),
         batch_(context.unravel(context.group(), tiling.grid(context.problem()))),
@@ -250,7 +226,7 @@ class Writer {
   Context& context_;
   Shader& shader_;
   const op::Attention& op_;
-  const Tiling& tiling_;
+  const FragmentAttentionTiling& tiling_;
   shader::Shared memory_;
   Index batch_;
   Index worker_;  ///< The subgroup's slice, and its place among that slice's.
@@ -261,85 +237,11 @@ class Writer {
   std::vector<shader::Variable<float>> peaks_, totals_;
 };
 
-int64_t key_count_of(const Problem& problem) {
-  const Shape& keys = problem.operand(op::Attention::keys).shape;
-  return problem.now(keys[keys.size() - 2]);
-}
-
-double estimate_registers(const Problem& problem, const Tiling& tiling) {
-  const bool loops = key_count_of(problem) > tiling.keys();
-  const double factors = 4.0 * tiling.key_matrices * (tiling.head_matrices + tiling.value_matrices);
-  const double in_flight = tiling.query_workers == 1 ? factors * (loops ? 2 : 0.8) : factors / tiling.query_workers + 8;
-  const int scores = problem.node().as<op::Attention>()->has_mask ? 12 : 9;
-  return 24 + in_flight + tiling.query_matrices * (4 * tiling.head_matrices + 8 * tiling.value_matrices + scores * tiling.key_matrices);
-}
-
-/// Sizes the shared memory, and tells whether the tiling then fits the device.
-bool fit_to_device(const Problem& problem, Tiling& tiling) {
-  const GpuFamily& family = problem.family();
-  if (std::cmp_greater(tiling.threads(), problem.capabilities.max_threads)) return false;
-  if (!family.compiles_slowly && estimate_registers(problem, tiling) > most_registers(family, tiling.threads())) return false;
-  const int most = static_cast<int>(problem.capabilities.max_shared_bytes) / 16;
-  tiling.buffers = 2 * tiling.factor_vectors() <= most ? 2 : 1;
-  const int sums = tiling.key_slices == 1 ? 0 : tiling.key_slices * tiling.queries() * tiling.value_matrices * tiling.matrix_size / 4;
-  const int peaks = tiling.key_slices == 1 ? 0 : tiling.threads() * tiling.query_matrices * fragment_elements / 2;
-  tiling.shared_vectors = std::max({1, tiling.buffers * tiling.factor_vectors(), std::min({std::max(sums, peaks), most, 2048}), Slices::least_vectors(tiling.key_slices, tiling.threads())});
-  return tiling.shared_vectors <= most;
-}
-
-/// Cycles, roughly: the latency of one workgroup's steps, and the work of all on its unit.
-double estimate(const Problem& problem, const Tiling& tiling) {
-  const GpuFamily::Unit& unit = problem.family().unit;
-  const auto steps = static_cast<double>(divide_up(key_count_of(problem), tiling.keys()));
-  const double workers = tiling.query_workers * tiling.key_slices;
-  const double factors = tiling.key_matrices * (tiling.head_matrices + tiling.value_matrices);
-  const double scores = tiling.query_matrices * tiling.key_matrices;
-  const double registers = estimate_registers(problem, tiling);
-  const double crowding = std::max(0.0, registers / most_registers(problem.family(), tiling.threads()) - 0.8);
-  const double on_score = problem.node().as<op::Attention>()->has_mask ? 133 : 98;
-  const double step = (factors * (tiling.query_matrices * 8 + 10.6 + 8.7 / tiling.query_workers) + scores * on_score + 277) * (1 + 2 * crowding);
-  const double ends = tiling.query_matrices * tiling.value_matrices * (tiling.key_slices > 1 ? 107 : 96);
-  const double busy = (steps * step + ends) * std::ceil(workers / 2) / 2 + steps * factors * tiling.key_slices * 2.9;
-  const double waiting = steps * (125 + 1.2 * step) + 1170 + 7.4 * ends + (tiling.key_slices > 1 ? 170 : 0);
-  const double resident = std::max(1.0, std::floor(std::min(unit.registers / (registers * tiling.threads()), unit.shared_bytes / (16.0 * tiling.shared_vectors + unit.reserved_shared_bytes))));
-  const auto groups = static_cast<double>(problem.now(element_count(tiling.grid(problem))));
-  return cycles_in_rounds({waiting, busy, resident, groups / static_cast<double>(problem.compute_units())}, 2, 0);
-}
-
-std::vector<Tiling> tilings_for(const Problem& problem) {
-  constexpr int64_t widest_head = 160;
-  const Expr& head = problem.operand(op::Attention::queries).shape.back();
-  const Expr& features = problem.node().shape.back();
-  if (!can_use_fragments(problem) || !head.is_constant() || !features.is_constant() || head == 0) return {};
-  const bool compiles_slowly = problem.family().compiles_slowly;
-  if (std::max(head.value(), features.value()) > (compiles_slowly ? 32 : widest_head)) return {};
-  const int size = problem.capabilities.matrix.value().m;
-  const auto matrices = [&](const Expr& length) { return static_cast<int>(round_up(divide_up(length.value(), size), 2)); };
-  std::vector<std::pair<double, Tiling>> scored;
-  for (const int query_matrices : {1, 2}) {
-    for (const int key_matrices : {2, 4, 8}) {
-      // A software driver spends longer compiling a large block than running it.
-      if (compiles_slowly && query_matrices * key_matrices > 2) continue;
-      for (const int query_workers : {1, 2, 3, 4, 5, 6, 8}) {
-        for (const int key_slices : {1, 2, 4, 8}) {
-          Tiling tiling{size, static_cast<int>(problem.capabilities.subgroup_size), matrices(head), matrices(features), query_matrices, key_matrices, query_workers, key_slices};
-          const bool has_idle_slices = key_slices > 1 && tiling.keys() >= 2 * key_count_of(problem);
-          if (query_workers * key_slices <= 16 && !has_idle_slices && fit_to_device(problem, tiling)) scored.emplace_back(estimate(problem, tiling), tiling);
-        }
-      }
-    }
-  }
-  std::ranges::stable_sort(scored, {}, [](const auto& item) { return item.first; });
-  std::vector<Tiling> tilings;
-  for (size_t i = 0; i < std::min<size_t>(scored.size(), getenv("COUNT") ? atoi(getenv("COUNT")) - 3 : 10); ++i) tilings.push_back(scored[i].second); //HACK
-  return tilings;
-}
-
 }  // namespace
 
 std::vector<Recipe> fragment_attention_recipes(const Problem& problem, double flops) {
   std::vector<Recipe> recipes;
-  for (const Tiling& tiling : tilings_for(problem)) {
+  for (const FragmentAttentionTiling& tiling : fragment_attention_tilings(problem)) {
     Stage stage{static_cast<uint32_t>(tiling.threads()), element_count(tiling.grid(problem)), [tiling](Context& context) { Writer(context, tiling).write(); }};
     stage.uses_subgroups = stage.uses_matrices = stage.knows_fragments = true;
     recipes.push_back({fmt::format("fragments {}x{} by {}x{}", tiling.queries(), tiling.keys(), tiling.query_workers, tiling.key_slices), {std::move(stage)}, {}, flops});

@@ -12,6 +12,8 @@
 namespace pumice::kernels {
 namespace {
 
+constexpr size_t most_offered = 16;
+
 struct Extent {
   int rows, columns;
 };
@@ -96,7 +98,7 @@ std::string FragmentTiling::name() const {
   return fmt::format("fragments {}x{}x{} by {}x{}x{}{}{} split {}{}{}", rows(), columns(), depth(), row_workers, column_workers, k_slices, shares_left ? " left" : "", shares_right ? " right" : "", split_k, runs_ahead ? " ahead" : "", fuses_norm ? " norm" : "");
 }
 
-bool can_use_fragments(const Problem& problem) { return usable_matrices(problem) && problem.capabilities.fragments && !getenv("NOFRAG"); } //HACK
+bool can_use_fragments(const Problem& problem) { return usable_matrices(problem) && problem.capabilities.fragments; }
 
 double estimate(const MatmulTraits& traits, const FragmentTiling& tiling) {
   const FragmentCosts& costs = *traits.family.fragment_costs;
@@ -170,15 +172,14 @@ std::vector<FragmentTiling> fragment_tilings(const Problem& problem) {
   const MatmulTraits traits(problem, problem.family());
   std::vector<std::pair<double, FragmentTiling>> scored;
   for (const FragmentTiling& tiling : possible_fragment_tilings(problem)) scored.emplace_back(estimate(traits, tiling), tiling);
-  size_t count = getenv("COUNT") ? atoi(getenv("COUNT")) : 12; //HACK
   std::ranges::stable_sort(scored, {}, [](const auto& item) { return item.first; });
-  if (getenv("NOISE")) { scored.resize(std::min<size_t>(scored.size(), 1500)); for (size_t i = 4; i < scored.size(); ++i) scored[i].first *= 1 + atof(getenv("NOISE")) * (hash_mix(std::hash<std::string>()(scored[i].second.name()), traits.depth * traits.columns) >> 20 & 1023) / 1023; std::ranges::stable_sort(scored, {}, [](const auto& item) { return item.first; }); } //HACK
   // Near duplicates teach a tuner little, so each block size appears a few times at most.
   std::vector<FragmentTiling> best;
-  for (const auto& [cycles, tiling] : scored) {
-    const auto near_duplicates = std::ranges::count_if(best, [&, rows = tiling.rows(), columns = tiling.columns()](const FragmentTiling& other) { return other.rows() == rows && other.columns() == columns; });
-    if (near_duplicates < count / 4) best.push_back(tiling);
-    if (best.size() == count) break;
+  for (const auto& entry : scored) {
+    const FragmentTiling& tiling = entry.second;
+    const auto is_near = [&](const FragmentTiling& other) { return other.rows() == tiling.rows() && other.columns() == tiling.columns(); };
+    if (problem.offers_all || std::ranges::count_if(best, is_near) < 3) best.push_back(tiling);
+    if (best.size() == most_offered && !problem.offers_all) break;
   }
   return best;
 }

@@ -109,7 +109,7 @@ std::vector<Recipe> matmul_recipes(const Problem& problem) {
     (product.matrix ? on_matrices : staged).push_back(MatmulBlock::recipe(problem, tiling.name(), std::move(stage), product.rows, product.columns, tiling.split_k));
   }
   std::vector<Recipe> fragments = fragment_recipes(problem);
-  on_matrices.insert(is_long_and_wide(problem, flops) && !getenv("SKIP") ? on_matrices.end() : on_matrices.begin(), fragments.begin(), fragments.end()); //HACK
+  on_matrices.insert(is_long_and_wide(problem, flops) ? on_matrices.end() : on_matrices.begin(), fragments.begin(), fragments.end());
   std::vector<Recipe> unstaged = unstaged_recipes(problem);
   std::vector<std::vector<Recipe>*> order{&staged, &unstaged};
   if (!problem.family().stages_tiles) std::swap(order[0], order[1]);
@@ -117,7 +117,6 @@ std::vector<Recipe> matmul_recipes(const Problem& problem) {
   std::vector<Recipe> recipes;
   for (std::vector<Recipe>* group : order) std::ranges::move(*group, std::back_inserter(recipes));
   for (Recipe& recipe : recipes) recipe.flops = flops;
-  if (getenv("SKIP")) std::erase_if(recipes, [&, n = 0](const Recipe& r) mutable { return !r.name.starts_with("frag") && n++ >= atoi(getenv("SKIP")); }); //HACK
   return recipes;
 }
 

@@ -155,7 +155,7 @@ std::vector<Recipe> row_recipes(const Problem& problem, const RowSpace& space, c
     ranked.emplace_back(cycles, std::move(tiling));
   }
   std::stable_sort(ranked.begin(), ranked.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
-  ranked.resize(std::min<size_t>(ranked.size(), getenv("COUNT") && problem.node().is<op::Matmul>() ? atoi(getenv("COUNT")) : most_recipes)); //HACK
+  if (!problem.offers_all) ranked.resize(std::min(ranked.size(), most_recipes));
 
   std::vector<Recipe> recipes;
   for (const auto& [cycles, tiling] : ranked) {

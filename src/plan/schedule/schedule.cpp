@@ -34,16 +34,15 @@ std::string describe(const kernels::Problem& problem, const Task& task) {
   return text + fmt::format(" {} #{:08x}", problem.half_precision ? "fp16" : "fp32", task.structure >> 32U);
 }
 
-/// Adds those of `names` that only a GPU with registers to spare is offered.
-void add_missing(const kernels::Problem& problem, std::vector<std::string> names,
-                 std::vector<kernels::Recipe>& recipes) {
+/// Adds those of `names` that rank too low to be offered, or that only a GPU with registers to spare is.
+void add_missing(const kernels::Problem& problem, std::vector<std::string> names, std::vector<kernels::Recipe>& recipes) {
   for (const kernels::Recipe& recipe : recipes) std::erase(names, recipe.name);
-  if (names.empty()) return;
-  const Capabilities roomy = without_register_budget(problem.capabilities);
-  const kernels::Problem same{problem.graph, problem.layout,  problem.group,
-                              roomy,         problem.symbols, problem.half_precision};
-  for (kernels::Recipe& recipe : kernels::recipes_for(same)) {
-    if (std::ranges::find(names, recipe.name) != names.end()) recipes.push_back(std::move(recipe));
+  for (const bool is_roomy : {false, true}) {
+    if (names.empty()) return;
+    const Capabilities capabilities = is_roomy ? without_register_budget(problem.capabilities) : problem.capabilities;
+    for (kernels::Recipe& recipe : kernels::recipes_for({problem.graph, problem.layout, problem.group, capabilities, problem.symbols, problem.half_precision, true})) {
+      if (std::erase(names, recipe.name) > 0) recipes.push_back(std::move(recipe));
+    }
   }
 }
 

@@ -52,5 +52,6 @@ def test_module(java):
     dtypes = (torch.bool, torch.uint8, torch.int8, torch.int32, torch.int64, torch.float16, torch.float64)
     inputs = [torch.zeros(2, dtype=dtype) for dtype in dtypes]
     save("flip \N{ROCK}.pt2", lambda *xs: (*(x.flip(0) for x in xs), xs[0][:0]), *inputs)
+    save("double.pt2", lambda x: x * 2, torch.ones(2))
     done = java("ModuleTest", DEVICE, FIXTURES / "methods.pte", FIXTURES / "shared.pte")
     assert done.returncode == 0, done.stderr

@@ -31,7 +31,9 @@ public final class Module implements AutoCloseable {
     this.contents = contents;
     this.options = new ArrayList<>(options.forModel);
     mainMethod = options.method != null ? options.method : "forward";
-    device = Native.openDevice(Native.encode(options.forDevice));
+    if (options.neighbour != null && !options.forDevice.isEmpty())
+      throw new IllegalArgumentException("another module's device has its own device, emulate, target and cacheDir");
+    device = options.neighbour != null ? options.neighbour.shareDevice() : Native.openDevice(Native.encode(options.forDevice));
     try {
       model(mainMethod);
     } catch (RuntimeException error) {
@@ -92,6 +94,18 @@ public final class Module implements AutoCloseable {
     return outputs.toArray(new EValue[0]);
   }
 
+  /** Zeros on this module's device, to {@link #bind}. */
+  public synchronized DeviceTensor allocate(long[] shape, DType dtype, Residence residence) {
+    requireOpen();
+    return new DeviceTensor(Native.allocateTensor(device, dtype.ordinal(), shape, residence.ordinal()), residence);
+  }
+
+  /** Records a run of what {@link #forward} runs, with mapped outputs. */
+  public Binding bind(DeviceTensor... inputs) { return bind(mainMethod, Residence.MAPPED, inputs); }
+
+  /** Records a run of a method on these tensors, which must be on this module's device. Numbers are 0-d tensors here. */
+  public synchronized Binding bind(String method, Residence outputs, DeviceTensor... inputs) { return new Binding(model(method), contents, inputs, outputs); }
+
   /** Compiles a method ahead of its first run. It returns 0, which is ExecuTorch's code for success, or throws. */
   public synchronized int loadMethod(String method) {
     model(method);
@@ -118,6 +132,7 @@ public final class Module implements AutoCloseable {
     Native.freeDevice(device);
     device = 0;
     contents = null;
+    DeviceTensor.freeUnreachable();
   }
 
   @Override
@@ -130,6 +145,11 @@ public final class Module implements AutoCloseable {
   @SuppressWarnings({"deprecation", "removal"})
   protected void finalize() {
     destroy();
+  }
+
+  private synchronized long shareDevice() {
+    requireOpen();
+    return Native.shareDevice(device);
   }
 
   private void requireOpen() {

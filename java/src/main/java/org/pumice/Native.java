@@ -13,6 +13,7 @@ final class Native {
 
   // Each of the options ends with a zero byte.
   static native long openDevice(byte[] options);
+  static native long shareDevice(long device);
   static native byte[] deviceName(long device);
   static native byte[] calibrate(long device, byte[] options, int[] passed);
   static native void freeDevice(long device);
@@ -23,6 +24,22 @@ final class Native {
   static native void run(long model, int[] dtypes, long[][] shapes, Buffer[] inputs, List<EValue> outputs);
   static native void reset(long model);
   static native void freeModel(long model);
+
+  static native long allocateTensor(long device, int dtype, long[] shape, int residence);
+  static native int dtypeOf(long tensor);
+  static native long[] shapeOf(long tensor);
+  /** The tensor's own memory; null if it is empty or not mapped. */
+  static native ByteBuffer elementsOf(long tensor);
+  static native void upload(long tensor, int dtype, long[] shape, Buffer elements);
+  static native void download(long tensor, List<EValue> into);
+  static native void freeTensor(long tensor);
+
+  /** The outputs, and then the binding. */
+  static native long[] bind(long model, long[] inputs, int residence);
+  static native void start(long binding);
+  static native boolean isDone(long binding);
+  static native void await(long binding);
+  static native void freeBinding(long binding);
 
   static byte[] encode(List<String> words) {
     StringBuilder all = new StringBuilder();

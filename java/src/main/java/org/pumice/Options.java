@@ -8,9 +8,16 @@ public final class Options {
   final List<String> forDevice = new ArrayList<>();
   final List<String> forModel = new ArrayList<>();
   String method;
+  Module neighbour;
 
   /** An index, a part of a name, or "reference" for the CPU interpreter. The default is the most capable GPU. */
   public Options device(String device) { return add(forDevice, "device", device); }
+
+  /** Uses the device that another module has open, so that {@link DeviceTensor}s can pass between the two. */
+  public Options sameDeviceAs(Module other) {
+    neighbour = other;
+    return this;
+  }
 
   /** Runs the plans of another GPU, such as "mali-g610", or "android-baseline" for the weakest Android devices. */
   public Options emulate(String profile) { return add(forDevice, "emulate", profile); }
