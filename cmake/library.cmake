@@ -17,12 +17,16 @@ set_source_files_properties(src/base/fmt.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS 
 
 if(NOT MSVC)
   # Most of the code runs once for each node of a model, so its size matters more than its speed.
-  target_compile_options(pumice PRIVATE -ffunction-sections -fdata-sections $<$<CONFIG:Release>:-Os>)
+  target_compile_options(pumice PRIVATE -ffunction-sections -fdata-sections "$<$<CONFIG:Release>:-Os;-fno-rtti>")
+  # Callers may ask for the type of an exception. Each has its destructor, and so its virtual table, in one of these.
+  set(exception_sources src/base/error.cpp src/aten/interpreter.cpp src/vulkan/crash_marker.cpp)
+  set_source_files_properties(${exception_sources} PROPERTIES COMPILE_OPTIONS -frtti SKIP_PRECOMPILE_HEADERS ON)
   # Planning spends its time in these.
   file(GLOB hot_sources src/expr/*.cpp src/shader/emitter.cpp)
   set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
   # The reference prepares weights at load, so its loops must vectorise; its results must not depend on the processor.
   file(GLOB reference_sources src/reference/*.cpp)
+  list(FILTER reference_sources EXCLUDE REGEX "/(reference|slabs).cpp$") # These only walk graphs.
   set_source_files_properties(${reference_sources} PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=off")
   set_source_files_properties(${hot_sources} ${reference_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 endif()

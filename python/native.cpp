@@ -192,14 +192,17 @@ void tune(Model& model, const std::optional<std::vector<Input>>& inputs) {
 
 /// Destroying a binding waits for its model, whose run on another thread may need the GIL for a callback.
 struct HeldBinding {
-  explicit HeldBinding(Binding made) : binding(new Binding(std::move(made)), [](Binding* gone) { unlocked([gone] { delete gone; }); }) {}
+  explicit HeldBinding(Binding made)
+      : binding(new Binding(std::move(made)), [](Binding* gone) { unlocked([gone] { delete gone; }); }) {}
   std::shared_ptr<Binding> binding;
 };
 
 Residence residence_of(bool is_mapped) { return is_mapped ? Residence::mapped : Residence::device; }
 
-HeldBinding bind(Model& model, const std::vector<DeviceTensor>& inputs, const std::optional<std::vector<DeviceTensor>>& outputs, bool is_mapped) {
-  return HeldBinding(unlocked([&] { return outputs ? model.bind(inputs, *outputs) : model.bind(inputs, residence_of(is_mapped)); }));
+HeldBinding bind(Model& model, const std::vector<DeviceTensor>& inputs,
+                 const std::optional<std::vector<DeviceTensor>>& outputs, bool is_mapped) {
+  return HeldBinding(
+      unlocked([&] { return outputs ? model.bind(inputs, *outputs) : model.bind(inputs, residence_of(is_mapped)); }));
 }
 
 void allocate(DeviceTensor* place, const Device& device, int dtype, const std::vector<int64_t>& shape, bool is_mapped) {
@@ -214,15 +217,21 @@ void define_bindings(nb::module_& module) {
       .def("is_mapped", &DeviceTensor::is_mapped)
       .def("reshaped", &DeviceTensor::reshaped)
       .def("host", [](const DeviceTensor& tensor) { return hand_over(tensor.host()); })
-      .def("upload", [](const DeviceTensor& tensor, const Input& array) { unlocked([&] { tensor.upload(borrow(array)); }); })
-      .def("download", [](const DeviceTensor& tensor) { return hand_over(unlocked([&] { return tensor.download(); })); });
+      .def("upload",
+           [](const DeviceTensor& tensor, const Input& array) { unlocked([&] { tensor.upload(borrow(array)); }); })
+      .def("download",
+           [](const DeviceTensor& tensor) { return hand_over(unlocked([&] { return tensor.download(); })); });
 
   nb::class_<HeldBinding>(module, "Binding")
       .def("outputs", [](const HeldBinding& held) { return held.binding->outputs(); })
-      .def("run", [](HeldBinding& held) { held.binding->run(); }, nb::call_guard<Released>())
-      .def("start", [](HeldBinding& held) { held.binding->start(); }, nb::call_guard<Released>())
-      .def("is_done", [](const HeldBinding& held) { return held.binding->is_done(); }, nb::call_guard<Released>())
-      .def("wait", [](HeldBinding& held) { held.binding->wait(); }, nb::call_guard<Released>());
+      .def(
+          "run", [](HeldBinding& held) { held.binding->run(); }, nb::call_guard<Released>())
+      .def(
+          "start", [](HeldBinding& held) { held.binding->start(); }, nb::call_guard<Released>())
+      .def(
+          "is_done", [](const HeldBinding& held) { return held.binding->is_done(); }, nb::call_guard<Released>())
+      .def(
+          "wait", [](HeldBinding& held) { held.binding->wait(); }, nb::call_guard<Released>());
 }
 
 void define(nb::module_& module) {

@@ -1,9 +1,11 @@
-add_executable(fit_costs fit_costs.cpp)
-target_include_directories(fit_costs PRIVATE ../src)
-target_link_libraries(fit_costs PRIVATE pumice pumice_fmt)
-if(NOT MSVC)
-  target_compile_options(fit_costs PRIVATE -Og)
-endif()
+foreach(tool fit_costs matrix_ceiling)
+  add_executable(${tool} ${tool}.cpp)
+  target_include_directories(${tool} PRIVATE ../src)
+  target_link_libraries(${tool} PRIVATE pumice pumice_fmt pumice_vulkan)
+  if(NOT MSVC)
+    target_compile_options(${tool} PRIVATE -Og)
+  endif()
+endforeach()
 
 # stubs/drivers.py compiles these for each driver's processor. They are listed here for clang-tidy.
 find_path(PUMICE_DRM_HEADERS i915_drm.h PATH_SUFFIXES libdrm)

@@ -20,21 +20,25 @@ from pathlib import Path
 import torch
 
 from bench import peers, report
-from models import catalogue, llama, yolo, zoo
+from bench.job import Job, Result
+from models import catalogue, held_out, yolo, zoo
 
 COMPARED = [*zoo.NETWORKS, *yolo.MODELS]
+GROUPS = {"First set": COMPARED, "Second set": list(held_out.MODELS)}
 PATIENCE_S = 900
+# A fork server imports PyTorch once for all processes.
+START_METHOD = "forkserver" if "forkserver" in multiprocessing.get_all_start_methods() else "spawn"
 
 
 @torch.no_grad()
-def work(job: peers.Job, threads: int, parent: Connection) -> None:
+def work(job: Job, threads: int, parent: Connection) -> None:
     """Says None when it is prepared, waits for its turn, and sends the result."""
     with (job.scratch / "log.txt").open("w") as log:
         for descriptor in (1, 2):
             os.dup2(log.fileno(), descriptor)
     torch.set_num_threads(threads)
     try:
-        measure = peers.ENGINES[job.engine](job)
+        measure = peers.ENGINES[job.engine].prepare(job)
         parent.send(None)
         parent.recv()
         parent.send(measure())
@@ -44,15 +48,15 @@ def work(job: peers.Job, threads: int, parent: Connection) -> None:
 
 
 class Worker:
-    def __init__(self, job: peers.Job, threads: int) -> None:
-        context = multiprocessing.get_context("spawn")
+    def __init__(self, job: Job, threads: int) -> None:
+        context = multiprocessing.get_context(START_METHOD)
         self.job = job
         self.connection, theirs = context.Pipe()
         self.process = context.Process(target=work, args=(job, threads, theirs))
         self.process.start()
         theirs.close()
 
-    def answer(self) -> peers.Result | None:
+    def answer(self) -> Result | None:
         if not self.connection.poll(PATIENCE_S):
             self.process.kill()
             return {"failed": f"no answer in {PATIENCE_S} s"}
@@ -62,7 +66,7 @@ class Worker:
             self.process.join()
             return {"failed": f"the process ended with status {self.process.exitcode}"}
 
-    def measure(self) -> peers.Result:
+    def measure(self) -> Result:
         with suppress(OSError):  # If it has died, its answer says so.
             self.connection.send(None)
         result = self.answer()
@@ -76,7 +80,7 @@ class Worker:
 def export_all(names: list[str], arguments: argparse.Namespace) -> list[str]:
     """Returns the models that could be exported."""
     wanted = [name for name in names if not (arguments.folder / name / "model.pt2").exists()]
-    with catalogue.process_pool(arguments.jobs) as pool:
+    with catalogue.process_pool(arguments.jobs, START_METHOD) as pool:
         errors = {name: pool.submit(catalogue.export, name, arguments.folder / name) for name in wanted}
     for name, future in errors.items():
         if error := future.exception():
@@ -84,15 +88,20 @@ def export_all(names: list[str], arguments: argparse.Namespace) -> list[str]:
     return [name for name in names if name not in errors or errors[name].exception() is None]
 
 
+def program_of(engine: str, arguments: argparse.Namespace) -> str | None:
+    flag = peers.ENGINES[engine].program
+    return flag and getattr(arguments, flag)
+
+
 def present_engines(arguments: argparse.Namespace) -> list[str]:
-    reasons = {engine: peers.why_absent(engine, arguments.executor_runner) for engine in arguments.engines}
+    reasons = {engine: peers.why_absent(engine, program_of(engine, arguments)) for engine in arguments.engines}
     for engine, reason in reasons.items():
         if reason:
             print(f"skipping {engine}: {reason}", flush=True)
     return [engine for engine, reason in reasons.items() if not reason]
 
 
-def run_all(jobs: list[peers.Job], at_once: int, results: report.Results, path: Path) -> None:
+def run_all(jobs: list[Job], at_once: int, results: report.Results, path: Path) -> None:
     for start in range(0, len(jobs), at_once):
         workers = [Worker(job, catalogue.threads_for(at_once)) for job in jobs[start : start + at_once]]
         failures = [worker.answer() for worker in workers]
@@ -105,12 +114,16 @@ def run_all(jobs: list[peers.Job], at_once: int, results: report.Results, path: 
 
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="*", default=[*COMPARED, "llama"], help="models or groups, as for accept.py")
+    parser.add_argument(
+        "names", nargs="*", default=[*COMPARED, "held_out", "llama"], help="models or groups, as for accept.py"
+    )
     parser.add_argument("--engines", nargs="+", choices=peers.ENGINES, default=list(peers.ENGINES))
     parser.add_argument("--pumice", default="pumice", help="the command to time")
     parser.add_argument("--device", help="a Vulkan device's index or part of its name")
     parser.add_argument("--tune", action="store_true", help="let Pumice tune its kernels first")
     parser.add_argument("--executor-runner", help="ExecuTorch's executor_runner, built with its Vulkan backend")
+    parser.add_argument("--llama-bench", help="llama.cpp's llama-bench, built with its Vulkan back end")
+    parser.add_argument("--benchncnn", help="ncnn's benchncnn, built with Vulkan, with its .param files beside it")
     parser.add_argument("--folder", type=Path, default=Path("build/benchmark"), help="for exports and results")
     parser.add_argument("--again", action="store_true", help="measure anew what results.json already holds")
     parser.add_argument("--jobs", type=int, default=1, help="exports and compiles at once; timings never overlap")
@@ -121,6 +134,8 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def main() -> None:
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # The usual check leaves forked processes without CUDA.
+    multiprocessing.set_forkserver_preload(["__main__", "torch._dynamo", "torchvision", "transformers.modeling_utils"])
     parser = make_parser()
     arguments = parser.parse_args()
     arguments.folder = arguments.folder.resolve()
@@ -135,18 +150,19 @@ def main() -> None:
             for engine in engines
             for name in names
             if arguments.again or engine not in results.get(name, {})
-            # Rounding would change the results of the others.
-            if engine != "pumice_int4" or name in llama.MODELS
+            if (meant := peers.ENGINES[engine].models) is None or name in meant
         ]
         exported = export_all(list(dict.fromkeys(name for name, _ in todo)), arguments)
-        settings = (arguments.pumice, arguments.device, arguments.tune, arguments.executor_runner, arguments.seconds)
+        settings = (arguments.pumice, arguments.device, arguments.tune)
         jobs = [
-            peers.Job(name, engine, arguments.folder / name, *settings) for name, engine in todo if name in exported
+            Job(name, engine, arguments.folder / name, *settings, program_of(engine, arguments), arguments.seconds)
+            for name, engine in todo
+            if name in exported
         ]
         run_all(jobs, arguments.jobs, results, path)
-    print(f"\n{report.describe(results, COMPARED)}")
+    print(f"\n{report.describe(results, GROUPS)}")
     if arguments.chart:
-        report.draw(results, COMPARED, arguments.chart)
+        report.draw(results, [*COMPARED, *held_out.MODELS], arguments.chart)
 
 
 if __name__ == "__main__":

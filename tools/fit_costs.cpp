@@ -3,8 +3,8 @@
 //   pumice bench MODEL --precision PRECISION --tune --verbose 2>> LOG    # for each model
 //   fit_costs LOG KERNEL GPU MODEL...
 //
-// GPU is a name for `--target`, or "" for the default device. KERNEL is fp32 for the portable staged kernel, fp16 for the
-// staged one on matrices, or fragments, whose log is of fp16 too.
+// GPU is a name for `--target`, or "" for the default device. KERNEL is fp32 for the portable staged kernel, fp16 for
+// the staged one on matrices, or fragments, whose log is of fp16 too.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -48,9 +48,11 @@ enum class Kernel : uint8_t { portable, matrices, fragments };
 class Fit {
  public:
   Fit(const Capabilities& capabilities, Kernel kernel)
-      : capabilities_(capabilities), kernel_(kernel),
+      : capabilities_(capabilities),
+        kernel_(kernel),
         staged_(kernel == Kernel::portable ? *capabilities.family.register_costs : *capabilities.family.matrix_costs),
-        fragments_(*capabilities.family.fragment_costs), family_(capabilities.family) {
+        fragments_(*capabilities.family.fragment_costs),
+        family_(capabilities.family) {
     family_.matrix_costs = family_.register_costs = &staged_;
     family_.fragment_costs = &fragments_;
   }
@@ -63,11 +65,14 @@ class Fit {
       std::vector<TimedTiling> timed;
       const auto add_if_timed = [&](const auto& tiling) {
         const auto found = timings.find({text, tiling.name()});
-        if (found != timings.end()) timed.push_back({[traits, tiling] { return estimate(traits, tiling); }, found->second});
+        if (found != timings.end())
+          timed.push_back({[traits, tiling] { return estimate(traits, tiling); }, found->second});
       };
-      if (kernel_ == Kernel::fragments) std::ranges::for_each(kernels::possible_fragment_tilings(problem), add_if_timed);
+      if (kernel_ == Kernel::fragments)
+        std::ranges::for_each(kernels::possible_fragment_tilings(problem), add_if_timed);
       for (const kernels::MatmulTiling& tiling : kernels::matmul_tilings(problem)) {
-        if ((tiling.product.matrix ? Kernel::matrices : Kernel::portable) == kernel_ && !tiling.product.direct) add_if_timed(tiling);
+        if ((tiling.product.matrix ? Kernel::matrices : Kernel::portable) == kernel_ && !tiling.product.direct)
+          add_if_timed(tiling);
       }
       if (timed.size() > 1) problems_.emplace(text, std::move(timed));
     };
@@ -100,7 +105,35 @@ class Fit {
 
   Coefficients of_fragments() {
     auto& [multiply, work, chain, loop_code, epilogue_code, overlap, even] = fragments_;
-    return {{"work.load", &work.load}, {"work.read", &work.read}, {"work.fetch", &work.fetch}, {"work.narrow", &work.narrow}, {"work.pad", &work.pad}, {"work.decode", &work.decode}, {"work.start", &work.start}, {"work.finish", &work.finish}, {"work.slice", &work.slice}, {"work.part", &work.part}, {"chain.start", &chain.start}, {"chain.step", &chain.step}, {"chain.step_ahead", &chain.step_ahead}, {"chain.barrier", &chain.barrier}, {"chain.multiply", &chain.multiply}, {"chain.load", &chain.load}, {"chain.read", &chain.read}, {"chain.pad", &chain.pad}, {"chain.decode", &chain.decode}, {"chain.finish", &chain.finish}, {"chain.pass", &chain.pass}, {"chain.slice", &chain.slice}, {"chain.join", &chain.join}, {"chain.part", &chain.part}, {"chain.crowding", &chain.crowding}, {"loop_code", &loop_code}, {"epilogue_code", &epilogue_code}, {"overlap", &overlap}, {"even", &even}};
+    return {{"work.load", &work.load},
+            {"work.read", &work.read},
+            {"work.fetch", &work.fetch},
+            {"work.narrow", &work.narrow},
+            {"work.pad", &work.pad},
+            {"work.decode", &work.decode},
+            {"work.start", &work.start},
+            {"work.finish", &work.finish},
+            {"work.slice", &work.slice},
+            {"work.part", &work.part},
+            {"chain.start", &chain.start},
+            {"chain.step", &chain.step},
+            {"chain.step_ahead", &chain.step_ahead},
+            {"chain.barrier", &chain.barrier},
+            {"chain.multiply", &chain.multiply},
+            {"chain.load", &chain.load},
+            {"chain.read", &chain.read},
+            {"chain.pad", &chain.pad},
+            {"chain.decode", &chain.decode},
+            {"chain.finish", &chain.finish},
+            {"chain.pass", &chain.pass},
+            {"chain.slice", &chain.slice},
+            {"chain.join", &chain.join},
+            {"chain.part", &chain.part},
+            {"chain.crowding", &chain.crowding},
+            {"loop_code", &loop_code},
+            {"epilogue_code", &epilogue_code},
+            {"overlap", &overlap},
+            {"even", &even}};
   }
 
   Coefficients of_staged() {
@@ -179,7 +212,8 @@ class Fit {
 
   void report(const char* when) const {
     const Faults found = faults();
-    fmt::print("{}: error {:.4f} over {} problems; the first choice takes {:.3f} of the best time\n", when, std::sqrt(found.squares), problems_.size(), std::exp(found.regret));
+    fmt::print("{}: error {:.4f} over {} problems; the first choice takes {:.3f} of the best time\n", when,
+               std::sqrt(found.squares), problems_.size(), std::exp(found.regret));
   }
 
   const Capabilities& capabilities_;
@@ -195,7 +229,8 @@ void fit(const std::vector<std::string>& words) {
   if (words.size() < 4) throw std::runtime_error("usage: fit_costs LOG fp32|fp16|fragments GPU MODEL...");
   const Timings timings = read_timings(words[0]);
   const auto runtime = std::make_shared<engine::Runtime>(DeviceOptions{.cache_dir = "", .target = words[2]});
-  Fit fitting(runtime->capabilities(), words[1] == "fragments" ? Kernel::fragments : (words[1] == "fp16" ? Kernel::matrices : Kernel::portable));
+  Fit fitting(runtime->capabilities(),
+              words[1] == "fragments" ? Kernel::fragments : (words[1] == "fp16" ? Kernel::matrices : Kernel::portable));
   for (const std::string& path : std::span(words).subspan(3)) {
     const auto file =
         std::make_shared<engine::ModelFile>(std::make_shared<MappedFile>(path), ModelOptions{.lazy = true});

@@ -23,6 +23,7 @@ enum class ErrorKind {
 class PUMICE_API Error : public std::runtime_error {
  public:
   Error(ErrorKind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}
+  ~Error() override;
   ErrorKind kind() const noexcept { return kind_; }
 
  private:

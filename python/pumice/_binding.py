@@ -95,7 +95,9 @@ class DeviceTensor:
 def natives_of(tensors: Sequence[object], role: str) -> list[_native.DeviceTensor]:
     for position, tensor in enumerate(tensors):
         if not isinstance(tensor, DeviceTensor):
-            raise InvalidArgumentError(f"{role} {position} of a binding must be a DeviceTensor, not {type(tensor).__name__}")
+            raise InvalidArgumentError(
+                f"{role} {position} of a binding must be a DeviceTensor, not {type(tensor).__name__}"
+            )
     return [tensor._native for tensor in tensors if isinstance(tensor, DeviceTensor)]
 
 

@@ -99,7 +99,11 @@ class Model:
         `outputs` says where to make tensors for the results, or is a list of the caller's own. One of those may also be
         an input, and is then overwritten at the end of each run.
         """
-        own = None if isinstance(outputs, str) else natives_of([outputs] if isinstance(outputs, DeviceTensor) else outputs, "output")
+        own = (
+            None
+            if isinstance(outputs, str)
+            else natives_of([outputs] if isinstance(outputs, DeviceTensor) else outputs, "output")
+        )
         return Binding(self._native.bind(natives_of(inputs, "input"), own, own is None and is_mapped(outputs)), inputs)
 
     def method(self, name: str) -> "Model":

@@ -96,6 +96,8 @@ Item write_out_arguments(Call& call, const Item& result) {
 
 }  // namespace
 
+OpsRefused::~OpsRefused() = default;
+
 Interpreter::Interpreter(const formats::Program& program, GraphState& graph_state)
     : program_(program), graph_state_(graph_state), values_(program.values.size()) {
   using executorch::fused_lowerings, executorch::fused_quantized_lowerings;

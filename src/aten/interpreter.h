@@ -17,6 +17,7 @@ namespace pumice::aten {
 class OpsRefused : public Error {
  public:
   explicit OpsRefused(const std::string& message) : Error(ErrorKind::unsupported, message) {}
+  ~OpsRefused() override;
 };
 
 class Interpreter {

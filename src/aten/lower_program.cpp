@@ -166,7 +166,8 @@ void escape_texts(Graph& graph) {
   for (Check& check : graph.checks) check.message = printable(check.message);
 }
 
-/// A check of constants alone that holds would cost a dispatch in every run. One that fails is left for the run to report.
+/// A check of constants alone that holds would cost a dispatch in every run. One that fails is left for the run to
+/// report.
 void drop_settled_checks(Graph& graph) {
   const std::vector<bool> known = graph.known_at_load();
   std::erase_if(graph.checks, [&](const Check& check) {

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "aten/formulas/tensor_math.h"
+#include "base/order.h"
 
 namespace pumice::aten {
 namespace {
@@ -47,7 +48,7 @@ std::optional<std::vector<int>> dense_order(const std::vector<int64_t>& sizes, c
   };
   std::vector<int> order = axis_range(0, static_cast<int>(sizes.size()));
   if (is_dense(order) || std::ranges::find(sizes, 0) != sizes.end()) return order;
-  std::ranges::stable_sort(order, [&](int a, int b) { return strides[a] > strides[b]; });
+  sort_by(order, [&](int d) { return -static_cast<double>(strides[d]); });
   return is_dense(order) ? std::optional(order) : std::nullopt;
 }
 

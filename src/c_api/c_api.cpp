@@ -246,7 +246,8 @@ size_t pumice_tensor_byte_count(const pumice_tensor* tensor) {
 void* pumice_tensor_data(pumice_tensor* tensor) { return tensor != nullptr ? tensor->view.data() : nullptr; }
 pumice_status pumice_tensor_upload(pumice_tensor* tensor, const pumice_tensor* elements) {
   return guarded([&] {
-    if (need(elements, "elements").on_device && !elements->on_device->is_mapped()) fail(ErrorKind::invalid_argument, "the host cannot read the elements to upload");
+    if (need(elements, "elements").on_device && !elements->on_device->is_mapped())
+      fail(ErrorKind::invalid_argument, "the host cannot read the elements to upload");
     on_device(tensor).upload(elements->view);
   });
 }

@@ -40,7 +40,8 @@ void require_usable_process() {
        "load, or start a new process (in Python, multiprocessing's 'spawn')");
 }
 
-Runtime::Runtime(const DeviceOptions& options, const VulkanHandles* handles) : is_adopted_(handles != nullptr), log_(options.log) {
+Runtime::Runtime(const DeviceOptions& options, const VulkanHandles* handles)
+    : is_adopted_(handles != nullptr), log_(options.log) {
   require_usable_process();
   if (handles != nullptr && (!options.device.empty() || options.validate)) {
     fail(ErrorKind::invalid_argument, "an adopted device is already chosen, and its layers are the program's own");

@@ -73,7 +73,8 @@ std::string attributes(const op::Norm& op) {
 
 std::string attributes(const op::Attention& op) {
   return fmt::format(" scale {}{}{}{}{}{}", op.scale, flag(op.causal, "causal"), flag(op.has_mask, "mask"),
-                     flag(op.has_hint, "hint"), flag(op.empty_gives_nan, "empty gives nan"), op.replacing_limit ? fmt::format(" replaced up to {}", *op.replacing_limit) : "");
+                     flag(op.has_hint, "hint"), flag(op.empty_gives_nan, "empty gives nan"),
+                     op.replacing_limit ? fmt::format(" replaced up to {}", *op.replacing_limit) : "");
 }
 
 }  // namespace

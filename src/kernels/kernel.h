@@ -24,8 +24,8 @@ struct Stage {
   bool uses_subgroups = false;  ///< Needs `Capabilities::subgroup_size`.
   bool uses_matrices = false;
   bool knows_fragments = false;  ///< Relies on `Capabilities::fragments`.
-  bool reads_texels = false;  ///< The operands' weights come through uniform texel buffers.
-  bool fuses_norm = false;  ///< Takes up the offer of `Group::norm`.
+  bool reads_texels = false;     ///< The operands' weights come through uniform texel buffers.
+  bool fuses_norm = false;       ///< Takes up the offer of `Group::norm`.
 };
 
 /// Memory that the stages of one recipe have to themselves.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "base/order.h"
+
 namespace pumice::kernels {
 
 Expr Storage::address(const Index& index) const {
@@ -14,7 +16,7 @@ Expr Storage::address(const Index& index) const {
 std::vector<int> order_by_stride(const StrideEstimates& strides) {
   std::vector<int> order = other_axes({}, static_cast<int>(strides.size()));
   const auto key = [&](int d) { return strides[d] == 0 ? std::numeric_limits<double>::infinity() : strides[d]; };
-  std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return key(a) > key(b); });
+  sort_by(order, [&](int d) { return -key(d); });
   return order;
 }
 

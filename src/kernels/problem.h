@@ -59,8 +59,8 @@ struct Group {
   bool is_copy = false;
   Storage destination;
   StrideEstimates result_strides;  ///< Of the destination, along the anchor's dimensions.
-  /// If set, two neighbouring columns of a product make one element of `root`, as a gate and its value do. These are the
-  /// views of the even and of the odd columns. The kernel must deliver both of a pair together.
+  /// If set, two neighbouring columns of a product make one element of `root`, as a gate and its value do. These are
+  /// the views of the even and of the odd columns. The kernel must deliver both of a pair together.
   std::optional<std::array<NodeId, 2>> pair;
   std::optional<FusedNorm> norm;
 };

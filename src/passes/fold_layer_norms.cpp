@@ -11,7 +11,8 @@ namespace {
 /// Takes a known vector off `x`, if `function` applied one.
 std::optional<Value> peel(Value& x, Function function, const Readers& readers) {
   for (int side = 0; x.node().is(function) && side < 2; ++side) {
-    const std::optional<Value> vector = readers.is_constant(x.operand(side)) ? as_row_vector(x.operand(side)) : std::nullopt;
+    const std::optional<Value> vector =
+        readers.is_constant(x.operand(side)) ? as_row_vector(x.operand(side)) : std::nullopt;
     if (!vector) continue;
     x = x.operand(1 - side);
     return vector;
@@ -22,7 +23,8 @@ std::optional<Value> peel(Value& x, Function function, const Readers& readers) {
 bool keeps_rows(const Value& view) {
   const Index& index = view.node().as<op::View>()->index;
   const auto varies = [&](const Expr& position) { return position.has(AtomKind::axis, view.rank() - 1); };
-  return !index.empty() && view.size(-1) == view.operand(0).size(-1) && index.back() == axes_of(view.shape()).back() && std::none_of(index.begin(), index.end() - 1, varies);
+  return !index.empty() && view.size(-1) == view.operand(0).size(-1) && index.back() == axes_of(view.shape()).back() &&
+         std::none_of(index.begin(), index.end() - 1, varies);
 }
 
 /// The product and its bias, and what replaces them.
@@ -40,7 +42,8 @@ std::optional<std::pair<NodeId, NodeId>> fold(const Value& product, const Reader
 
   const Value columns = transpose(*weight, 0, 1);
   const Value scaled = gain ? columns * *gain : columns;
-  const Value mean = reduce(scaled, Combine::sum, {1}, true) / fill(*product.graph, columns.size(1).value(), DType::f32);
+  const Value mean =
+      reduce(scaled, Combine::sum, {1}, true) / fill(*product.graph, columns.size(1).value(), DType::f32);
   auto [result, bias] = with_bias(product, readers);
   if (shift) {
     const Value shifted = reduce(columns * *shift, Combine::sum, {1});
@@ -59,7 +62,9 @@ Graph fold_layer_norms(Graph graph, const PrecisionOptions& precision) {
   std::map<NodeId, NodeId> replacements;
   for (NodeId id = 0, end = graph.size(); id < end; ++id) {
     const Value product{&graph, id};
-    if (!graph[id].is<op::Matmul>() || product.dtype() != DType::f32 || readers.is_constant(product) || precision.keeps(graph[id])) continue;
+    if (!graph[id].is<op::Matmul>() || product.dtype() != DType::f32 || readers.is_constant(product) ||
+        precision.keeps(graph[id]))
+      continue;
     graph.current_origin = graph[id].origin;
     if (const auto replacement = fold(product, readers)) replacements.insert(*replacement);
   }

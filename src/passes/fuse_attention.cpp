@@ -18,7 +18,8 @@ constexpr double mildest_fill = -1e3;
 bool marks_empty_rows(const Value& x, const Value& scores) {
   Value any = x;
   int negations = 0;
-  for (; is_plain_view(any) || any.node().is(Function::bit_not); any = any.operand(0)) negations += is_plain_view(any) ? 0 : 1;
+  for (; is_plain_view(any) || any.node().is(Function::bit_not); any = any.operand(0))
+    negations += is_plain_view(any) ? 0 : 1;
   Graph& graph = *x.graph;
   const Value hidden = apply(Function::equal, {scores, fill(graph, -HUGE_VAL, scores.dtype(), scores.shape())});
   const int last = scores.rank() - 1;
@@ -49,7 +50,9 @@ bool has_same_matrices(const Value& a, const Value& b) {
   return a.rank() >= 2 && b.rank() >= 2 && a.size(-1) == b.size(-1) && a.size(-2) == b.size(-2);
 }
 
-bool is_float_cast(const Value& x) { return x.node().is(Function::cast) && is_float(x.dtype()) && is_float(x.operand(0).dtype()); }
+bool is_float_cast(const Value& x) {
+  return x.node().is(Function::cast) && is_float(x.dtype()) && is_float(x.operand(0).dtype());
+}
 
 /// `function` of operands of one shape, computed once for all the positions along which they are only broadcast.
 Value apply_compactly(Function function, std::vector<Value> operands) {
@@ -77,7 +80,8 @@ class Matcher {
     while (is_single(weights) && (is_float_cast(weights) || is_reshaped_batch(weights))) weights = weights.operand(0);
     const bool is_guarded = weights.node().is(Function::select) && number_in(weights.operand(1)) == 0.0;
     const Value softmax = is_guarded ? weights.operand(2) : weights;
-    if (softmax.node().op != Op(op::Softmax{softmax.rank() - 1}) || !is_single(weights) || !is_single(softmax)) return std::nullopt;
+    if (softmax.node().op != Op(op::Softmax{softmax.rank() - 1}) || !is_single(weights) || !is_single(softmax))
+      return std::nullopt;
     const Value logits = softmax.operand(0);
     if (is_guarded ? !marks_empty_rows(weights.operand(0), logits) : !is_single(logits)) return std::nullopt;
     std::optional<Scores> scores = scores_in(logits, 12);
@@ -91,8 +95,11 @@ class Matcher {
     const auto operand = [&](const Value& x) { return cast(x, widens ? DType::f32 : values.dtype()); };
     const Value queries = batched(unscaled(scores->queries, how.scale), logits);
     const Value keys = batched(unscaled(scores->transposed_keys, how.scale), logits);
-    const std::optional<Value> mask = scores->mask ? std::optional(expand(operand(without_broadcast(*scores->mask, logits.rank())), logits.shape())) : std::nullopt;
-    const Value attended = attention(operand(queries), operand(transpose(keys, keys.rank() - 2, keys.rank() - 1)), operand(batched(values, logits)), mask, how);
+    const std::optional<Value> mask =
+        scores->mask ? std::optional(expand(operand(without_broadcast(*scores->mask, logits.rank())), logits.shape()))
+                     : std::nullopt;
+    const Value attended = attention(operand(queries), operand(transpose(keys, keys.rank() - 2, keys.rank() - 1)),
+                                     operand(batched(values, logits)), mask, how);
     return reshape(cast(attended, product.dtype()), product.shape());
   }
 
@@ -104,10 +111,13 @@ class Matcher {
   /// Weights are better read by a matmul, which packs them.
   bool is_worth_fusing(const Scores& scores, const Value& values) const {
     const auto is_weight = [&](const Value& x) { return readers_.is_constant(x) || is_packed_weight(x); };
-    return proves_less_equal(max(scores.queries.size(-1), values.size(-1)), widest_head) && !is_weight(scores.transposed_keys) && !is_weight(values);
+    return proves_less_equal(max(scores.queries.size(-1), values.size(-1)), widest_head) &&
+           !is_weight(scores.transposed_keys) && !is_weight(values);
   }
 
-  std::optional<Scores> scores_behind(const Value& x, int depth) const { return is_single(x) ? scores_in(x, depth - 1) : std::nullopt; }
+  std::optional<Scores> scores_behind(const Value& x, int depth) const {
+    return is_single(x) ? scores_in(x, depth - 1) : std::nullopt;
+  }
 
   std::optional<Scores> scores_in(const Value& x, int depth) const {
     const Node& node = x.node();
@@ -118,11 +128,13 @@ class Matcher {
       if (scores && scores->mask) scores->mask = reshape(*scores->mask, x.shape());
       return scores;
     }
-    if (!node.is_any_of({Function::add, Function::sub, Function::mul, Function::div, Function::select})) return std::nullopt;
+    if (!node.is_any_of({Function::add, Function::sub, Function::mul, Function::div, Function::select}))
+      return std::nullopt;
     const int first = node.is(Function::select) ? 1 : 0;
     for (int side = 0; side < (node.is_any_of({Function::sub, Function::div}) ? 1 : 2); ++side) {
       std::optional<Scores> scores = scores_behind(x.operand(first + side), depth);
-      if (scores && x.operand(first).id != x.operand(first + 1).id && extend(*scores, x, x.operand(first + 1 - side))) return scores;
+      if (scores && x.operand(first).id != x.operand(first + 1).id && extend(*scores, x, x.operand(first + 1 - side)))
+        return scores;
     }
     return std::nullopt;
   }
@@ -131,7 +143,8 @@ class Matcher {
   static bool extend(Scores& scores, const Value& step, const Value& other) {
     const Node& node = step.node();
     if (node.is(Function::select)) return hide(scores, step, other);
-    if (node.is_any_of({Function::mul, Function::div})) return scale(scores, node.as<op::Elementwise>()->function, other);
+    if (node.is_any_of({Function::mul, Function::div}))
+      return scale(scores, node.as<op::Elementwise>()->function, other);
     if (number_in(other) == 0.0) return true;
     Value term = expand(cast(without_broadcast(other, other.rank()), DType::f32), other.shape());
     if (node.is(Function::sub)) term = apply_compactly(Function::neg, {term});
@@ -161,7 +174,8 @@ class Matcher {
     const auto limit = static_cast<float>(std::max(*number * 0.99, absorbing_fill * 2));
     scores.how.replacing_limit = std::max(limit, scores.how.replacing_limit.value_or(limit));
     Graph& graph = *step.graph;
-    std::vector<Value> choice{step.operand(0), fill(graph, *number, DType::f32, step.shape()), scores.mask.value_or(fill(graph, 0.0, DType::f32, step.shape()))};
+    std::vector<Value> choice{step.operand(0), fill(graph, *number, DType::f32, step.shape()),
+                              scores.mask.value_or(fill(graph, 0.0, DType::f32, step.shape()))};
     if (step.operand(1).id != filling.id) std::swap(choice[1], choice[2]);
     scores.mask = apply_compactly(Function::select, choice);
     return true;

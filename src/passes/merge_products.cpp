@@ -1,5 +1,5 @@
-// Products of one left factor with several weights become one product with a wider weight, as for Q, K and V. A gate and
-// the value that it scales get alternating columns, so that one thread has both: see `kernels::Group::pair`.
+// Products of one left factor with several weights become one product with a wider weight, as for Q, K and V. A gate
+// and the value that it scales get alternating columns, so that one thread has both: see `kernels::Group::pair`.
 #include <algorithm>
 #include <set>
 
@@ -24,7 +24,8 @@ std::optional<int> source_axis(const Value& x, int axis) {
   if (!is_plain_view(x)) return std::nullopt;
   const Index& index = x.node().as<op::View>()->index;
   const auto found = std::ranges::find(index, axes_of(x.shape())[axis]);
-  const auto varying = std::ranges::count_if(index, [&](const Expr& position) { return position.has(AtomKind::axis, axis); });
+  const auto varying =
+      std::ranges::count_if(index, [&](const Expr& position) { return position.has(AtomKind::axis, axis); });
   if (found == index.end() || varying != 1) return std::nullopt;
   const auto source = static_cast<int>(found - index.begin());
   return x.operand(0).size(source) == x.size(axis) ? std::optional(source) : std::nullopt;
@@ -44,7 +45,8 @@ std::optional<Value> join_alike(const Values& parts, int axis, bool alternates) 
   };
   if (!all(fits)) return std::nullopt;
   const bool are_same_op = all([&](const Value& part) { return part.node().op == first.op; });
-  if (first.is<op::Fill>() && are_same_op) return fill(*parts[0].graph, first.as<op::Fill>()->value, first.dtype, shape);
+  if (first.is<op::Fill>() && are_same_op)
+    return fill(*parts[0].graph, first.as<op::Fill>()->value, first.dtype, shape);
   const auto operands = [&](int position) {
     Values found;
     for (const Value& part : parts) found.push_back(part.operand(position));
@@ -57,7 +59,8 @@ std::optional<Value> join_alike(const Values& parts, int axis, bool alternates) 
     return compose(part.node().as<op::View>()->index, index);
   };
   const std::optional<int> inner = source_axis(parts[0], axis);
-  if (inner && all([&](const Value& part) { return source_axis(part, axis) == inner && across(part) == across(parts[0]); })) {
+  if (inner &&
+      all([&](const Value& part) { return source_axis(part, axis) == inner && across(part) == across(parts[0]); })) {
     const std::optional<Value> source = join_alike(operands(0), *inner, alternates);
     op::View map{across(parts[0])};
     map.index[*inner] = axes_of(shape)[axis];
@@ -66,7 +69,9 @@ std::optional<Value> join_alike(const Values& parts, int axis, bool alternates) 
   if (std::ranges::none_of(parts, is_packed_weight)) {
     // A scale for a whole tensor would become one for each element.
     const bool is_small = std::ranges::any_of(parts, [](const Value& part) {
-      return part.node().is<op::Fill>() || (part.node().is<op::View>() && !proves_less_equal(element_count(part.shape()), element_count(part.operand(0).shape())));
+      return part.node().is<op::Fill>() ||
+             (part.node().is<op::View>() &&
+              !proves_less_equal(element_count(part.shape()), element_count(part.operand(0).shape())));
     });
     return is_small ? std::nullopt : std::optional(join_known(parts, axis, alternates));
   }
@@ -83,13 +88,17 @@ std::optional<Value> join_alike(const Values& parts, int axis, bool alternates) 
 class Merger {
  public:
   Merger(Graph& graph, const Capabilities& capabilities, const PrecisionOptions& precision)
-      : graph_(graph), readers_(graph), most_elements_(static_cast<int64_t>(std::min<uint64_t>(capabilities.max_binding_bytes, 1U << 30U) / (precision.half ? 2 : 4))) {
+      : graph_(graph),
+        readers_(graph),
+        most_elements_(static_cast<int64_t>(std::min<uint64_t>(capabilities.max_binding_bytes, 1U << 30U) /
+                                            (precision.half ? 2 : 4))) {
     for (NodeId id = 0, end = graph.size(); id < end; ++id) {
       const Value product{&graph, id};
       if (!graph[id].is<op::Matmul>() || readers_.is_constant(product) || precision.keeps(graph[id])) continue;
       const std::optional<Value> weight = weight_of(product, readers_);
       if (weight && is_exclusive(product.operand(1), readers_))
-        siblings_[{graph[id].inputs[0], graph[id].as<op::Matmul>()->has_centered_columns}].push_back({product, *weight});
+        siblings_[{graph[id].inputs[0], graph[id].as<op::Matmul>()->has_centered_columns}].push_back(
+            {product, *weight});
     }
   }
 
@@ -134,13 +143,16 @@ class Merger {
   bool is_only_viewed(const Sibling& sibling) const {
     if (sibling.weight.size(1).divisor() % 8 != 0) return false;
     Value result = with_bias(sibling.product, readers_).result;
-    if (const std::optional<Value> next = readers_.only_one_of(result); next && next->node().is(Function::mul) && number_in(next->operand(1))) result = *next;
+    if (const std::optional<Value> next = readers_.only_one_of(result);
+        next && next->node().is(Function::mul) && number_in(next->operand(1)))
+      result = *next;
     return !readers_.is_root(result) && std::ranges::all_of(readers_.of(result), [&](NodeId id) {
       const auto is_concat = [&](NodeId reader) { return graph_[reader].is<op::Concat>(); };
       const Value reader{&graph_, id};
       if (graph_[id].is<op::Attention>()) return true;
       const bool is_moved = graph_[id].is<op::View>() && graph_[id].as<op::View>()->inverse;
-      return graph_[id].is<op::View>() && !readers_.is_root(reader) && !(is_moved && std::ranges::any_of(readers_.of(reader), is_concat));
+      return graph_[id].is<op::View>() && !readers_.is_root(reader) &&
+             !(is_moved && std::ranges::any_of(readers_.of(reader), is_concat));
     });
   }
 
@@ -160,7 +172,8 @@ class Merger {
 
   void merge_pair(const std::vector<Sibling>& pair) {
     const std::optional<Value> merged = merged_product(pair, true);
-    for (int i = 0; merged && i < 2; ++i) replacements_[pair[i].product.id] = slice(*merged, merged->rank() - 1, i, pair[i].product.size(-1), 2).id;
+    for (int i = 0; merged && i < 2; ++i)
+      replacements_[pair[i].product.id] = slice(*merged, merged->rank() - 1, i, pair[i].product.size(-1), 2).id;
   }
 
   void merge_side_by_side(const std::vector<Sibling>& siblings) {
@@ -177,7 +190,8 @@ class Merger {
     Expr first = 0;
     for (const Sibling& sibling : siblings) {
       const Expr& columns = sibling.product.size(-1);
-      replacements_[with_bias(sibling.product, readers_).result.id] = slice(*merged, merged->rank() - 1, first, columns).id;
+      replacements_[with_bias(sibling.product, readers_).result.id] =
+          slice(*merged, merged->rank() - 1, first, columns).id;
       first = first + columns;
     }
   }

@@ -25,7 +25,8 @@ Expr exponent_for(const Expr& nibbles) { return (127 + 23 - 4 * nibbles) * one_e
 /// `number - offset` as a float, for a small number that is planted `nibbles` up under that exponent. This is several
 /// times as fast as a GPU's own conversion. The constants are single nodes, so none becomes a weight.
 Value as_float(const Value& planted, const Expr& nibbles, int64_t offset) {
-  return bitcast(planted, DType::f32) - index_value(*planted.graph, sixteen_to_the(3 - nibbles) * 2048 + offset, DType::f32, planted.shape());
+  return bitcast(planted, DType::f32) -
+         index_value(*planted.graph, sixteen_to_the(3 - nibbles) * 2048 + offset, DType::f32, planted.shape());
 }
 
 /// Eight neighbours along the last dimension in each word, less `lowest`.
@@ -78,7 +79,8 @@ class Repacker {
     const int64_t offset = q.dtype() == DType::i8 ? 128 : 0;
     const Value bytes = bitcast(q, DType::u8);
     const Value words = cast(pinned(bytes + integer(bytes, offset)), DType::i32);
-    return as_float(apply(Function::bit_or, {words, index_value(*q.graph, exponent_for(0), DType::i32, q.shape())}), 0, offset);
+    return as_float(apply(Function::bit_or, {words, index_value(*q.graph, exponent_for(0), DType::i32, q.shape())}), 0,
+                    offset);
   }
 
   Value rebuild(const Value& x) {

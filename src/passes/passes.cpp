@@ -3,9 +3,10 @@
 namespace pumice::passes {
 
 Graph optimize(const Graph& graph, const Capabilities& capabilities, const PrecisionOptions& precision,
-               const Observer& observe) {
+               size_t shared_states, const Observer& observe) {
   const std::vector<std::pair<std::string_view, std::function<Graph(const Graph&)>>> passes{
       {"simplify", simplify},
+      {"merge_states", [&](const Graph& given) { return merge_states(given, shared_states); }},
       {"fuse_attention", fuse_attention},
       {"read_masks", read_masks},
       {"recognize_norms", recognize_norms},

@@ -12,10 +12,13 @@ using Observer = std::function<void(std::string_view pass, const Graph& graph)>;
 
 /// Leaves a graph with no convolution in it, which is ready to be fused into kernels.
 Graph optimize(const Graph& graph, const Capabilities& capabilities, const PrecisionOptions& precision,
-               const Observer& observe);
+               size_t shared_states, const Observer& observe);
 
 /// Turns single known numbers into fills, drops work that changes nothing, and moves work ahead of broadcasts.
 Graph simplify(const Graph& graph);
+/// Keeps one of several small states that always hold the same, and stops updating those that nothing reads. The first
+/// `shared` are left alone, since other programs use them.
+Graph merge_states(const Graph& graph, size_t shared);
 /// Finds attention that is spelled as two matmuls around a softmax, by hand or by a decomposition.
 Graph fuse_attention(Graph graph);
 /// Drops an attention mask that is the causal one. Where another hides keys, tells the kernel how far it must read.

@@ -10,7 +10,8 @@ bool is_plain_view(const Value& x) { return x.node().is<op::View>() && x.node().
 
 Value unshaped(const Value& x) {
   if (!is_plain_view(x) || element_count(x.shape()) != element_count(x.operand(0).shape())) return x;
-  const bool keeps_order = flatten(x.node().as<op::View>()->index, x.operand(0).shape()) == flatten(axes_of(x.shape()), x.shape());
+  const bool keeps_order =
+      flatten(x.node().as<op::View>()->index, x.operand(0).shape()) == flatten(axes_of(x.shape()), x.shape());
   return keeps_order || reshape(x.operand(0), x.shape()).id == x.id ? x.operand(0) : x;
 }
 
@@ -38,14 +39,18 @@ std::optional<Value> weight_of(const Value& product, const Readers& readers) {
   const Value factor = product.operand(1);
   const Value compact = without_broadcast(factor, factor.rank() - 2);
   const Shape shape{factor.size(-2), factor.size(-1)};
-  if (!is_static(shape) || element_count(compact.shape()) != element_count(shape) || factor.node().is<op::Fill>()) return std::nullopt;
+  if (!is_static(shape) || element_count(compact.shape()) != element_count(shape) || factor.node().is<op::Fill>())
+    return std::nullopt;
   const Value matrix = reshape(compact, shape);
-  const bool has_symbols = std::ranges::any_of(expressions_of(matrix.node().op), [](const Expr& e) { return e.has(AtomKind::symbol); });
-  return (readers.is_constant(factor) && !has_symbols) || is_packed_weight(matrix) ? std::optional(matrix) : std::nullopt;
+  const bool has_symbols =
+      std::ranges::any_of(expressions_of(matrix.node().op), [](const Expr& e) { return e.has(AtomKind::symbol); });
+  return (readers.is_constant(factor) && !has_symbols) || is_packed_weight(matrix) ? std::optional(matrix)
+                                                                                   : std::nullopt;
 }
 
 bool is_exclusive(Value factor, const Readers& readers) {
-  while (readers.only_one_of(factor) && (factor.node().is<op::View>() || factor.node().is(Function::cast))) factor = factor.operand(0);
+  while (readers.only_one_of(factor) && (factor.node().is<op::View>() || factor.node().is(Function::cast)))
+    factor = factor.operand(0);
   return readers.only_one_of(factor).has_value();
 }
 

@@ -11,7 +11,9 @@ namespace {
 /// Follows a statistic of each row of a tensor back towards its reduction.
 class Statistic {
  public:
-  explicit Statistic(const Value& broadcast) : shape_(broadcast.shape()), index_(axes_of(shape_)) { move_to(broadcast); }
+  explicit Statistic(const Value& broadcast) : shape_(broadcast.shape()), index_(axes_of(shape_)) {
+    move_to(broadcast);
+  }
 
   /// These step to the operand if the present value is such a function of it.
   bool undo(Function function) {
@@ -65,7 +67,9 @@ class Statistic {
     const auto* sum = value_.node().as<op::Reduce>();
     if (sum == nullptr || sum->combine != Combine::sum || value_.operand(0).shape() != shape_) return std::nullopt;
     const Expr length = element_count(pick(shape_, sum->axes));
-    if (!length.is_constant() || index_ != pick(axes_of(shape_), other_axes(sum->axes, static_cast<int>(shape_.size())))) return std::nullopt;
+    if (!length.is_constant() ||
+        index_ != pick(axes_of(shape_), other_axes(sum->axes, static_cast<int>(shape_.size()))))
+      return std::nullopt;
     multiple *= static_cast<double>(length.value());
     // The reciprocal of the length may have been rounded.
     return Mean{value_.operand(0), sum->axes, std::abs(multiple - 1) < 1e-7 ? 1 : multiple};
@@ -109,7 +113,8 @@ std::optional<Value> as_norm(const Value& x, const Value& factor, double sign) {
   };
   std::optional<Value> gain;
   if (!is_deviation(x)) {
-    if (!x.node().is(Function::mul) || (!is_deviation(x.operand(0)) && !is_deviation(x.operand(1)))) return std::nullopt;
+    if (!x.node().is(Function::mul) || (!is_deviation(x.operand(0)) && !is_deviation(x.operand(1))))
+      return std::nullopt;
     gain = x.operand(is_deviation(x.operand(0)) ? 1 : 0);
   }
   // An unbiased variance is such a multiple.

@@ -11,7 +11,10 @@ constexpr uint32_t threads = 128;
 constexpr uint32_t in_thread = 4;
 
 std::shared_ptr<const Module> write_widening(const Capabilities& capabilities) {
-  shader::Shader shader({.name = "widen", .threads = threads, .preserves_nan = capabilities.preserves_nan, .memory_model = capabilities.needs_memory_model});
+  shader::Shader shader({.name = "widen",
+                         .threads = threads,
+                         .preserves_nan = capabilities.preserves_nan,
+                         .memory_model = capabilities.needs_memory_model});
   const shader::U32 vector = shader.group(0) * threads + shader.thread();
   shader.when(vector < shader.push_constant(shader::push::Argument{0}), [&] {
     std::vector<shader::U32> floats;
@@ -34,13 +37,18 @@ std::shared_ptr<const Module> halve_inputs(Plan& plan, const Capabilities& capab
     const int64_t vectors = divide_up(static_cast<int64_t>(floats.size / sizeof(float)), in_thread);
     const auto groups = static_cast<uint32_t>(divide_up(vectors, threads));
     floats.size = padded_size(floats.size);
-    if (!input.is_rounded || floats.size < least_bytes || floats.size > capabilities.max_binding_bytes || groups > capabilities.max_groups[0]) continue;
+    if (!input.is_rounded || floats.size < least_bytes || floats.size > capabilities.max_binding_bytes ||
+        groups > capabilities.max_groups[0])
+      continue;
     if (!module) module = write_widening(capabilities);
     input.dtype = DType::f16;
     input.region = {Arena::inputs, static_cast<uint32_t>(buffers.size()), 0, input.region.size / 2};
     Region halves = input.region;
     buffers.push_back(halves.size = padded_size(halves.size));
-    first.push_back({.module = module, .bindings = {halves, floats}, .push_constants = {static_cast<uint32_t>(vectors)}, .groups = {groups, 1, 1}});
+    first.push_back({.module = module,
+                     .bindings = {halves, floats},
+                     .push_constants = {static_cast<uint32_t>(vectors)},
+                     .groups = {groups, 1, 1}});
   }
   if (!module) return nullptr;
   plan.dispatches.front().barrier_before = true;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/order.h"
 
 namespace pumice::plan {
 namespace {
@@ -32,7 +33,7 @@ std::vector<Region> overlay_blocks(Arena arena, const std::vector<Block>& blocks
                                    std::vector<uint64_t>& buffers) {
   std::vector<size_t> order(blocks.size());
   std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) { return blocks[a].bytes > blocks[b].bytes; });
+  sort_by(order, [&](size_t block) { return -static_cast<double>(blocks[block].bytes); });
   int waves = 0;
   for (const Block& block : blocks) waves = std::max(waves, block.last + 1);
   std::vector<std::vector<size_t>> alive(waves);

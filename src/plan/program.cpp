@@ -40,7 +40,8 @@ std::vector<Step> Program::steps(const SymbolValues& symbols, const Chooser& cho
     const Task& task = placement.tasks[scheduled.task];
     Step& step =
         steps.emplace_back(Step{scheduled.problem, task.origin, {}, place(task.group.root, task.group.destination)});
-    for (const NodeId id : scheduled.sources->reads) step.reads.push_back(place(id, placement.layout.homes[id].value()));
+    for (const NodeId id : scheduled.sources->reads)
+      step.reads.push_back(place(id, placement.layout.homes[id].value()));
   }
   return steps;
 }

@@ -66,7 +66,8 @@ Matrix matrix_of(MatrixType type, const std::vector<U32>& pairs) {
   Words halves;
   for (const U32 word : pairs) {
     for (uint32_t which = 0; which < 2; ++which)
-      halves.push_back(emitter.pure(spv::OpCompositeExtract, component_of(emitter, type), {as_halves(word, false).id}, {which}));
+      halves.push_back(
+          emitter.pure(spv::OpCompositeExtract, component_of(emitter, type), {as_halves(word, false).id}, {which}));
   }
   return with_elements(filled_matrix(*pairs[0].shader, type), halves);
 }
@@ -82,7 +83,9 @@ std::vector<F32> elements_of(Matrix matrix, MatrixUse use, int count) {
   std::vector<F32> values;
   for (uint32_t i = 0; std::cmp_less(i, count); ++i) {
     const Id element = emitter.pure(spv::OpCompositeExtract, component_of(emitter, {use}), {matrix.id}, {i});
-    values.push_back({matrix.shader, use == MatrixUse::sum ? element : emitter.pure(spv::OpFConvert, emitter.scalar_type<float>(), {element})});
+    values.push_back({matrix.shader, use == MatrixUse::sum
+                                         ? element
+                                         : emitter.pure(spv::OpFConvert, emitter.scalar_type<float>(), {element})});
   }
   return values;
 }

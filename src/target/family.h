@@ -36,8 +36,9 @@ struct FragmentCosts {
   /// Cycles in which a unit is busy, for each subgroup.
   struct Work {
     double load, read;
-    double fetch, narrow;  ///< For each load of the workgroup that no other repeats; more, if it takes half a cache line.
-    double pad, decode;    ///< More for each load that may be padding, and each instruction on one of its elements.
+    double fetch,
+        narrow;          ///< For each load of the workgroup that no other repeats; more, if it takes half a cache line.
+    double pad, decode;  ///< More for each load that may be padding, and each instruction on one of its elements.
     double start, finish;  ///< Once; for each matrix of sums and instruction of the epilogue.
     double slice, part;    ///< For each matrix of sums under sliced-K, and under split-K.
   } work;

@@ -34,11 +34,36 @@ const MatmulCosts h200_matrix_costs{
     .registers = {.least = 36.3, .sum = 1.45, .vector = 3.96, .load = 0.9, .pad = 2.76, .read = 0.63},
     .overlap = 1.48,
     .even = 0.044};
-const FragmentCosts h200_fragment_costs{
-    .multiply = 13,
-    .work = {.load = 5.36, .read = 6.06, .fetch = 3.16, .narrow = 1.29, .pad = 1.55, .decode = 1.66, .start = 7.8, .finish = 1.62, .slice = 59.3, .part = 232},
-    .chain = {.start = 816, .step = 473, .step_ahead = 180, .barrier = 267, .multiply = 5.7, .load = 38.6, .read = 22.1, .pad = 26.3, .decode = 42.8, .finish = 32, .pass = 308, .slice = 89.9, .join = 3600, .part = 51.1, .crowding = 18.3},
-.loop_code = 16.5, .epilogue_code = 56, .overlap = 5.45, .even = 0.101};
+const FragmentCosts h200_fragment_costs{.multiply = 13,
+                                        .work = {.load = 5.36,
+                                                 .read = 6.06,
+                                                 .fetch = 3.16,
+                                                 .narrow = 1.29,
+                                                 .pad = 1.55,
+                                                 .decode = 1.66,
+                                                 .start = 7.8,
+                                                 .finish = 1.62,
+                                                 .slice = 59.3,
+                                                 .part = 232},
+                                        .chain = {.start = 816,
+                                                  .step = 473,
+                                                  .step_ahead = 180,
+                                                  .barrier = 267,
+                                                  .multiply = 5.7,
+                                                  .load = 38.6,
+                                                  .read = 22.1,
+                                                  .pad = 26.3,
+                                                  .decode = 42.8,
+                                                  .finish = 32,
+                                                  .pass = 308,
+                                                  .slice = 89.9,
+                                                  .join = 3600,
+                                                  .part = 51.1,
+                                                  .crowding = 18.3},
+                                        .loop_code = 16.5,
+                                        .epilogue_code = 56,
+                                        .overlap = 5.45,
+                                        .even = 0.101};
 
 namespace {
 
@@ -63,10 +88,12 @@ GpuFamily family(const GpuIdentity& /*gpu*/) {
 }
 
 /// Two of PTX's mma.m16n8k16 side by side.
-constexpr FragmentLayout fragments{.a = {1, 8, 128, 2, 4, 16, 32, 64}, .b = {16, 128, 8, 32, 64, 1, 2, 4}, .sum = {1, 8, 128, 2, 4, 16, 32, 64}};
+constexpr FragmentLayout fragments{
+    .a = {1, 8, 128, 2, 4, 16, 32, 64}, .b = {16, 128, 8, 32, 64, 1, 2, 4}, .sum = {1, 8, 128, 2, 4, 16, 32, 64}};
 
 void apply_quirks(Capabilities& capabilities, const GpuIdentity& /*gpu*/) {
-  if (capabilities.matrix == MatrixShape{16, 16, 16} && capabilities.subgroup_size == 32) capabilities.fragments = fragments;
+  if (capabilities.matrix == MatrixShape{16, 16, 16} && capabilities.subgroup_size == 32)
+    capabilities.fragments = fragments;
 }
 
 std::vector<NamedGpu> named() {

@@ -21,7 +21,8 @@ GpuFamily family(const GpuIdentity& gpu) {
 void apply_quirks(Capabilities& capabilities, const GpuIdentity& /*gpu*/) {
   constexpr FragmentLayout::Steps by_columns{8, 16, 32, 1, 2, 4};
   constexpr FragmentLayout::Steps by_rows{1, 2, 4, 8, 16, 32};
-  if (capabilities.matrix == MatrixShape{8, 8, 8} && capabilities.subgroup_size == 8) capabilities.fragments = {by_columns, by_rows, by_columns};
+  if (capabilities.matrix == MatrixShape{8, 8, 8} && capabilities.subgroup_size == 8)
+    capabilities.fragments = {by_columns, by_rows, by_columns};
 }
 
 std::vector<NamedGpu> named() { return {}; }

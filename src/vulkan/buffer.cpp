@@ -4,6 +4,7 @@
 #include <span>
 
 #include "base/error.h"
+#include "base/order.h"
 
 namespace pumice::vulkan {
 namespace {
@@ -41,7 +42,7 @@ std::vector<uint32_t> rank_types(const VkPhysicalDeviceMemoryProperties& types, 
   if (ranked.empty()) fail(ErrorKind::device, "the device offers no fitting type of memory for a buffer");
   std::erase_if(ranked,
                 [&](uint32_t type) { return types.memoryHeaps[types.memoryTypes[type].heapIndex].size < needs.size; });
-  std::ranges::stable_sort(ranked, std::greater(), points);
+  sort_by(ranked, [&](uint32_t type) { return -points(type); });
   return ranked;
 }
 
@@ -69,7 +70,8 @@ std::pair<Owned<VkDeviceMemory>, uint32_t> allocate(Device& device, const VkMemo
 }  // namespace
 
 bool has_mappable_local_memory(const Adapter& adapter) {
-  return std::ranges::any_of(std::span(adapter.memory.memoryTypes, adapter.memory.memoryTypeCount), [](const VkMemoryType& type) { return score(type.propertyFlags, Memory::shared) > 0; });
+  return std::ranges::any_of(std::span(adapter.memory.memoryTypes, adapter.memory.memoryTypeCount),
+                             [](const VkMemoryType& type) { return score(type.propertyFlags, Memory::shared) > 0; });
 }
 
 Buffer::Buffer(Device& device, uint64_t size, Memory memory)

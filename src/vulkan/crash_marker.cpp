@@ -12,6 +12,8 @@ constexpr char second_try = '2';
 
 }  // namespace
 
+SuspectKernel::~SuspectKernel() = default;
+
 CrashMarker::CrashMarker(const std::string& path, std::mutex& retries) : file_(path) {
   const std::optional<char> history = file_.read();
   if (history == first_try) {

@@ -17,6 +17,7 @@ namespace pumice::vulkan {
 class SuspectKernel : public Error {
  public:
   using Error::Error;
+  ~SuspectKernel() override;
 };
 
 class CrashMarker {

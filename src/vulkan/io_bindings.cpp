@@ -36,11 +36,13 @@ bool overlap(const VulkanRange& a, const VulkanRange& b) {
   return a.buffer == b.buffer && std::max(a.offset, b.offset) < std::min(a.offset + a.size, b.offset + b.size);
 }
 
-IoBindings::IoBindings(const plan::Plan& plan, const Workspace& workspace, uint64_t least_left) : workspace_(workspace) {
+IoBindings::IoBindings(const plan::Plan& plan, const Workspace& workspace, uint64_t least_left)
+    : workspace_(workspace) {
   for (const auto* transfers : {&plan.inputs, &plan.outputs}) {
     for (const plan::Transfer& transfer : *transfers) {
       const Region& region = transfer.region;
-      if (region.size == 0 || region.size >= least_left || &workspace.host_buffer(region) == &workspace.buffer(region)) continue;
+      if (region.size == 0 || region.size >= least_left || &workspace.host_buffer(region) == &workspace.buffer(region))
+        continue;
       add_copy(region, workspace.host_buffer(region).handle(), region.offset);
     }
   }

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "base/error.h"
+#include "base/order.h"
 #include "base/parallel.h"
 
 namespace pumice::vulkan {
@@ -76,7 +77,7 @@ void upload(Device& device, const std::vector<Buffer>& buffers, std::span<const 
     order.push_back(&item);
     total_bytes += item.region.size;
   }
-  std::stable_sort(order.begin(), order.end(), [](auto* a, auto* b) { return a->region.size > b->region.size; });
+  sort_by(order, [](const auto* upload) { return -static_cast<double>(upload->region.size); });
 
   Stream stream(device, total_bytes, patience);
   const auto send = [&](const plan::Upload& item) {

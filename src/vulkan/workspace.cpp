@@ -36,7 +36,8 @@ bool Workspace::is_far(Arena arena, uint64_t size) const {
 }
 
 bool Workspace::is_staged(Arena arena, uint64_t size) const {
-  const bool is_written_across = arena == Arena::inputs && size <= largest_direct_input && !always_stage_ && has_mappable_local_memory(device_.adapter());
+  const bool is_written_across = arena == Arena::inputs && size <= largest_direct_input && !always_stage_ &&
+                                 has_mappable_local_memory(device_.adapter());
   return is_far(arena, size) && !is_written_across;
 }
 

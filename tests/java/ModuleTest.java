@@ -146,9 +146,11 @@ public final class ModuleTest {
 
   private static void bindingsChainOnOneDevice() {
     Tensor result;
-    try (Module first = Module.load("double.pt2", options()); Module second = Module.load("double.pt2", new Options().sameDeviceAs(first));
-        Module stranger = Module.load("double.pt2", options()); DeviceTensor x = first.allocate(PAIR, DType.FLOAT, Residence.MAPPED);
-        Binding once = first.bind("forward", Residence.DEVICE, x); Binding twice = second.bind(once.outputs())) {
+    try (Module first = Module.load("double.pt2", options());
+         Module second = Module.load("double.pt2", new Options().sameDeviceAs(first));
+         Module stranger = Module.load("double.pt2", options());
+         DeviceTensor x = first.allocate(PAIR, DType.FLOAT, Residence.MAPPED);
+         Binding once = first.bind("forward", Residence.DEVICE, x); Binding twice = second.bind(once.outputs())) {
       result = twice.outputs()[0].host();
       ((FloatBuffer) x.host().getData()).put(0, 1).put(1, -3);
       once.start();
@@ -161,7 +163,8 @@ public final class ModuleTest {
       twice.run();
       thrown(IllegalStateException.class, between::host);
       same(thrown(PumiceException.class, () -> stranger.bind(x)).getKind(), Kind.INVALID_ARGUMENT);
-      same(thrown(PumiceException.class, () -> x.upload(Tensor.fromBlob(new int[2], PAIR))).getKind(), Kind.INVALID_ARGUMENT);
+      same(thrown(PumiceException.class, () -> x.upload(Tensor.fromBlob(new int[2], PAIR))).getKind(),
+          Kind.INVALID_ARGUMENT);
       x.close();
       thrown(IllegalStateException.class, () -> first.bind(x));
     }

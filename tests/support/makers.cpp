@@ -261,11 +261,13 @@ void make_normed_products(Case& test) {
   const Expr rows = test.size(test.random.one_in(3) ? test.random.between(1, 2) : test.awkward(70));
   const bool is_quantized = depth % 32 == 0 && test.random.one_in(3);
   const auto linear = [&](const Value& x, int64_t columns) {
-    const Value weight = is_quantized ? quantized_weight(test, {columns, x.size(-1)}, false) : test.weight(DType::f32, {columns, x.size(-1)});
+    const Value weight = is_quantized ? quantized_weight(test, {columns, x.size(-1)}, false)
+                                      : test.weight(DType::f32, {columns, x.size(-1)});
     const Value y = matmul(x, transpose(weight, 0, 1));
     return test.random.one_in(2) ? y + test.weight(DType::f32, {columns}) : y;
   };
-  const Value x = matmul(test.input(DType::f32, {1, rows, 16}), test.weight(DType::f32, {16, depth})) + fill(test.graph, 1.5, DType::f32);
+  const Value x = matmul(test.input(DType::f32, {1, rows, 16}), test.weight(DType::f32, {16, depth})) +
+                  fill(test.graph, 1.5, DType::f32);
   Value normed = norm(x, {2}, 1e-5, !test.random.one_in(3));
   if (!test.random.one_in(3)) normed = normed * test.weight(DType::f32, {depth});
   if (test.random.one_in(2)) normed = normed + test.weight(DType::f32, {depth});

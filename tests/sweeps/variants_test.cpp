@@ -1,4 +1,4 @@
-// Every variant that the families of phones and laptops are offered for a few chosen problems. The random sweeps meet
+// The variants that each family is offered for a few chosen problems. The random sweeps meet
 // each kind of variant by chance; these show that it is there, and right.
 #include <gtest/gtest.h>
 
@@ -89,6 +89,28 @@ TEST(Staged, SumsHalves) {
                   .begin()
                   ->starts_with("fp16 portable"));
   EXPECT_EQ(faults_of(test, {.profile = Profile::radeon, .half_precision = true, .preferred = "fp16 portable"}), "");
+}
+
+TEST(Decode, ReadsASharedKeyHeadOnce) {
+  Case test(7);
+  const Value cache = reshape(expand(test.input(DType::f32, {2, 1, 150, 32}), {2, 4, 150, 32}), {8, 150, 32});
+  add_output(attention(test.input(DType::f32, {8, 1, 32}), cache, cache, std::nullopt, {0.125}));
+  expect_right(test, Profile::native, "heads 4");
+}
+
+TEST(Fragments, LoadAStepAheadOrApplyTheNorm) {
+  if (!capabilities_for(Profile::matrix)) GTEST_SKIP() << "needs cooperative matrices";
+  Case test(8);
+  const Value x = matmul(test.input(DType::f32, {37, 8}), weight(test, {8, 512}));
+  add_output(matmul(norm(x, {1}, 1e-5), weight(test, {512, 48})) + matmul(x, weight(test, {512, 48})));
+  const auto variants = variants_of(test, capabilities_for(Profile::matrix).value(), {.precision = {true}});
+  for (const char* ending : {"ahead", "norm"}) {
+    const auto variant =
+        std::ranges::find_if(variants, [&](const std::string& name) { return name.ends_with(ending); });
+    ASSERT_NE(variant, variants.end()) << ending;
+    EXPECT_EQ(faults_of(test, {.profile = Profile::matrix, .half_precision = true, .preferred = *variant}), "")
+        << *variant;
+  }
 }
 
 TEST(HalfSums, AreNotOfferedAtFp32OrInAModuleThatIsKept) {

@@ -6,73 +6,20 @@ run side by side; measurements run alone.
 
 import importlib.util
 import json
-import os
 import re
-import statistics
-import subprocess
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from models import catalogue
-from models.cases import relative_error
-
-Result = dict[str, Any]
-Measure = Callable[[], Result]
-
-
-@dataclass(frozen=True)
-class Job:
-    model: str
-    engine: str
-    folder: Path
-    """The model's export."""
-    pumice: str
-    device: str | None
-    tune: bool
-    executor_runner: str | None
-    seconds: float
-
-    @property
-    def run(self) -> Path:
-        return self.folder / "run0"
-
-    @property
-    def scratch(self) -> Path:
-        (self.folder / self.engine).mkdir(exist_ok=True)
-        return self.folder / self.engine
-
-
-def error_of(first_output: Tensor, job: Job) -> float:
-    expected = catalogue.load_arrays(job.run / "expected")[0]
-    return relative_error(first_output.reshape(expected.shape), expected)
-
-
-def median_ms(call: Callable[[], object], seconds: float) -> float:
-    """Over `seconds`, after as long again to warm up."""
-    for _ in ("warm up", "measure"):
-        times: list[float] = []
-        deadline = time.perf_counter() + seconds
-        while len(times) < 3 or time.perf_counter() < deadline:
-            start = time.perf_counter()
-            call()
-            times.append(time.perf_counter() - start)
-    return 1000 * statistics.median(times)
-
-
-def call(command: list[str]) -> subprocess.CompletedProcess[str]:
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise RuntimeError(f"exit {done.returncode}: {done.stderr.strip()[-300:]}")
-    return done
+from bench import llama_cpp, ncnn_vulkan
+from bench.job import Job, Measure, Result, call, error_of, median_ms
+from bench.ort_webgpu import ort_webgpu
+from models import catalogue, llama
 
 
 def pumice(precision: str, weights: str | None, job: Job) -> Measure:
@@ -96,23 +43,16 @@ def pumice(precision: str, weights: str | None, job: Job) -> Measure:
     return measure
 
 
-def to_cuda(model: torch.nn.Module, dtype: torch.dtype, layout: torch.memory_format) -> None:
-    model.to("cuda", dtype)
-    for module in model.modules():
-        if isinstance(module, torch.nn.Conv2d | torch.nn.ConvTranspose2d):
-            module.weight.data = module.weight.data.contiguous(memory_format=layout)
-        for name, value in vars(module).items():
-            if isinstance(value, Tensor):  # The YOLO heads keep anchors outside their buffers.
-                setattr(module, name, value.to("cuda", dtype if value.is_floating_point() else None))
-
-
 def cuda_graph(dtype: torch.dtype, compiled: bool, job: Job) -> Measure:
     """One CUDA graph with the copies to and from pinned memory: cuDNN autotuned, TF32 off, channels-last for fp16."""
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     layout = torch.channels_last if dtype == torch.half else torch.contiguous_format
     model = catalogue.build(job.model).model
-    to_cuda(model, dtype, layout)
+    catalogue.move(model, "cuda", dtype)
+    for module in model.modules():
+        if isinstance(module, torch.nn.Conv2d | torch.nn.ConvTranspose2d):
+            module.weight.data = module.weight.data.contiguous(memory_format=layout)
 
     def forward(*inputs: Tensor) -> list[Tensor]:
         cast = [x.to(dtype) if x.is_floating_point() else x for x in inputs]
@@ -157,52 +97,6 @@ def cuda_graph(dtype: torch.dtype, compiled: bool, job: Job) -> Measure:
     return measure
 
 
-def ncnn_vulkan(job: Job) -> Measure:
-    """Converted by pnnx, with ncnn's defaults: fp16 storage and arithmetic, and cooperative matrices."""
-    import ncnn
-    import pnnx
-
-    case = catalogue.build(job.model)
-    if len(case.inputs[0]) != 1:
-        raise ValueError("ncnn has no batch dimension")
-    os.chdir(job.scratch)
-    torch.jit.trace(case.model, case.inputs, check_trace=False).save("model.pt")
-    shapes = ",".join(
-        f"{list(x.shape)}{'f32' if x.is_floating_point() else 'i64'}".replace(" ", "") for x in case.inputs
-    )
-    call([str(Path(pnnx.__file__).parent / "pnnx"), "model.pt", f"inputshape={shapes}"])
-
-    names = [ncnn.get_gpu_info(index).device_name() for index in range(ncnn.get_gpu_count())]
-    matching = [
-        index
-        for index, name in enumerate(names)
-        if job.device == str(index) or (job.device or "").lower() in name.lower()
-    ]
-    if not matching:
-        raise RuntimeError("ncnn finds no such Vulkan device")
-    index = matching[0] if job.device else ncnn.get_default_gpu_index()
-    net = ncnn.Net()
-    net.opt.use_vulkan_compute = True
-    net.set_vulkan_device(index)
-    if net.load_param("model.ncnn.param") or net.load_model("model.ncnn.bin"):
-        raise RuntimeError("ncnn cannot load what pnnx wrote")
-    arrays = [(x if x.is_floating_point() else x.int())[0].numpy() for x in case.inputs]
-    inputs = [ncnn.Mat(array).clone() for array in arrays]
-    output_names = sorted(net.output_names())
-
-    def step() -> list[Any]:
-        with net.create_extractor() as extractor:
-            for position, mat in enumerate(inputs):
-                extractor.input(f"in{position}", mat)
-            results = [extractor.extract(name) for name in output_names]
-        if any(status for status, _ in results):
-            raise RuntimeError("ncnn fails to run the model")
-        return [mat for _, mat in results]
-
-    error = error_of(torch.from_numpy(np.array(step()[0])), job)
-    return lambda: {"ms": median_ms(step, job.seconds), "error": error, "device": names[index]}
-
-
 def executorch_vulkan(job: Job) -> Measure:
     """At fp16. The runner reports only a total, so the time is the difference between a long and a short series."""
     from executorch.backends.vulkan.partitioner.vulkan_partitioner import VulkanPartitioner
@@ -215,7 +109,7 @@ def executorch_vulkan(job: Job) -> Measure:
     for position, tensor in enumerate(catalogue.load_arrays(job.run / "inputs")):
         files.append(str(job.scratch / f"input{position}.bin"))
         tensor.numpy().tofile(files[-1])
-    command = [str(job.executor_runner), "--model_path", str(job.scratch / "model.pte"), "--inputs", ",".join(files)]
+    command = [str(job.program), "--model_path", str(job.scratch / "model.pte"), "--inputs", ",".join(files)]
 
     def total_ms(runs: int) -> float:
         done = call([*command, "--num_executions", str(runs), "--output_file", str(job.scratch / "output")])
@@ -237,23 +131,52 @@ def executorch_vulkan(job: Job) -> Measure:
     return measure
 
 
-ENGINES: dict[str, Callable[[Job], Measure]] = {
-    "pumice_fp16": partial(pumice, "fp16", None),
-    "pumice_int4": partial(pumice, "fp16", "int4"),
-    "pumice_fp32": partial(pumice, "fp32", None),
-    "cuda_graph_fp16": partial(cuda_graph, torch.half, False),
-    "cuda_graph_fp32": partial(cuda_graph, torch.float, False),
-    "torch_compile_fp16": partial(cuda_graph, torch.half, True),
-    "ncnn_fp16": ncnn_vulkan,
-    "executorch_fp16": executorch_vulkan,
+@dataclass(frozen=True)
+class Engine:
+    title: str
+    prepare: Callable[[Job], Measure]
+    rival: str | None = "pumice_fp16"
+    """The setting of Pumice that it is held against."""
+    models: Container[str] | None = None
+    """Those that it is meant for, if not all."""
+    packages: tuple[str, ...] = ()
+    program: str | None = None
+    """The flag that gives its command."""
+
+
+def llama_cpp_engine(weights: str, rival: str) -> Engine:
+    prepare = partial(llama_cpp.llama_bench, weights)
+    return Engine(f"llama.cpp {weights}", prepare, rival, llama.MODELS, ("gguf",), "llama_bench")
+
+
+ENGINES = {
+    "pumice_fp16": Engine("Pumice fp16", partial(pumice, "fp16", None), None),
+    # Rounding would change the results of other models.
+    "pumice_int4": Engine("Pumice int4", partial(pumice, "fp16", "int4"), None, llama.MODELS),
+    "torch_compile_fp16": Engine("torch.compile fp16", partial(cuda_graph, torch.half, True)),
+    "cuda_graph_fp16": Engine("CUDA graph fp16", partial(cuda_graph, torch.half, False)),
+    "llama_cpp_fp16": llama_cpp_engine("F16", "pumice_fp16"),
+    "llama_cpp_int4": llama_cpp_engine("Q4_0", "pumice_int4"),
+    "ncnn_fp16": Engine("ncnn fp16", ncnn_vulkan.converted, packages=("ncnn", "pnnx")),
+    "benchncnn_fp16": Engine(
+        "benchncnn fp16", ncnn_vulkan.benchncnn, models=ncnn_vulkan.OWN_DEFINITIONS, program="benchncnn"
+    ),
+    "ort_webgpu_fp16": Engine(
+        "ONNX Runtime WebGPU fp16", ort_webgpu, packages=("onnxruntime", "onnxruntime_ep_webgpu", "onnxscript")
+    ),
+    "executorch_fp16": Engine(
+        "ExecuTorch Vulkan fp16", executorch_vulkan, packages=("executorch",), program="executor_runner"
+    ),
+    "pumice_fp32": Engine("Pumice fp32", partial(pumice, "fp32", None), None),
+    "cuda_graph_fp32": Engine("CUDA graph fp32", partial(cuda_graph, torch.float, False), "pumice_fp32"),
 }
 
 
-def why_absent(engine: str, executor_runner: str | None) -> str | None:
-    if engine.startswith(("cuda", "torch")) and not torch.cuda.is_available():
+def why_absent(name: str, program: str | None) -> str | None:
+    engine = ENGINES[name]
+    if name.startswith(("cuda", "torch")) and not torch.cuda.is_available():
         return "PyTorch finds no CUDA device"
-    if engine.startswith("executorch") and executor_runner is None:
-        return "no --executor-runner"
-    packages = {"ncnn_fp16": ("ncnn", "pnnx"), "executorch_fp16": ("executorch",)}.get(engine, ())
-    missing = [package for package in packages if importlib.util.find_spec(package) is None]
+    if engine.program and program is None:
+        return f"no --{engine.program.replace('_', '-')}"
+    missing = [package for package in engine.packages if importlib.util.find_spec(package) is None]
     return f"pip install {' '.join(missing)}" if missing else None

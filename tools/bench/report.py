@@ -1,22 +1,16 @@
 """The benchmark's results as a Markdown table, ratios and a chart."""
 
 import statistics
+from itertools import cycle
 from pathlib import Path
 from typing import Any
+
+from bench.peers import ENGINES
 
 # By model, then by engine.
 Results = dict[str, dict[str, dict[str, Any]]]
 
-TITLES = {
-    "pumice_fp16": "Pumice fp16",
-    "pumice_int4": "Pumice int4",
-    "torch_compile_fp16": "torch.compile fp16",
-    "cuda_graph_fp16": "CUDA graph fp16",
-    "ncnn_fp16": "ncnn fp16",
-    "executorch_fp16": "ExecuTorch Vulkan fp16",
-    "pumice_fp32": "Pumice fp32",
-    "cuda_graph_fp32": "CUDA graph fp32",
-}
+TITLES = {name: engine.title for name, engine in ENGINES.items()}
 
 
 def engines_in(results: Results) -> list[str]:
@@ -30,7 +24,9 @@ def time_of(results: Results, model: str, engine: str) -> float | None:
 def cell(result: dict[str, Any] | None) -> str:
     if result is None:
         return ""
-    return "fails" if "failed" in result else f"{result['ms']:.3g} ({result['error']:.0e})"
+    if "failed" in result:
+        return "fails"
+    return f"{result['ms']:.3g}" + (f" ({result['error']:.0e})" if "error" in result else "")
 
 
 def table(results: Results) -> list[str]:
@@ -44,17 +40,18 @@ def table(results: Results) -> list[str]:
     ]
 
 
-def ratios(results: Results, models: list[str]) -> list[str]:
+def ratios(results: Results, group: str, models: list[str]) -> list[str]:
     lines = []
     for peer in engines_in(results):
-        ours = f"pumice_{peer[-4:]}"
+        if (ours := ENGINES[peer].rival) is None:
+            continue
         pairs = {model: (time_of(results, model, ours), time_of(results, model, peer)) for model in models}
         by_model = {model: mine / theirs for model, (mine, theirs) in pairs.items() if mine and theirs}
-        if peer != ours and by_model:
+        if by_model:
             worst = max(by_model, key=by_model.__getitem__)
             mean = statistics.geometric_mean(by_model.values())
             lines.append(
-                f"- {TITLES[ours]} / {TITLES[peer]}: geometric mean {mean:.3g} over {len(by_model)} models, "
+                f"- {group}, {TITLES[ours]} / {TITLES[peer]}: geometric mean {mean:.3g} over {len(by_model)} models, "
                 f"at worst {by_model[worst]:.3g} ({worst})"
             )
     return lines
@@ -82,11 +79,10 @@ def devices_in(results: Results) -> str:
     )
 
 
-def describe(results: Results, compared: list[str]) -> str:
-    """The ratios cover the `compared` models."""
-    return "\n".join(
-        [f"On {devices_in(results)}.", *table(results), "", *ratios(results, compared), "", *notes(results)]
-    )
+def describe(results: Results, groups: dict[str, list[str]]) -> str:
+    """The ratios are given for each of the `groups` of models."""
+    means = [line for group, models in groups.items() for line in ratios(results, group, models)]
+    return "\n".join([f"On {devices_in(results)}.", *table(results), "", *means, "", *notes(results)])
 
 
 def draw(results: Results, models: list[str], path: Path) -> None:
@@ -97,7 +93,7 @@ def draw(results: Results, models: list[str], path: Path) -> None:
     models = [model for model in models if model in results]
     figure = Figure(figsize=(8, 1.6 + 0.32 * len(models)), layout="constrained")
     axes = figure.subplots()
-    for engine, marker in zip((name for name in TITLES if name.endswith("fp16")), "osD^v", strict=True):
+    for engine, marker in zip((name for name in engines_in(results) if name.endswith("fp16")), cycle("osD^vPX")):
         points = [(time, row) for row, model in enumerate(models) if (time := time_of(results, model, engine))]
         if points:
             is_ours = engine.startswith("pumice")

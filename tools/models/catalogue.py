@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from models import families, llama, probes, quantized, yolo, zoo
+from models import families, held_out, llama, probes, quantized, yolo, zoo
 from models.cases import Case, Cases, Judge, judge_each
 
 TOLERANCE = {"fp32": 1e-4, "fp16": 5e-3}
@@ -31,7 +31,9 @@ def groups(small: bool = False) -> dict[str, Cases]:
         "probes": probes.PROBES,
         "half": probes.HALF,
         "yolo": yolo.MODELS,
+        "held_out": held_out.MODELS,
         "batched": zoo.BATCHED,
+        "products": zoo.PRODUCTS,
         "llama": llama.MODELS,
         "quantized": quantized.MODELS,
         "families": families.torchvision_families(small),
@@ -56,6 +58,14 @@ def expand(words: Iterable[str], parser: argparse.ArgumentParser) -> list[str]:
 def build(name: str, small: bool = False) -> Case:
     torch.manual_seed(0)
     return all_cases(small)[name]()
+
+
+def move(model: torch.nn.Module, device: str, dtype: torch.dtype) -> None:
+    model.to(device, dtype)
+    for module in model.modules():
+        for name, value in vars(module).items():
+            if isinstance(value, Tensor):  # The YOLO heads keep anchors outside their buffers.
+                setattr(module, name, value.to(device, dtype if value.is_floating_point() else None))
 
 
 def save_arrays(folder: Path, tensors: Iterable[Tensor]) -> None:
@@ -108,8 +118,10 @@ def threads_for(jobs: int) -> int:
     return int(os.environ.get("OMP_NUM_THREADS") or max(1, (os.cpu_count() or 1) // jobs))
 
 
-def process_pool(jobs: int) -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), torch.set_num_threads, (threads_for(jobs),))
+def process_pool(jobs: int, start_method: str = "spawn") -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(
+        jobs, multiprocessing.get_context(start_method), torch.set_num_threads, (threads_for(jobs),)
+    )
 
 
 def summarize(error: BaseException) -> str:

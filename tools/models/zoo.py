@@ -51,6 +51,12 @@ def conv_band() -> Case:
     return enlivened(nn.Conv2d(48, 176, 3, padding=1, bias=False), torch.randn(1, 48, 64, 64))
 
 
+def cubes(side: int) -> Case:
+    """Three products of side^3. The middle one reads and writes halves, like a layer inside a network."""
+    layers = (nn.Linear(side, side, bias=False) for _ in range(3))
+    return Case(nn.Sequential(*layers).eval(), (torch.randn(side, side),))
+
+
 NETWORKS: Cases = {
     "mobilenet_v2": partial(vision, "mobilenet_v2"),
     "resnet50": partial(vision, "resnet50"),
@@ -65,3 +71,4 @@ NETWORKS: Cases = {
 }
 MODELS: Cases = {**NETWORKS, "conv_band": conv_band}
 BATCHED: Cases = {f"{name}_batch32": partial(vision, name, batch=32) for name in ("resnet50", "vit_b_16")}
+PRODUCTS: Cases = {"cubes_4096": partial(cubes, 4096)}

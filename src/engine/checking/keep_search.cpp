@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "base/order.h"
 #include "passes/precision.h"
 
 namespace pumice::engine {
@@ -29,7 +30,7 @@ Names widest_first(const std::set<std::string>& names, const std::set<std::strin
     covered[name] =
         std::ranges::count_if(paths, [&](const std::string& path) { return passes::is_within(path, name); });
   Names sorted(names.begin(), names.end());
-  std::ranges::stable_sort(sorted, std::greater(), [&](const std::string& name) { return covered[name]; });
+  sort_by(sorted, [&](const std::string& name) { return -covered[name]; });
   return sorted;
 }
 

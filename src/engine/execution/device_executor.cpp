@@ -37,8 +37,10 @@ PlanCache::Entry& DeviceExecutor::ready(const SymbolValues& symbols) {
 void DeviceExecutor::record_plain_run(PlanCache::Entry& entry) {
   plan::Plan plan = entry.instance.plan;
   // The halves take memory of their own, and `locate` reads the inputs where the plan has them.
-  const bool may_halve = program_.workspace().is_far(plan::Arena::inputs, least_streamed_bytes) && can_round_quickly() && settings_.model.memory_limit == 0 && settings_.reuse_memory;
-  if (const auto module = may_halve ? halve_inputs(plan, program_.builder().capabilities(), least_streamed_bytes) : nullptr)
+  const bool may_halve = program_.workspace().is_far(plan::Arena::inputs, least_streamed_bytes) &&
+                         can_round_quickly() && settings_.model.memory_limit == 0 && settings_.reuse_memory;
+  if (const auto module =
+          may_halve ? halve_inputs(plan, program_.builder().capabilities(), least_streamed_bytes) : nullptr)
     entry.instance.pipelines[module->hash] = runtime_.pipelines().get(*module, settings_.saves_pipelines);
   entry.recording = program_.record(plan, entry.instance.pipelines, vulkan::Timing::none);
   entry.transfers = {.inputs = std::move(plan.inputs), .outputs = std::move(plan.outputs)};

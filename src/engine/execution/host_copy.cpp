@@ -26,7 +26,8 @@ constexpr unsigned most_helpers = 5;
 __attribute__((target("avx,f16c"))) size_t round_in_vectors(const float* from, size_t count, uint16_t* to) {
   size_t done = 0;
   for (; done + 8 <= count; done += 8)
-    _mm_storeu_si128(reinterpret_cast<__m128i*>(to + done), _mm256_cvtps_ph(_mm256_loadu_ps(from + done), _MM_FROUND_TO_NEAREST_INT));
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(to + done),
+                     _mm256_cvtps_ph(_mm256_loadu_ps(from + done), _MM_FROUND_TO_NEAREST_INT));
   return done;
 }
 #else
@@ -115,7 +116,8 @@ void Copier::copy(const Span& span, const std::function<void(size_t)>& on_progre
     return on_progress(size);
   }
   if (!job_) start_helpers();
-  const std::shared_ptr<Job> job(new Job{span, std::vector<std::atomic<bool>>((size - 1) / chunk_bytes + 1), spins ? now + longest_spin : now});
+  const std::shared_ptr<Job> job(
+      new Job{span, std::vector<std::atomic<bool>>((size - 1) / chunk_bytes + 1), spins ? now + longest_spin : now});
   post(job);
   // The helpers read the caller's memory, so no error may end this early.
   std::exception_ptr failure;

@@ -36,7 +36,8 @@ class Copier {
     void copy(size_t start, size_t count) const;
   };
   /// `on_progress` is told, on the calling thread, how many bytes from the start are there, and last of all `size`.
-  void copy(const Span& span, const std::function<void(size_t)>& on_progress = [](size_t) {});
+  void copy(
+      const Span& span, const std::function<void(size_t)>& on_progress = [](size_t) {});
 
  private:
   struct Job {

@@ -16,12 +16,23 @@ constexpr uint64_t most_pieces = 6;
 /// A caller who comes back sooner than this is running in a loop, and is likely to do so again.
 constexpr double longest_gap_in_loop_ms = 1;
 
+/// A forked child shares mapped memory with its parent. So a result that lives through a fork is never taken back.
+std::shared_ptr<const void> lend(const std::shared_ptr<const void>& block) {
+  return {new std::shared_ptr(block), [children = child_count()](const std::shared_ptr<const void>* loan) {
+            if (children == child_count()) delete loan;
+          }};
+}
+
 }  // namespace
 
 HostIo::HostIo(const Graph& graph, Runtime& runtime, const ModelOptions& options, DeviceProgram& program)
-    : graph_(graph), runtime_(runtime), program_(program),
+    : graph_(graph),
+      runtime_(runtime),
+      program_(program),
       // A result may outlive the program's own device, and what the caller keeps cannot be held to a limit.
-      has_pools_(!runtime.is_adopted() && options.memory_limit == 0), may_spin_(runtime.capabilities().family.polls_fences && std::thread::hardware_concurrency() >= 8), pools_(graph.outputs.size()) {}
+      has_pools_(!runtime.is_adopted() && options.memory_limit == 0),
+      may_spin_(runtime.capabilities().family.polls_fences && std::thread::hardware_concurrency() >= 8),
+      pools_(graph.outputs.size()) {}
 
 void HostIo::start(const plan::Plan& plan, vulkan::Recording& recording, std::span<const Tensor> inputs) {
   settle();
@@ -89,15 +100,18 @@ void HostIo::write_input(const plan::Transfer& transfer, const Tensor& input) {
 
 std::shared_ptr<const HostIo::Block> HostIo::take_block(Blocks& pool, uint64_t size) {
   const auto is_free = [](const auto& block) { return block.use_count() == 1; };
-  const auto fitting = std::ranges::find_if(pool, [&](const auto& block) { return is_free(block) && block->buffer.size() >= size; });
+  const auto fitting =
+      std::ranges::find_if(pool, [&](const auto& block) { return is_free(block) && block->buffer.size() >= size; });
   // Orders the device's writes after the last reads of the thread that let go.
   std::atomic_thread_fence(std::memory_order_acquire);
   if (fitting != pool.end()) return *fitting;
   // Sizes that creep upwards should not allocate on every run.
-  if (std::erase_if(pool, is_free) > 0) size = std::max(size, std::min(size + size / 2, runtime_.capabilities().max_buffer_bytes));
+  if (std::erase_if(pool, is_free) > 0)
+    size = std::max(size, std::min(size + size / 2, runtime_.capabilities().max_buffer_bytes));
   if (pool.size() == most_pooled_blocks) return nullptr;
   try {
-    return pool.emplace_back(make_process_bound<Block>(Block{runtime_.shared_from_this(), {runtime_.device(), size, vulkan::Memory::readback}}));
+    return pool.emplace_back(make_process_bound<Block>(
+        Block{runtime_.shared_from_this(), {runtime_.device(), size, vulkan::Memory::readback}}));
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::out_of_memory) throw;
     return nullptr;
@@ -105,8 +119,6 @@ std::shared_ptr<const HostIo::Block> HostIo::take_block(Blocks& pool, uint64_t s
 }
 
 HostIo::Blocks HostIo::fetch_outputs(const plan::Plan& plan) {
-  // A forked child shares mapped memory, and may still read a result that the parent has let go of.
-  if (const uint32_t children = child_count(); std::exchange(children_, children) != children) std::ranges::fill(pools_, Blocks{});
   Blocks blocks(graph_.outputs.size());
   std::vector<vulkan::Copy> copies;
   for (size_t i = 0; i < blocks.size(); ++i) {
@@ -146,7 +158,7 @@ std::vector<Tensor> HostIo::read_outputs(const plan::Plan& plan, const Blocks& b
     const plan::Transfer& transfer = plan.outputs[i];
     if (blocks[i]) {
       blocks[i]->buffer.invalidate();
-      outputs.push_back(Tensor::borrow(transfer.dtype, transfer.shape, blocks[i]->buffer.mapped(), blocks[i]));
+      outputs.push_back(Tensor::borrow(transfer.dtype, transfer.shape, blocks[i]->buffer.mapped(), lend(blocks[i])));
       continue;
     }
     Tensor& output = outputs.emplace_back(Tensor::uninitialized(transfer.dtype, transfer.shape));

@@ -51,7 +51,6 @@ class HostIo {
   Stopwatch since_last_run_;
   Copier copier_;
   std::vector<Blocks> pools_;
-  uint32_t children_ = child_count();
   std::deque<vulkan::Commands> submissions_;
   size_t submitted_ = 0;
 };

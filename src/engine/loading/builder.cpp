@@ -129,12 +129,17 @@ bool Builder::build(PlanInstance& instance, const vulkan::Patience& patience, Pr
   std::map<uint64_t, Refusal> refusals;
   parallel_for(static_cast<int64_t>(modules.size()), [&](int64_t i) {
     patience.throw_if_cancelled();
+    const auto refuse = [&](const Error& error, bool is_for_good) {
+      const std::lock_guard lock(mutex);
+      refusals[modules[i]->hash] = {error.what(), is_for_good};
+    };
     try {
       instance.pipelines.at(modules[i]->hash) = runtime_.pipelines().get(*modules[i], settings_.saves_pipelines);
+    } catch (const vulkan::SuspectKernel& error) {
+      refuse(error, false);
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::device) throw;
-      const std::lock_guard lock(mutex);
-      refusals[modules[i]->hash] = {error.what(), dynamic_cast<const vulkan::SuspectKernel*>(&error) == nullptr};
+      refuse(error, true);
     }
     progress.step();
   });

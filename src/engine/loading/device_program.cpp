@@ -110,7 +110,8 @@ vulkan::RecordOptions DeviceProgram::record_options(vulkan::Timing timing) const
   return {timing, settings_.poison, settings_.submission_flops};
 }
 
-std::unique_ptr<vulkan::Recording> DeviceProgram::record(const plan::Plan& plan, const vulkan::PipelineSet& pipelines, vulkan::Timing timing) {
+std::unique_ptr<vulkan::Recording> DeviceProgram::record(const plan::Plan& plan, const vulkan::PipelineSet& pipelines,
+                                                         vulkan::Timing timing) {
   make_room(plan);
   return std::make_unique<vulkan::Recording>(runtime_.device(), plan,
                                              vulkan::IoBindings(plan, workspace_, least_streamed_bytes), pipelines,

@@ -34,7 +34,8 @@ class DeviceProgram {
   /// Of borrowed buffers it counts the weights that the plan uses. Throws if the plan exceeds the memory limit.
   Summary summary_within_limit(const plan::Plan& plan) const;
   /// Makes room for the plan, and records it.
-  std::unique_ptr<vulkan::Recording> record(const plan::Plan& plan, const vulkan::PipelineSet& pipelines, vulkan::Timing timing);
+  std::unique_ptr<vulkan::Recording> record(const plan::Plan& plan, const vulkan::PipelineSet& pipelines,
+                                            vulkan::Timing timing);
   vulkan::RecordOptions record_options(vulkan::Timing timing) const;
 
  private:

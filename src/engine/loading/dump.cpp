@@ -9,9 +9,10 @@ namespace pumice::engine {
 std::vector<DumpFile> dump_stages(const Graph& graph, const Capabilities& capabilities, const Settings& settings,
                                   const plan::Plan& plan) {
   std::vector<DumpFile> files;
-  passes::optimize(graph, capabilities, settings.precision(), [&](std::string_view pass, const Graph& result) {
-    files.push_back({fmt::format("{:02}-{}.txt", files.size(), pass), to_string(result)});
-  });
+  passes::optimize(graph, capabilities, settings.precision(), settings.shared_states,
+                   [&](std::string_view pass, const Graph& result) {
+                     files.push_back({fmt::format("{:02}-{}.txt", files.size(), pass), to_string(result)});
+                   });
   std::map<uint64_t, std::string> names;
   std::string list = "kernel\tworkgroups\tflops\tproblem\tvariant\tmodules\n";
   for (const plan::Dispatch& dispatch : plan.dispatches) {

@@ -25,14 +25,16 @@ std::shared_ptr<const plan::Module> write_probe(const Capabilities& capabilities
   const shader::U32 thread = shader.thread_in_subgroup();
   shader.loop(thread, most_elements, threads, [&](shader::U32 at) {
     floats.store(at, {shader::bitcast<uint32_t>(to_float(at))});
-    shader.when(at < most_elements / 2, [&] { halves.store(at, {pack_halves(to_float(at * 2U), to_float(at * 2U + 1U))}); });
+    shader.when(at < most_elements / 2,
+                [&] { halves.store(at, {pack_halves(to_float(at * 2U), to_float(at * 2U + 1U))}); });
   });
   shader.barrier();
   const shader::Buffer answer(shader, 0, shader::Usage::write);
   uint32_t first = 0;
   for (const shader::MatrixType& type : types_of(capabilities.matrix.value())) {
     const bool is_sum = type.use == MatrixUse::sum;
-    const shader::Matrix matrix = load_matrix(is_sum ? floats : halves, {shader.u32(0), type.columns / (is_sum ? 1 : 2)}, type);
+    const shader::Matrix matrix =
+        load_matrix(is_sum ? floats : halves, {shader.u32(0), type.columns / (is_sum ? 1 : 2)}, type);
     const uint32_t count = type.rows * type.columns / threads;
     uint32_t position = first;
     for (const shader::F32 element : elements_of(matrix, type.use, static_cast<int>(count)))
@@ -55,7 +57,8 @@ std::optional<FragmentLayout::Steps> steps_in(std::span<const int> positions) {
 
 }  // namespace
 
-std::optional<FragmentLayout> probe_fragments(vulkan::Device& device, vulkan::PipelineStore& store, const vulkan::Patience& patience) {
+std::optional<FragmentLayout> probe_fragments(vulkan::Device& device, vulkan::PipelineStore& store,
+                                              const vulkan::Patience& patience) {
   const Capabilities& capabilities = device.adapter().capabilities;
   const plan::Region answer{plan::Arena::outputs, 0, 0, 3 * sizeof(int) * most_elements};
   const auto module = write_probe(capabilities);

@@ -7,6 +7,7 @@
 namespace pumice::engine {
 
 /// Nothing if the answer is not of the form that `FragmentLayout` describes. The device must have matrices.
-std::optional<FragmentLayout> probe_fragments(vulkan::Device& device, vulkan::PipelineStore& store, const vulkan::Patience& patience);
+std::optional<FragmentLayout> probe_fragments(vulkan::Device& device, vulkan::PipelineStore& store,
+                                              const vulkan::Patience& patience);
 
 }  // namespace pumice::engine

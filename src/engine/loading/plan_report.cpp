@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "base/hash.h"
+#include "base/order.h"
 
 namespace pumice::engine {
 namespace {
@@ -81,7 +82,7 @@ std::string describe_memory(const plan::Plan& plan) {
       tensors.emplace_back(write.region.size, dispatch.origin.empty() ? dispatch.kernel : dispatch.origin);
     }
   }
-  std::stable_sort(tensors.begin(), tensors.end(), [](const auto& a, const auto& b) { return a.first > b.first; });
+  sort_by(tensors, [](const auto& tensor) { return -static_cast<double>(tensor.first); });
   for (size_t i = 0; i < std::min(most_listed, tensors.size()); ++i) {
     text += fmt::format("{}{} ({})", i == 0 ? "; the largest tensors come from " : ", ", tensors[i].second,
                         describe_bytes(tensors[i].first));

@@ -42,7 +42,8 @@ Trial Trials::run(const Choices& forced, int repeats, double warm_up_ms) {
   pipelines_.insert(instance.pipelines.begin(), instance.pipelines.end());
   program_.drop_state();
   program_.fill_state();
-  const auto whole = program_.record(instance.plan, instance.pipelines, repeats > 0 ? vulkan::Timing::whole : vulkan::Timing::none);
+  const auto whole =
+      program_.record(instance.plan, instance.pipelines, repeats > 0 ? vulkan::Timing::whole : vulkan::Timing::none);
   Trial trial{instance.offers, io_.run(instance.plan, *whole, inputs_), {summarize(instance.plan).dispatches}};
   for (size_t i = 0; i < instance.plan.dispatches.size(); ++i) {
     const vulkan::Statistics& statistics = instance.pipelines.at(instance.plan.dispatches[i].module->hash)->statistics;

@@ -131,10 +131,12 @@ F32 masked(const op::Attention& op, F32 score, F32 mask) {
 
 F32 inverse_total(const op::Attention& op, F32 total) {
   Shader& shader = *total.shader;
-  return select(total != 0.0F, shader.f32(1) / total, shader::bitcast<float>(shader.u32(op.empty_gives_nan ? 0x7fc00000U : 0)));
+  return select(total != 0.0F, shader.f32(1) / total,
+                shader::bitcast<float>(shader.u32(op.empty_gives_nan ? 0x7fc00000U : 0)));
 }
 
-void store_attended(Context& context, const Index& batch, const Expr& first_query, const Expr& first_column, const Fragment& fragment) {
+void store_attended(Context& context, const Index& batch, const Expr& first_query, const Expr& first_column,
+                    const Fragment& fragment) {
   Shader& shader = context.shader();
   const Node& node = context.problem().node();
   const Expr& queries = node.shape[batch.size()];
@@ -148,7 +150,9 @@ void store_attended(Context& context, const Index& batch, const Expr& first_quer
       std::vector<Index> indices(together, batch);
       std::vector<Element> values;
       for (int component = 0; component < together; ++component) {
-        indices[component].insert(indices[component].end(), {context.clamped(query, queries), context.clamped_component(column, component, together, columns)});
+        indices[component].insert(
+            indices[component].end(),
+            {context.clamped(query, queries), context.clamped_component(column, component, together, columns)});
         values.push_back(convert(Element::of(fragment.values[first + component]), node.dtype));
       }
       context.store(indices, values);

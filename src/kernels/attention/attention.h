@@ -58,7 +58,8 @@ F32 masked(const op::Attention& op, F32 score, F32 mask);
 /// What a query's sums are multiplied by, given the total of its weights.
 F32 inverse_total(const op::Attention& op, F32 total);
 /// Stores neighbouring results of a query, as far as they exist.
-void store_attended(Context& context, const Index& batch, const Expr& first_query, const Expr& first_column, const Fragment& fragment);
+void store_attended(Context& context, const Index& batch, const Expr& first_query, const Expr& first_column,
+                    const Fragment& fragment);
 
 /// One workgroup's part of the problem.
 struct AttentionBlock {

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/integer.h"
+#include "base/order.h"
 #include "kernels/attention/attention.h"
 #include "kernels/matmul/matmul_tilings.h"
 #include "kernels/rows/team.h"
@@ -159,11 +160,11 @@ std::vector<AttentionTiling> attention_tilings(const Problem& problem) {
       if (const auto tiling = fitted(problem, scores, in_matrices)) tilings.push_back(*tiling);
     }
   }
-  const auto rank = [&](const AttentionTiling& tiling) {
+  sort_by(tilings, [&](const AttentionTiling& tiling) { return estimate(problem, tiling); });
+  sort_by(tilings, [&](const AttentionTiling& tiling) {
     const bool is_untrusted = tiling.scores.matrix && !problem.family().prefers_matrices;
-    return std::tuple(is_untrusted, !fits_registers(problem.family(), tiling), estimate(problem, tiling));
-  };
-  std::stable_sort(tilings.begin(), tilings.end(), [&](const auto& a, const auto& b) { return rank(a) < rank(b); });
+    return (is_untrusted ? 2 : 0) + (fits_registers(problem.family(), tiling) ? 0 : 1);
+  });
   return tilings;
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/integer.h"
+#include "base/order.h"
 #include "kernels/attention/attention.h"
 #include "kernels/kernel.h"
 #include "kernels/matmul/split_k.h"
@@ -32,7 +33,10 @@ struct DecodeTiling {
   int keys_in_round() const { return teams() * in_flight * key_splits; }
   /// The features of a head, rounded up, and how many of them one thread finishes.
   int width() const { return team * vector_width; }
-  int finished_together() const { return std::min(vector_width, std::max(2, static_cast<int>(std::bit_ceil<uint64_t>(divide_up(heads * width(), threads))))); }
+  int finished_together() const {
+    return std::min(vector_width,
+                    std::max(2, static_cast<int>(std::bit_ceil<uint64_t>(divide_up(heads * width(), threads)))));
+  }
   /// Of the partial results of all heads: for each its sums, then its peak and its total.
   int partial_words() const { return heads * (width() + 2); }
 };
@@ -82,7 +86,8 @@ class DecodeWriter {
     for (int head = 0; head < tiling_.heads; ++head) {
       const Partial joined = join_neighbours(own[head]);
       shader_.when(shader_.less(context_.thread() % tiling_.joined, tiling_.team), [&] {
-        publish(joined, context_.thread() / tiling_.joined, head, member_ * tiling_.vector_width, [&](U32 at, U32 word) { memory.store(at, {word}); });
+        publish(joined, context_.thread() / tiling_.joined, head, member_ * tiling_.vector_width,
+                [&](U32 at, U32 word) { memory.store(at, {word}); });
       });
     }
     shader_.barrier();
@@ -91,7 +96,8 @@ class DecodeWriter {
     }
     const BufferView splits = context_.temporary(partial_results, Usage::coherent);
     shader_.when(finishes_, [&] {
-      publish(join_parts(0, parts, [&](U32 at) { return memory.load(at)[0]; }), context_.group(), finished_head_, finished_column_, [&](U32 at, U32 word) { splits.store(at, {word}); });
+      publish(join_parts(0, parts, [&](U32 at) { return memory.load(at)[0]; }), context_.group(), finished_head_,
+              finished_column_, [&](U32 at, U32 word) { splits.store(at, {word}); });
     });
     const shader::Shared flag(shader_, 1, 4);
     shader_.when(is_last_split(context_, split_counters, row_, tiling_.key_splits, flag, 0) && finishes_, [&] {
@@ -111,7 +117,8 @@ class DecodeWriter {
     const Expr& width = context_.problem().operand(operand).shape.back();
     std::vector<F32> values;
     for (int component = 0; component < tiling_.vector_width; ++component) {
-      const Expr column = context_.clamped_component(member_ * tiling_.vector_width, component, tiling_.vector_width, width);
+      const Expr column =
+          context_.clamped_component(member_ * tiling_.vector_width, component, tiling_.vector_width, width);
       values.push_back(context_.load(operand, index(head, row, column)).f32());
     }
     return values;
@@ -119,7 +126,8 @@ class DecodeWriter {
 
   /// Head by head.
   std::vector<F32> scores_of(const std::vector<std::vector<F32>>& queries, const Index& keys) {
-    const Bool has_features = shader_.less(member_ * tiling_.vector_width, context_.problem().operand(op::Attention::queries).shape.back());
+    const Bool has_features =
+        shader_.less(member_ * tiling_.vector_width, context_.problem().operand(op::Attention::queries).shape.back());
     std::vector<F32> scores;
     std::vector<F32> masks;
     for (int head = 0; head < tiling_.heads; ++head) {
@@ -127,7 +135,8 @@ class DecodeWriter {
         const Expr row = context_.clamped(key, key_count_);
         const std::vector<F32> features = load_vector(op::Attention::keys, 0, row);
         F32 dot = queries[head][0] * features[0];
-        for (int component = 1; component < tiling_.vector_width; ++component) dot = fma(queries[head][component], features[component], dot);
+        for (int component = 1; component < tiling_.vector_width; ++component)
+          dot = fma(queries[head][component], features[component], dot);
         scores.push_back(select(has_features, dot, 0.0F));
         if (op_.has_mask) masks.push_back(load_mask(context_, index(head, query_, row)));
       }
@@ -169,7 +178,8 @@ class DecodeWriter {
       Index keys;
       std::vector<std::vector<F32>> values;
       for (int i = 0; i < tiling_.in_flight; ++i) {
-        keys.push_back(((round * tiling_.key_splits + part_) * tiling_.in_flight + i) * tiling_.teams() + context_.thread() / tiling_.team);
+        keys.push_back(((round * tiling_.key_splits + part_) * tiling_.in_flight + i) * tiling_.teams() +
+                       context_.thread() / tiling_.team);
         values.push_back(load_vector(op::Attention::values, 0, context_.clamped(keys.back(), key_count_)));
         values.back().push_back(shader_.f32(1));
       }
@@ -199,7 +209,9 @@ class DecodeWriter {
   Partial join_neighbours(Partial partial) const {
     if (!tiling_.shuffles()) return partial;
     Team teams(context_, tiling_.joined / tiling_.team, tiling_.team, true);
-    const auto greater = [](const Team::Values& a, const Team::Values& b) { return Team::Values{Element::of(max(a[0].f32(), b[0].f32()))}; };
+    const auto greater = [](const Team::Values& a, const Team::Values& b) {
+      return Team::Values{Element::of(max(a[0].f32(), b[0].f32()))};
+    };
     const F32 peak = teams.reduce({Element::of(partial.peak)}, greater)[0].f32();
     const F32 shrink = exp(partial.peak - peak);
     for (F32& sum : partial.sums) sum = sum * shrink;
@@ -211,8 +223,11 @@ class DecodeWriter {
   }
 
   /// Writes the sums of the features from `column` on. The first thread of a head adds the peak and the total.
-  void publish(const Partial& partial, const Expr& part, const Expr& head, const Expr& column, const std::function<void(U32 at, U32 word)>& write) const {
-    const auto put = [&](const Expr& word, F32 value) { write(position(part, head, word), shader::bitcast<uint32_t>(value)); };
+  void publish(const Partial& partial, const Expr& part, const Expr& head, const Expr& column,
+               const std::function<void(U32 at, U32 word)>& write) const {
+    const auto put = [&](const Expr& word, F32 value) {
+      write(position(part, head, word), shader::bitcast<uint32_t>(value));
+    };
     for (int i = 0; i + 1 < std::ssize(partial.sums); ++i) put(column + i, partial.sums[i]);
     shader_.when(shader_.less(column, 1), [&] {
       put(tiling_.width(), partial.peak);
@@ -222,7 +237,9 @@ class DecodeWriter {
 
   /// Of the features that this thread finishes. The parts are added in their own order, so the bits never change.
   Partial join_parts(const Expr& first, int count, const std::function<U32(U32 at)>& read) const {
-    const auto get = [&](const Expr& part, const Expr& word) { return shader::bitcast<float>(read(position(first + part, finished_head_, word))); };
+    const auto get = [&](const Expr& part, const Expr& word) {
+      return shader::bitcast<float>(read(position(first + part, finished_head_, word)));
+    };
     const auto for_each_part = [&](const std::function<void(const Expr&)>& body) {
       if (context_.problem().family().has_register_budget()) return shader_.repeat(count, body, shader::Unroll::never);
       for (int part = 0; part < count; ++part) body(part);
@@ -285,7 +302,8 @@ double estimate(const Problem& problem, const DecodeTiling& tiling, int64_t keys
   const auto rounds = static_cast<double>(divide_up(keys, tiling.keys_in_round()));
   const auto crowd = static_cast<double>(divide_up(groups, problem.compute_units()) * tiling.threads);
   const double in_round = tiling.in_flight * (0.35 + 0.28 * tiling.heads);
-  return rounds * (800 + 50 * tiling.in_flight * tiling.heads + in_round * crowd) + 0.5 * crowd * tiling.heads + (tiling.key_splits > 1 ? 2500 + 30 * tiling.key_splits : 0);
+  return rounds * (800 + 50 * tiling.in_flight * tiling.heads + in_round * crowd) + 0.5 * crowd * tiling.heads +
+         (tiling.key_splits > 1 ? 2500 + 30 * tiling.key_splits : 0);
 }
 
 std::vector<DecodeTiling> decode_tilings(const Problem& problem) {
@@ -295,27 +313,39 @@ std::vector<DecodeTiling> decode_tilings(const Problem& problem) {
   const Expr& features = problem.node().shape.back();
   if (!head.is_constant() || !features.is_constant() || head == 0) return {};
   DecodeTiling tiling;
-  while (head.value() % tiling.vector_width != 0 || features.value() % tiling.vector_width != 0) tiling.vector_width /= 2;
+  while (head.value() % tiling.vector_width != 0 || features.value() % tiling.vector_width != 0)
+    tiling.vector_width /= 2;
   const int64_t width = std::max(head.value(), features.value()) / tiling.vector_width;
   if (width > 64) return {};
   tiling.team = static_cast<int>(std::bit_ceil(static_cast<uint64_t>(width)));
   std::vector<DecodeTiling> tilings;
   for (tiling.heads = 1; tiling.heads <= 4; ++tiling.heads) {
-    if (tiling.heads > 1 && !(is_shared_by(problem.operand(op::Attention::keys), tiling.heads) && is_shared_by(problem.operand(op::Attention::values), tiling.heads))) continue;
+    if (tiling.heads > 1 && !(is_shared_by(problem.operand(op::Attention::keys), tiling.heads) &&
+                              is_shared_by(problem.operand(op::Attention::values), tiling.heads)))
+      continue;
     // Each head takes about 20 registers, and so does each key in flight.
     const int room = (family.registers - 20 * tiling.heads - 8) / 24;
     if (room < 1 && tiling.heads > 1) continue;
-    tiling.in_flight = family.compiles_slowly ? 1 : static_cast<int>(std::bit_floor<unsigned>(std::clamp(std::min(room, family.registers / 48), 1, 4)));
+    tiling.in_flight =
+        family.compiles_slowly
+            ? 1
+            : static_cast<int>(std::bit_floor<unsigned>(std::clamp(std::min(room, family.registers / 48), 1, 4)));
     for (const int threads : {128, 256, 512, 1024}) {
       tiling.threads = threads;
       const bool shuffles = can_shuffle(capabilities, threads);
       tiling.joined = shuffles ? std::max<int>(tiling.team, static_cast<int>(capabilities.subgroup_size)) : tiling.team;
       const bool meets_in_memory = !shuffles || std::cmp_greater(tiling.team, capabilities.subgroup_size);
-      const int shared_words = threads / tiling.joined * tiling.partial_words() + (meets_in_memory ? threads * tiling.in_flight * tiling.heads : 0) + 12;
+      const int shared_words = threads / tiling.joined * tiling.partial_words() +
+                               (meets_in_memory ? threads * tiling.in_flight * tiling.heads : 0) + 12;
       // All threads of a workgroup are resident at once, so a large one leaves each few registers.
-      if (threads > (family.has_few_registers() ? 256 : (family.has_register_budget() || tiling.heads > 1 ? 512 : 1024))) continue;
-      if (std::cmp_greater(threads, capabilities.max_threads) || std::cmp_greater(4 * shared_words, capabilities.max_shared_bytes) || tiling.heads > tiling.teams()) continue;
-      for (tiling.key_splits = 1; tiling.key_splits <= (can_split_k(capabilities) ? 16 : 1); tiling.key_splits *= 2) tilings.push_back(tiling);
+      if (threads >
+          (family.has_few_registers() ? 256 : (family.has_register_budget() || tiling.heads > 1 ? 512 : 1024)))
+        continue;
+      if (std::cmp_greater(threads, capabilities.max_threads) ||
+          std::cmp_greater(4 * shared_words, capabilities.max_shared_bytes) || tiling.heads > tiling.teams())
+        continue;
+      for (tiling.key_splits = 1; tiling.key_splits <= (can_split_k(capabilities) ? 16 : 1); tiling.key_splits *= 2)
+        tilings.push_back(tiling);
     }
   }
   return tilings;
@@ -326,16 +356,23 @@ std::vector<DecodeTiling> decode_tilings(const Problem& problem) {
 std::vector<Recipe> decode_recipes(const Problem& problem, double flops) {
   const int64_t keys = problem.now(problem.operand(op::Attention::keys).shape[problem.node().rank() - 2]);
   std::vector<DecodeTiling> tilings = decode_tilings(problem);
-  std::erase_if(tilings, [&](const DecodeTiling& tiling) { return tiling.key_splits > 1 && tiling.keys_in_round() >= 2 * keys; });
-  std::ranges::stable_sort(tilings, {}, [&](const DecodeTiling& tiling) { return estimate(problem, tiling, keys); });
+  std::erase_if(
+      tilings, [&](const DecodeTiling& tiling) { return tiling.key_splits > 1 && tiling.keys_in_round() >= 2 * keys; });
+  sort_by(tilings, [&](const DecodeTiling& tiling) { return estimate(problem, tiling, keys); });
   std::vector<Recipe> recipes;
   for (const DecodeTiling& tiling : tilings) {
     const Expr rows = element_count(rows_of(problem, tiling.heads));
-    Stage stage{static_cast<uint32_t>(tiling.threads), rows * tiling.key_splits, [tiling](Context& context) { DecodeWriter(context, tiling).write(); }};
+    Stage stage{static_cast<uint32_t>(tiling.threads), rows * tiling.key_splits,
+                [tiling](Context& context) { DecodeWriter(context, tiling).write(); }};
     stage.uses_subgroups = can_shuffle(problem.capabilities, tiling.threads);
     const std::string heads = tiling.heads > 1 ? fmt::format(" heads {}", tiling.heads) : "";
-    Recipe recipe{fmt::format("decode team {} of {} split {}{}", tiling.team, tiling.threads, tiling.key_splits, heads), {std::move(stage)}, {}, flops};
-    if (tiling.key_splits > 1) recipe.temporaries = {{problem.now(rows) * tiling.key_splits * tiling.partial_words() * 4}, {problem.now(rows) * 4, true}};
+    Recipe recipe{fmt::format("decode team {} of {} split {}{}", tiling.team, tiling.threads, tiling.key_splits, heads),
+                  {std::move(stage)},
+                  {},
+                  flops};
+    if (tiling.key_splits > 1)
+      recipe.temporaries = {{problem.now(rows) * tiling.key_splits * tiling.partial_words() * 4},
+                            {problem.now(rows) * 4, true}};
     recipes.push_back(std::move(recipe));
   }
   return recipes;

@@ -21,7 +21,7 @@ class MatrixSoftmax final : public OnlineSoftmax {
       : block_(block),
         shader_(block.context.shader()),
         shape_(block.tiling.scores),
-        result_(dynamic_cast<MatrixProduct&>(result)) {
+        result_(static_cast<MatrixProduct&>(result)) {
     for (int i = 0; i < shape_.row_units(); ++i) {
       peaks_.emplace_back(filled_matrix(shader_, result_.type(MatrixUse::sum), lowest_product));
       totals_.emplace_back(filled_matrix(shader_, result_.type(MatrixUse::sum)));
@@ -29,7 +29,7 @@ class MatrixSoftmax final : public OnlineSoftmax {
   }
 
   void add(Product& product, const Expr& first_key, const Tile& values) override {
-    const auto& scores = dynamic_cast<const MatrixProduct&>(product);
+    const auto& scores = static_cast<const MatrixProduct&>(product);
     Bool whole = shader_.non_negative(block_.key_count() - first_key - shape_.columns);
     if (block_.op().causal) whole = whole && shader_.non_negative(block_.first_query + 1 - first_key - shape_.columns);
     shader_.when(!whole, [&] { hide_unseen_keys(scores, first_key); });
@@ -44,9 +44,8 @@ class MatrixSoftmax final : public OnlineSoftmax {
   void normalize() override {
     for (int i = 0; i < shape_.row_units(); ++i) {
       const Matrix total = reduce_rows(totals_[i].get(), [](F32 a, F32 b) { return a + b; });
-      scale(i, shader::map_elements({total}, {}, [&](const MatrixElement& e) {
-              return inverse_total(block_.op(), e.values[0]);
-            }));
+      scale(i, shader::map_elements({total}, {},
+                                    [&](const MatrixElement& e) { return inverse_total(block_.op(), e.values[0]); }));
     }
   }
 

@@ -48,9 +48,10 @@ class ThreadSoftmax final : public OnlineSoftmax {
       const Expr key = first_key + fragment.column + component;
       F32 score = fragment.values[component] * static_cast<float>(block_.op().scale);
       if (block_.op().has_mask) {
-        score = masked(block_.op(), score, load_mask(context, block_.index(fragment.row,
-                                                        context.clamped_component(key - component, component,
-                                                                                  vector_width, block_.key_count()))));
+        score = masked(block_.op(), score,
+                       load_mask(context, block_.index(fragment.row,
+                                                       context.clamped_component(key - component, component,
+                                                                                 vector_width, block_.key_count()))));
       }
       Bool visible = shader_.less(key, block_.key_count());
       if (block_.op().causal) visible = visible && shader_.non_negative(block_.first_query + fragment.row - key);

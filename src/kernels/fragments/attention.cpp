@@ -15,7 +15,10 @@ using Table = FragmentSums::Table;
 class Writer {
  public:
   Writer(Context& context, const FragmentAttentionTiling& tiling)
-      : context_(context), shader_(context.shader()), op_(*context.problem().node().as<op::Attention>()), tiling_(tiling),
+      : context_(context),
+        shader_(context.shader()),
+        op_(*context.problem().node().as<op::Attention>()),
+        tiling_(tiling),
         memory_(shader_, tiling.shared_vectors, 4),
         batch_(context.unravel(context.group(), tiling.grid(context.problem()))),
         worker_(unflatten(context.thread() / tiling.subgroup_size, {tiling.key_slices, tiling.query_workers})),
@@ -56,11 +59,13 @@ class Writer {
     } else if (is_long && key_count().divisor() % tiling_.keys() != 0) {
       // A loop with no branch in it lets the driver overlap its multiplies with its exponentials.
       const Expr last = ceil_div(key_count(), tiling_.keys()) - 1;
-      shader_.repeat(last, [&](const Expr& step) { advance(step, false); }, shader::Unroll::never);
+      shader_.repeat(
+          last, [&](const Expr& step) { advance(step, false); }, shader::Unroll::never);
       attend(last, true);
     } else {
       const Expr steps = ceil_div(keys_in_sight(context_, batch_, first_query_, tiling_.queries()), tiling_.keys());
-      shader_.repeat(steps, [&](const Expr& step) { advance(step, true); }, shader::Unroll::never);
+      shader_.repeat(
+          steps, [&](const Expr& step) { advance(step, true); }, shader::Unroll::never);
     }
     const Table sums = normalized();
     for (const Fragment& fragment : result_.collect(sums, {tiling_.key_slices, &memory_, tiling_.shared_vectors}))
@@ -78,7 +83,9 @@ class Writer {
 
   Sharing sharing(int matrices_before) const {
     if (!is_shared()) return {};
-    return {&memory_, tiling_.query_workers, worker_[1], worker_[0] * (tiling_.factor_vectors() / tiling_.key_slices) + matrices_before * tiling_.key_matrices * tiling_.subgroup_size};
+    return {&memory_, tiling_.query_workers, worker_[1],
+            worker_[0] * (tiling_.factor_vectors() / tiling_.key_slices) +
+                matrices_before * tiling_.key_matrices * tiling_.subgroup_size};
   }
 
   TileWindow keys_at(const Expr& step) const { return {op::Attention::keys, batch_, true, first_key(step), 0}; }
@@ -117,7 +124,9 @@ class Writer {
       for (size_t column = 0; column < scores.column_count(); ++column) {
         const int component = static_cast<int>(column) % scores.run();
         Index index = batch_;
-        index.insert(index.end(), {context_.clamped(own_query() + scores.row(row), query_count), context_.clamped_component(key + scores.column(column - component), component, scores.run(), key_count())});
+        index.insert(index.end(), {context_.clamped(own_query() + scores.row(row), query_count),
+                                   context_.clamped_component(key + scores.column(column - component), component,
+                                                              scores.run(), key_count())});
         masks[row].push_back(load_mask(context_, index));
       }
     }
@@ -132,7 +141,8 @@ class Writer {
       for (size_t row = 0; row < table.size(); ++row) {
         for (size_t column = 0; column < table[row].size(); ++column) {
           Bool visible = shader_.less(key + scores.column(column), key_count());
-          if (op_.causal) visible = visible && shader_.non_negative(own_query() + scores.row(row) - key - scores.column(column));
+          if (op_.causal)
+            visible = visible && shader_.non_negative(own_query() + scores.row(row) - key - scores.column(column));
           table[row][column] = select(visible, table[row][column], scales_late() ? hidden_product : hidden_score);
         }
       }
@@ -142,7 +152,8 @@ class Writer {
 
   Table scores_of(const FragmentSums& scores, const Expr& step, bool may_hide) const {
     const Table masks = op_.has_mask ? load_masks(scores, first_key(step)) : Table{};
-    scores.accumulate([&](int i, int k) { return query_factor_.matrix(i, k); }, [&](int j, int k) { return key_factor_.matrix(j, k, buffer_of(step)); }, tiling_.head_matrices);
+    scores.accumulate([&](int i, int k) { return query_factor_.matrix(i, k); },
+                      [&](int j, int k) { return key_factor_.matrix(j, k, buffer_of(step)); }, tiling_.head_matrices);
     if (!scales_late()) {
       Table table = scores.get();
       for (size_t row = 0; row < table.size(); ++row) {
@@ -179,7 +190,8 @@ class Writer {
       totals_[row].set(total);
     }
     result_.set(sums);
-    result_.accumulate([&](int i, int k) { return scores.as_factor(weights, i, k); }, [&](int j, int k) { return value_factor_.matrix(j, k, buffer_of(step)); }, tiling_.key_matrices);
+    result_.accumulate([&](int i, int k) { return scores.as_factor(weights, i, k); },
+                       [&](int j, int k) { return value_factor_.matrix(j, k, buffer_of(step)); }, tiling_.key_matrices);
   }
 
   /// This slice's share of the result. It leaves shared memory free if there are several.
@@ -192,12 +204,15 @@ class Writer {
     }
     const int64_t threads = tiling_.threads();
     const int64_t in_slice = threads / tiling_.key_slices;
-    const auto place = [&](size_t row, const Expr& thread) { return shader_.value(thread + threads * static_cast<int64_t>(row / 2)); };
+    const auto place = [&](size_t row, const Expr& thread) {
+      return shader_.value(thread + threads * static_cast<int64_t>(row / 2));
+    };
     if (tiling_.key_slices > 1) {
       if (is_shared()) shader_.barrier();
       for (size_t row = 0; row < peaks_.size(); row += 2) {
         std::vector<U32> words;
-        for (const F32 value : {own_peaks[row], own_totals[row], own_peaks[row + 1], own_totals[row + 1]}) words.push_back(shader::bitcast<uint32_t>(value));
+        for (const F32 value : {own_peaks[row], own_totals[row], own_peaks[row + 1], own_totals[row + 1]})
+          words.push_back(shader::bitcast<uint32_t>(value));
         memory_.store(place(row, context_.thread()), words);
       }
       shader_.barrier();
@@ -210,7 +225,8 @@ class Writer {
         F32 peak = own_peaks[row];
         for (int64_t slice = 0; slice < tiling_.key_slices; ++slice) {
           const std::vector<U32> words = memory_.load(place(row, context_.thread() % in_slice + slice * in_slice));
-          parts.emplace_back(shader::bitcast<float>(words[row % 2 * 2]), shader::bitcast<float>(words[row % 2 * 2 + 1]));
+          parts.emplace_back(shader::bitcast<float>(words[row % 2 * 2]),
+                             shader::bitcast<float>(words[row % 2 * 2 + 1]));
           peak = max(peak, parts.back().first);
         }
         F32 total = shader_.f32(0);
@@ -242,9 +258,14 @@ class Writer {
 std::vector<Recipe> fragment_attention_recipes(const Problem& problem, double flops) {
   std::vector<Recipe> recipes;
   for (const FragmentAttentionTiling& tiling : fragment_attention_tilings(problem)) {
-    Stage stage{static_cast<uint32_t>(tiling.threads()), element_count(tiling.grid(problem)), [tiling](Context& context) { Writer(context, tiling).write(); }};
+    Stage stage{static_cast<uint32_t>(tiling.threads()), element_count(tiling.grid(problem)),
+                [tiling](Context& context) { Writer(context, tiling).write(); }};
     stage.uses_subgroups = stage.uses_matrices = stage.knows_fragments = true;
-    recipes.push_back({fmt::format("fragments {}x{} by {}x{}", tiling.queries(), tiling.keys(), tiling.query_workers, tiling.key_slices), {std::move(stage)}, {}, flops});
+    recipes.push_back({fmt::format("fragments {}x{} by {}x{}", tiling.queries(), tiling.keys(), tiling.query_workers,
+                                   tiling.key_slices),
+                       {std::move(stage)},
+                       {},
+                       flops});
   }
   return recipes;
 }

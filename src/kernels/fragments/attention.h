@@ -23,8 +23,12 @@ struct FragmentAttentionTiling {
   int keys() const { return key_matrices * key_slices * matrix_size; }
   int threads() const { return query_workers * key_slices * subgroup_size; }
   /// In one buffer.
-  int factor_vectors() const { return query_workers == 1 ? 0 : keys() * (head_matrices + value_matrices) * matrix_size / 8; }
-  Shape grid(const Problem& problem) const { return block_grid(problem.node().shape, {queries(), value_matrices * matrix_size}); }
+  int factor_vectors() const {
+    return query_workers == 1 ? 0 : keys() * (head_matrices + value_matrices) * matrix_size / 8;
+  }
+  Shape grid(const Problem& problem) const {
+    return block_grid(problem.node().shape, {queries(), value_matrices * matrix_size});
+  }
 };
 
 /// The most promising first. There are none for wide or dynamic heads.

@@ -13,17 +13,22 @@ constexpr int all_bits = std::tuple_size_v<FragmentLayout::Steps>;
 FragmentAxis::FragmentAxis(const Capabilities& capabilities, Side leader, int matrices, int most_in_run)
     : layout_(capabilities.fragments.value()), size_(capabilities.matrix.value().m), matrices_(matrices) {
   for (int bit = 0; bit < element_bits; ++bit) {
-    if (const std::optional<int> position = position_bit(leader, bit)) weights_.at(*position) = std::exchange(held_, 2 * held_);
+    if (const std::optional<int> position = position_bit(leader, bit))
+      weights_.at(*position) = std::exchange(held_, 2 * held_);
   }
-  while (matrices_in_run_ < most_in_run && matrices_in_run_ * held_ < fragment_elements && matrices % (2 * matrices_in_run_) == 0) matrices_in_run_ *= 2;
+  while (matrices_in_run_ < most_in_run && matrices_in_run_ * held_ < fragment_elements &&
+         matrices % (2 * matrices_in_run_) == 0)
+    matrices_in_run_ *= 2;
   int weight = held_ * matrices_in_run_;
   for (int bit = element_bits; bit < all_bits; ++bit) {
-    if (const std::optional<int> position = position_bit(leader, bit)) weights_.at(*position) = std::exchange(weight, 2 * weight);
+    if (const std::optional<int> position = position_bit(leader, bit))
+      weights_.at(*position) = std::exchange(weight, 2 * weight);
   }
 }
 
 std::optional<int> FragmentAxis::position_bit(Side side, int bit) const {
-  const FragmentLayout::Steps& steps = side.use == MatrixUse::a ? layout_.a : (side.use == MatrixUse::b ? layout_.b : layout_.sum);
+  const FragmentLayout::Steps& steps =
+      side.use == MatrixUse::a ? layout_.a : (side.use == MatrixUse::b ? layout_.b : layout_.sum);
   const auto step = static_cast<unsigned>(side.is_rows ? steps.at(bit) / size_ : steps.at(bit) % size_);
   return step == 0 ? std::nullopt : std::optional(std::countr_zero(step));
 }

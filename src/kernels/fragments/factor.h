@@ -20,7 +20,8 @@ class FragmentFactor {
  public:
   /// The lines are the rows of a left factor or the columns of a right one. Threads read neighbours along the depth, or
   /// else along the lines.
-  FragmentFactor(Context& context, MatrixUse use, const FragmentAxis& lines, const FragmentAxis& depth, bool along_depth, Sharing sharing = {});
+  FragmentFactor(Context& context, MatrixUse use, const FragmentAxis& lines, const FragmentAxis& depth,
+                 bool along_depth, Sharing sharing = {});
 
   /// What a thread loads at a time: one run of the matrices along its vectors.
   struct Piece {

@@ -12,9 +12,13 @@ namespace {
 class FragmentWriter {
  public:
   FragmentWriter(Context& context, const FragmentTiling& tiling)
-      : context_(context), shader_(context.shader()), tiling_(tiling), memory_(shader_, tiling.shared_vectors, 4),
+      : context_(context),
+        shader_(context.shader()),
+        tiling_(tiling),
+        memory_(shader_, tiling.shared_vectors, 4),
         block_(context, tiling.rows(), tiling.columns(), tiling.depth(), tiling.split_k),
-        worker_(unflatten(context.thread() / tiling.subgroup_size, {tiling.k_slices, tiling.row_workers, tiling.column_workers})),
+        worker_(unflatten(context.thread() / tiling.subgroup_size,
+                          {tiling.k_slices, tiling.row_workers, tiling.column_workers})),
         rows_(context.problem().capabilities, sum_rows, tiling.row_matrices, 1),
         columns_(context.problem().capabilities, sum_columns, tiling.column_matrices, 4),
         depth_(context.problem().capabilities, {MatrixUse::a, false}, tiling.depth_matrices, 2),
@@ -23,7 +27,9 @@ class FragmentWriter {
         sums_(context, rows_, columns_) {
     for (size_t piece = 0; context.fuses_norm() && piece < left_.pieces().size(); ++piece) {
       for (int element = 0; element < fragment_elements; ++element) {
-        if (!moments_.contains(moments_key(piece, element))) moments_.emplace(moments_key(piece, element), Moments{piece, shader::Variable(shader_.f32(0)), shader::Variable(shader_.f32(0))});
+        if (!moments_.contains(moments_key(piece, element)))
+          moments_.emplace(moments_key(piece, element),
+                           Moments{piece, shader::Variable(shader_.f32(0)), shader::Variable(shader_.f32(0))});
       }
     }
   }
@@ -52,7 +58,9 @@ class FragmentWriter {
   Expr first_row() const { return worker_[1] * rows_.length(); }
   Expr first_column() const { return worker_[2] * columns_.length(); }
   bool is_shared() const { return tiling_.shares_left || tiling_.shares_right; }
-  Expr buffer_of(const Expr& step) const { return step % tiling_.buffers * (tiling_.left_vectors() + tiling_.right_vectors()); }
+  Expr buffer_of(const Expr& step) const {
+    return step % tiling_.buffers * (tiling_.left_vectors() + tiling_.right_vectors());
+  }
 
   Sharing sharing(bool is_left) const {
     if (!(is_left ? tiling_.shares_left : tiling_.shares_right)) return {};
@@ -63,7 +71,9 @@ class FragmentWriter {
   }
 
   TileWindow left_at(const Expr& step) const { return block_.left_at(step, first_row(), slice() * depth_.length()); }
-  TileWindow right_at(const Expr& step) const { return block_.right_at(step, first_column(), slice() * depth_.length()); }
+  TileWindow right_at(const Expr& step) const {
+    return block_.right_at(step, first_column(), slice() * depth_.length());
+  }
 
   void prefetch(const Expr& step) const {
     left_.prefetch(left_at(step));
@@ -92,7 +102,8 @@ class FragmentWriter {
   }
 
   void multiply(const Expr& step, int set) const {
-    sums_.accumulate([&](int i, int k) { return left_.matrix(i, k, buffer_of(step), set); }, [&](int j, int k) { return right_.matrix(j, k, buffer_of(step), set); }, tiling_.depth_matrices);
+    sums_.accumulate([&](int i, int k) { return left_.matrix(i, k, buffer_of(step), set); },
+                     [&](int j, int k) { return right_.matrix(j, k, buffer_of(step), set); }, tiling_.depth_matrices);
   }
 
   /// The next factors travel to registers while the present ones are multiplied. Both of these leave the last step to
@@ -103,13 +114,16 @@ class FragmentWriter {
     share(0, 0);
     wait_for_shared();
     const Expr count = block_.steps() - 1;
-    shader_.repeat(count, [&](const Expr& step) {
-      prefetch(step + 1);
-      multiply(step, 0);
-      load(step + 1, 0);
-      share(step + 1, 0);
-      wait_for_shared();
-    }, unrolling_for(count));
+    shader_.repeat(
+        count,
+        [&](const Expr& step) {
+          prefetch(step + 1);
+          multiply(step, 0);
+          load(step + 1, 0);
+          share(step + 1, 0);
+          wait_for_shared();
+        },
+        unrolling_for(count));
     return 0;
   }
 
@@ -126,9 +140,12 @@ class FragmentWriter {
     share(0, 0);
     wait_for_shared();
     const int64_t rounds = (last - 1) / 2;
-    shader_.repeat(rounds, [&](const Expr& round) {
-      for (int set = 0; set < 2; ++set) advance(round * 2 + set, set, true);
-    }, shader::Unroll::never);
+    shader_.repeat(
+        rounds,
+        [&](const Expr& round) {
+          for (int set = 0; set < 2; ++set) advance(round * 2 + set, set, true);
+        },
+        shader::Unroll::never);
     for (int64_t step = 2 * rounds; step < last; ++step) advance(step, static_cast<int>(step % 2), step + 2 <= last);
     return static_cast<int>(last % 2);
   }
@@ -143,7 +160,8 @@ class FragmentWriter {
 
   /// Pieces that are known to lie in the same rows have the same moments.
   std::pair<int64_t, int> moments_key(size_t piece, int element) const {
-    return {tiling_.shares_left ? static_cast<int64_t>(piece) : left_.pieces()[piece].line_matrix.value(), rows_.of_element(left_.line_side(), element)};
+    return {tiling_.shares_left ? static_cast<int64_t>(piece) : left_.pieces()[piece].line_matrix.value(),
+            rows_.of_element(left_.line_side(), element)};
   }
 
   void publish_moments(int base) const {
@@ -152,14 +170,18 @@ class FragmentWriter {
       std::vector<U32> words(4, shader_.u32(0));
       for (size_t which = 0; which < 2; ++which) {
         F32 total = (which == 0 ? moments.sum : moments.squares).get();
-        for (const uint32_t bit : depth_.thread_bits(left_.depth_side())) total = total + shader::bitcast<float>(shader_.shuffle_xor(shader::bitcast<uint32_t>(total), bit));
+        for (const uint32_t bit : depth_.thread_bits(left_.depth_side()))
+          total = total + shader::bitcast<float>(shader_.shuffle_xor(shader::bitcast<uint32_t>(total), bit));
         words[which] = shader::bitcast<uint32_t>(total);
       }
       const FragmentFactor::Piece& piece = left_.pieces()[moments.piece];
-      const Expr row = first_row() + rows_.of_matrix(piece.line_matrix) + rows_.of_thread(left_.line_side(), lane) + key.second;
-      const Expr part = slice() * (tiling_.norm_parts() / tiling_.k_slices) + (tiling_.shares_left ? piece.depth_matrix / 2 : 0);
+      const Expr row =
+          first_row() + rows_.of_matrix(piece.line_matrix) + rows_.of_thread(left_.line_side(), lane) + key.second;
+      const Expr part =
+          slice() * (tiling_.norm_parts() / tiling_.k_slices) + (tiling_.shares_left ? piece.depth_matrix / 2 : 0);
       const Expr twins = depth_.of_thread(left_.depth_side(), lane) + (tiling_.shares_left ? 0 : worker_[2]);
-      shader_.when(piece.is_own && shader_.less(twins, 1), [&] { memory_.store(shader_.value(part * tiling_.rows() + row + base), words); });
+      shader_.when(piece.is_own && shader_.less(twins, 1),
+                   [&] { memory_.store(shader_.value(part * tiling_.rows() + row + base), words); });
     }
     // Joining the slices has a barrier of its own.
     if (tiling_.k_slices == 1) shader_.barrier();
@@ -199,10 +221,12 @@ class FragmentWriter {
 std::vector<Recipe> fragment_recipes(const Problem& problem) {
   std::vector<Recipe> recipes;
   for (const FragmentTiling& tiling : fragment_tilings(problem)) {
-    Stage stage{.threads = static_cast<uint32_t>(tiling.threads()), .body = [tiling](Context& context) { FragmentWriter(context, tiling).write(); }};
+    Stage stage{.threads = static_cast<uint32_t>(tiling.threads()),
+                .body = [tiling](Context& context) { FragmentWriter(context, tiling).write(); }};
     stage.uses_subgroups = stage.uses_matrices = stage.knows_fragments = true;
     stage.fuses_norm = tiling.fuses_norm;
-    recipes.push_back(MatmulBlock::recipe(problem, tiling.name(), stage, tiling.rows(), tiling.columns(), tiling.split_k));
+    recipes.push_back(
+        MatmulBlock::recipe(problem, tiling.name(), stage, tiling.rows(), tiling.columns(), tiling.split_k));
   }
   return recipes;
 }

@@ -21,12 +21,18 @@ std::vector<int> offsets_along(const FragmentAxis& axis, Side side) {
 }  // namespace
 
 FragmentSums::FragmentSums(Context& context, const FragmentAxis& rows, const FragmentAxis& columns)
-    : context_(context), shader_(context.shader()), rows_(rows), columns_(columns), row_offsets_(offsets_along(rows, sum_rows)), column_offsets_(offsets_along(columns, sum_columns)) {
+    : context_(context),
+      shader_(context.shader()),
+      rows_(rows),
+      columns_(columns),
+      row_offsets_(offsets_along(rows, sum_rows)),
+      column_offsets_(offsets_along(columns, sum_columns)) {
   const Expr lane = context.thread() % context.problem().capabilities.subgroup_size;
   thread_row_ = rows.of_thread(sum_rows, lane);
   thread_column_ = columns.of_thread(sum_columns, lane);
   while (std::cmp_less(column_count(), run_) || column_offsets_[run_ - 1] != run_ - 1) run_ /= 2;
-  for (int i = 0; i < rows.matrices() * columns.matrices(); ++i) sums_.emplace_back(filled_matrix(shader_, {MatrixUse::sum, rows.size(), rows.size()}));
+  for (int i = 0; i < rows.matrices() * columns.matrices(); ++i)
+    sums_.emplace_back(filled_matrix(shader_, {MatrixUse::sum, rows.size(), rows.size()}));
 }
 
 void FragmentSums::accumulate(const Matrices& left, const Matrices& right, int depth_matrices) const {
@@ -47,9 +53,11 @@ void FragmentSums::accumulate(const Matrices& left, const Matrices& right, int d
 
 std::pair<size_t, size_t> FragmentSums::cell_of(int row_matrix, int column_matrix, int element) const {
   const auto number = [&](const std::vector<int>& offsets, const FragmentAxis& axis, Side side, int matrix) {
-    return std::ranges::find(offsets, axis.of_matrix(matrix).value() + axis.of_element(side, element)) - offsets.begin();
+    return std::ranges::find(offsets, axis.of_matrix(matrix).value() + axis.of_element(side, element)) -
+           offsets.begin();
   };
-  return {number(row_offsets_, rows_, sum_rows, row_matrix), number(column_offsets_, columns_, sum_columns, column_matrix)};
+  return {number(row_offsets_, rows_, sum_rows, row_matrix),
+          number(column_offsets_, columns_, sum_columns, column_matrix)};
 }
 
 FragmentSums::Table FragmentSums::get() const {
@@ -75,7 +83,8 @@ std::vector<F32> FragmentSums::elements(const Table& sums, int row_matrix, int c
 
 void FragmentSums::set(const Table& sums) const {
   for (int matrix = 0; std::cmp_less(matrix, sums_.size()); ++matrix) {
-    sums_[matrix].set(shader::matrix_of({MatrixUse::sum, rows_.size(), rows_.size()}, elements(sums, matrix / columns_.matrices(), matrix % columns_.matrices())));
+    sums_[matrix].set(shader::matrix_of({MatrixUse::sum, rows_.size(), rows_.size()},
+                                        elements(sums, matrix / columns_.matrices(), matrix % columns_.matrices())));
   }
 }
 
@@ -83,7 +92,8 @@ void FragmentSums::set(const Table& sums) const {
 shader::Matrix FragmentSums::as_factor(const Table& sums, int row_matrix, int column_matrix) const {
   const std::vector<F32> values = elements(sums, row_matrix, column_matrix);
   std::vector<U32> words;
-  for (size_t i = 0; i < values.size(); i += 2) words.push_back(pack_rounded(context_.problem().family(), values[i], values[i + 1]));
+  for (size_t i = 0; i < values.size(); i += 2)
+    words.push_back(pack_rounded(context_.problem().family(), values[i], values[i + 1]));
   return matrix_of({MatrixUse::a, rows_.size(), rows_.size()}, words);
 }
 
@@ -107,9 +117,12 @@ std::vector<Fragment> FragmentSums::places(const Slices& slices) const {
       for (int other = first + 1; other < std::min(first + slices.count, end); ++other) {
         const Bool is_mine = shader_.value(slice) == static_cast<uint32_t>(other - first);
         row = select(is_mine, shader_.u32(row_offsets_[other / in_row]), row);
-        column = select(is_mine, shader_.u32(column_offsets_[static_cast<size_t>(other % in_row) * run_] / run_), column);
+        column =
+            select(is_mine, shader_.u32(column_offsets_[static_cast<size_t>(other % in_row) * run_] / run_), column);
       }
-      fragments.push_back({thread_row_ + shader_.index(row, row_offsets_.back() + 1), thread_column_ + shader_.index(column, column_offsets_.back() / run_ + 1) * run_, shader_.less(slice + first, end)});
+      fragments.push_back({thread_row_ + shader_.index(row, row_offsets_.back() + 1),
+                           thread_column_ + shader_.index(column, column_offsets_.back() / run_ + 1) * run_,
+                           shader_.less(slice + first, end)});
     }
   }
   return fragments;
@@ -133,7 +146,9 @@ std::vector<Fragment> FragmentSums::collect(const Table& sums, const Slices& sli
     if (start > 0) shader_.barrier();
     for (int64_t vector = 0; vector < count * vectors; ++vector) {
       std::vector<U32> words;
-      for (int i = 0; i < 4; ++i) words.push_back(shader::bitcast<uint32_t>(flat[(start + vector / vectors) * run_ + (vector % vectors * 4 + i) % run_]));
+      for (int i = 0; i < 4; ++i)
+        words.push_back(
+            shader::bitcast<uint32_t>(flat[(start + vector / vectors) * run_ + (vector % vectors * 4 + i) % run_]));
       slices.memory->store(shader_.value(vector * threads + context_.thread()), words);
     }
     shader_.barrier();
@@ -142,7 +157,8 @@ std::vector<Fragment> FragmentSums::collect(const Table& sums, const Slices& sli
       fragment->values.resize(run_);
       for (int64_t slice = 0; slice < slices.count; ++slice) {
         for (int component = 0; component < run_; component += 4) {
-          const std::vector<U32> words = slices.memory->load(shader_.value((mine * vectors + component / 4) * threads + slice * in_slice + context_.thread() % in_slice));
+          const std::vector<U32> words = slices.memory->load(shader_.value(
+              (mine * vectors + component / 4) * threads + slice * in_slice + context_.thread() % in_slice));
           for (int i = 0; i < std::min(4, run_); ++i) {
             F32& sum = fragment->values[component + i];
             sum = slice == 0 ? shader::bitcast<float>(words[i]) : sum + shader::bitcast<float>(words[i]);

@@ -119,7 +119,8 @@ Recipe by_rows(const Problem& problem) {
     const Index at = context.unravel(context.clamped(mine, element_count(row)), row);
     const U32 slot = slot_of(context, {0, place[0], 0});
     std::vector<Element> values;
-    for (int i = 0; i < vector_width; ++i) values.push_back(context.load(updates, {at[0], place[0], at[1] * vector_width + i}));
+    for (int i = 0; i < vector_width; ++i)
+      values.push_back(context.load(updates, {at[0], place[0], at[1] * vector_width + i}));
     Bool stands = shader.less(mine, element_count(row)) && slot < shader.value(sizes.slots);
     if (sizes.count != 1) {
       const shader::Variable<bool> is_overwritten(shader.boolean(false));
@@ -131,11 +132,16 @@ Recipe by_rows(const Problem& problem) {
     }
     shader.when(stands, [&] {
       std::vector<Index> indices;
-      for (int i = 0; i < vector_width; ++i) indices.push_back({at[0], shader.index(slot, sizes.slots), at[1] * vector_width + i});
+      for (int i = 0; i < vector_width; ++i)
+        indices.push_back({at[0], shader.index(slot, sizes.slots), at[1] * vector_width + i});
       context.store(indices, values);
     });
   };
-  return {"rows in place", {{.threads = threads, .groups = element_count(grid), .body = write, .uses_subgroups = can_shuffle(problem.capabilities, threads)}}};
+  return {"rows in place",
+          {{.threads = threads,
+            .groups = element_count(grid),
+            .body = write,
+            .uses_subgroups = can_shuffle(problem.capabilities, threads)}}};
 }
 
 /// The table holds one more than the number of the last update. An integer maximum is the same in any order.
@@ -290,7 +296,8 @@ std::vector<Recipe> scatter_recipes(const Problem& problem) {
   const std::optional<Combine> how = problem.node().as<op::Scatter>()->combine;
   const int64_t count = problem.now(problem.operand(updates).shape[1]);
   if (problem.node().as<op::Scatter>()->in_place) {
-    const bool has_rows = element_count(Sizes(problem).lines) == 1 && problem.now(element_count(problem.operand(updates).shape)) >= 64 * count;
+    const bool has_rows = element_count(Sizes(problem).lines) == 1 &&
+                          problem.now(element_count(problem.operand(updates).shape)) >= 64 * count;
     if (count <= 64) return {in_place(problem)};
     // Its comparisons grow with the square of the count.
     if (has_rows && count <= 4096) return {by_rows(problem), by_last_writer(problem)};

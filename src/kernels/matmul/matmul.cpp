@@ -1,5 +1,6 @@
 // Matrix products, and through a sliding-window view of the left factor, convolutions.
 #include "kernels/fragments/matmul.h"
+
 #include "kernels/kernel.h"
 #include "kernels/matmul/block.h"
 #include "kernels/matmul/matmul_tilings.h"
@@ -12,12 +13,17 @@ namespace {
 class MatmulWriter {
  public:
   MatmulWriter(Context& context, const MatmulTiling& tiling)
-      : context_(context), shader_(context.shader()), tiling_(tiling), shape_(context.problem().node().shape), memory_(shader_, tiling.shared_vectors(), 4),
+      : context_(context),
+        shader_(context.shader()),
+        tiling_(tiling),
+        shape_(context.problem().node().shape),
+        memory_(shader_, tiling.shared_vectors(), 4),
         block_(context, tiling.product.rows, tiling.product.columns, tiling.left.depth, tiling.split_k) {}
 
   void write() {
     const ThreadMap thread_map = choose_thread_map();
-    block_.finish(tiling_.product.direct ? multiply_directly(thread_map) : multiply_tiles(thread_map), memory_, tiling_.shared_vectors() - 1);
+    block_.finish(tiling_.product.direct ? multiply_directly(thread_map) : multiply_tiles(thread_map), memory_,
+                  tiling_.shared_vectors() - 1);
   }
 
  private:
@@ -85,7 +91,8 @@ class MatmulWriter {
 
 /// Where the main loop is nearly all of the time, staged tiles win: they read whole cache lines of both factors.
 bool is_long_and_wide(const Problem& problem, double flops) {
-  return flops >= 5e7 * static_cast<double>(problem.compute_units()) && problem.now(problem.node().shape.back()) >= 128 && problem.now(problem.operand(0).shape.back()) >= 512;
+  return flops >= 5e7 * static_cast<double>(problem.compute_units()) &&
+         problem.now(problem.node().shape.back()) >= 128 && problem.now(problem.operand(0).shape.back()) >= 512;
 }
 
 }  // namespace
@@ -104,12 +111,16 @@ std::vector<Recipe> matmul_recipes(const Problem& problem) {
   std::vector<Recipe> staged;
   for (const MatmulTiling& tiling : matmul_tilings(problem)) {
     const ProductShape& product = tiling.product;
-    Stage stage{.threads = static_cast<uint32_t>(product.threads()), .body = [tiling](Context& context) { MatmulWriter(context, tiling).write(); }};
+    Stage stage{.threads = static_cast<uint32_t>(product.threads()),
+                .body = [tiling](Context& context) { MatmulWriter(context, tiling).write(); }};
     stage.uses_subgroups = stage.uses_matrices = product.matrix.has_value();
-    (product.matrix ? on_matrices : staged).push_back(MatmulBlock::recipe(problem, tiling.name(), std::move(stage), product.rows, product.columns, tiling.split_k));
+    (product.matrix ? on_matrices : staged)
+        .push_back(MatmulBlock::recipe(problem, tiling.name(), std::move(stage), product.rows, product.columns,
+                                       tiling.split_k));
   }
   std::vector<Recipe> fragments = fragment_recipes(problem);
-  on_matrices.insert(is_long_and_wide(problem, flops) ? on_matrices.end() : on_matrices.begin(), fragments.begin(), fragments.end());
+  on_matrices.insert(is_long_and_wide(problem, flops) ? on_matrices.end() : on_matrices.begin(), fragments.begin(),
+                     fragments.end());
   std::vector<Recipe> unstaged = unstaged_recipes(problem);
   std::vector<std::vector<Recipe>*> order{&staged, &unstaged};
   if (!problem.family().stages_tiles) std::swap(order[0], order[1]);

@@ -50,8 +50,10 @@ MatmulTraits::MatmulTraits(const Problem& problem, const GpuFamily& record)
       left_is_padded(describe_operand(problem, 0).is_padded),
       left_loads_of_4(loads_in_vector(problem, 0, true, 4)),
       left_loads_of_8(loads_in_vector(problem, 0, true, 8)),
-left_work(work_behind(problem, problem.node().inputs[0])), right_work(work_behind(problem, problem.node().inputs[1])), epilogue_work(work_of_epilogue(problem)),
-offers_norm(problem.group.norm && problem.group.norm->reads_halves) {}
+      left_work(work_behind(problem, problem.node().inputs[0])),
+      right_work(work_behind(problem, problem.node().inputs[1])),
+      epilogue_work(work_of_epilogue(problem)),
+      offers_norm(problem.group.norm && problem.group.norm->reads_halves) {}
 
 int64_t MatmulTraits::blocks(const ProductShape& shape) const {
   return batch * divide_up(rows, shape.rows) * divide_up(columns, shape.columns);
@@ -94,7 +96,9 @@ double estimate(const MatmulTraits& traits, const MatmulTiling& tiling) {
 }
 
 double cycles_in_rounds(const UnitLoad& load, double overlap, double even) {
-  const auto round_of = [&](double workgroups) { return std::pow(std::pow(load.waiting, overlap) + std::pow(workgroups * load.busy, overlap), 1 / overlap); };
+  const auto round_of = [&](double workgroups) {
+    return std::pow(std::pow(load.waiting, overlap) + std::pow(workgroups * load.busy, overlap), 1 / overlap);
+  };
   const double full_rounds = std::floor((std::ceil(load.share) - 1) / load.resident);
   const double left_over = load.share - full_rounds * load.resident;
   if (full_rounds <= 0) return round_of(std::ceil(load.share));

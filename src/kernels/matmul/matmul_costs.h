@@ -31,7 +31,9 @@ struct UnitLoad {
 double cycles_in_rounds(const UnitLoad& load, double overlap, double even);
 
 /// That each thread of such a workgroup can have.
-inline int most_registers(const GpuFamily& family, int threads) { return std::min(family.registers, family.unit.registers / threads); }
+inline int most_registers(const GpuFamily& family, int threads) {
+  return std::min(family.registers, family.unit.registers / threads);
+}
 /// That each thread holds.
 double estimate_registers(const MatmulTraits& traits, const MatmulTiling& tiling);
 /// In cycles, without the launch.

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/integer.h"
+#include "base/order.h"
 #include "kernels/matmul/half_sums.h"
 #include "kernels/matmul/matmul_costs.h"
 #include "kernels/matmul/split_k.h"
@@ -142,7 +143,7 @@ std::vector<Scored> ranked(const Problem& problem, const MatmulTraits& traits, c
       }
     }
   }
-  std::stable_sort(scored.begin(), scored.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
+  sort_by(scored, &Scored::first);
   // Near duplicates teach a tuner little, so each block size appears a few times at most.
   std::vector<Scored> best;
   for (const auto& [cycles, tiling] : scored) {
@@ -186,7 +187,7 @@ std::vector<Scored> ranked_spread(const Problem& problem, const MatmulTraits& tr
     tiling.split_k = split_k;
     if (fit_to_device(problem.capabilities, 1, tiling)) scored.emplace_back(estimate(traits, tiling), tiling);
   }
-  std::ranges::stable_sort(scored, {}, &Scored::first);
+  sort_by(scored, &Scored::first);
   return scored;
 }
 

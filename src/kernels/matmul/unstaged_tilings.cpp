@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/integer.h"
+#include "base/order.h"
 #include "kernels/access/operand.h"
 #include "kernels/matmul/half_sums.h"
 #include "kernels/matmul/unstaged.h"
@@ -134,7 +135,7 @@ std::vector<UnstagedTiling> unstaged_tilings(const Problem& problem) {
       }
     }
   }
-  std::ranges::stable_sort(ranked, {}, [](const auto& entry) { return entry.first; });
+  sort_by(ranked, [](const auto& entry) { return entry.first; });
   ranked.resize(std::min<size_t>(ranked.size(), family.stages_tiles ? 2 : 10));
   const bool offers_texels = family.prefers_texels && describe_operand(problem, 1).is_weight &&
                              uint64_t{problem.capabilities.max_texels} * 4 >= problem.capabilities.max_binding_bytes;

@@ -20,7 +20,8 @@ std::optional<F32> take_common_scale(std::vector<Element>& values) {
   return scale;
 }
 
-/// From a position in the space [batch..., rows, columns, depth], where a column stands for `columns` of the right factor.
+/// From a position in the space [batch..., rows, columns, depth], where a column stands for `columns` of the right
+/// factor.
 Index left_index(Index position) {
   position.erase(position.end() - 2);
   return position;
@@ -43,7 +44,8 @@ Element multiply_run(Context& context, std::span<const Rows::Visit> visits, int 
     a.push_back(convert(context.load(0, left_index(visit.index)), sum));
     b.push_back(convert(context.load(1, right_index(visit.index, columns_together(context.problem()), column)), sum));
   }
-  const std::optional<F32> scale = describe_operand(context.problem(), 1).is_packed ? take_common_scale(b) : std::nullopt;
+  const std::optional<F32> scale =
+      describe_operand(context.problem(), 1).is_packed ? take_common_scale(b) : std::nullopt;
   Element part = apply(Function::mul, sum, {a[0], b[0]});
   for (size_t i = 1; i < a.size(); ++i) part = combine(Combine::sum, part, apply(Function::mul, sum, {a[i], b[i]}));
   return scale ? Element::of(part.f32() * *scale) : part;
@@ -54,7 +56,9 @@ std::vector<Element> moments_of_run(Context& context, std::span<const Rows::Visi
   std::vector<Element> moments;
   for (const Rows::Visit& visit : visits) {
     const F32 x = context.load_norm_input(left_index(visit.index));
-    moments = moments.empty() ? std::vector{Element::of(x * x), Element::of(x)} : std::vector{Element::of(fma(x, x, moments[0].f32())), Element::of(moments[1].f32() + x)};
+    moments = moments.empty()
+                  ? std::vector{Element::of(x * x), Element::of(x)}
+                  : std::vector{Element::of(fma(x, x, moments[0].f32())), Element::of(moments[1].f32() + x)};
   }
   moments.resize(is_centered ? 2 : 1);
   return moments;
@@ -67,19 +71,25 @@ void write_matvec(Rows& rows) {
   const DType sum = is_float(dtype) ? DType::f32 : dtype;
   const int columns = columns_together(problem);
   const size_t products = rows.count() * columns;
-  const bool is_centered = context.fuses_norm() && problem.graph[problem.group.norm.value().norm].as<op::Norm>()->centered;
+  const bool is_centered =
+      context.fuses_norm() && problem.graph[problem.group.norm.value().norm].as<op::Norm>()->centered;
   const size_t moments = context.fuses_norm() ? (is_centered ? 2 : 1) : 0;
   if (!problem.family().has_register_budget()) rows.prefetch_for_store(columns);
-  std::vector<Element> totals = rows.reduce_all(Combine::sum, sum, products + moments, [&](std::span<const Rows::Visit> visits) {
-    const size_t in_row = visits.size() / rows.count();
-    std::vector<Element> parts;
-    for (size_t i = 0; i < products; ++i) parts.push_back(multiply_run(context, visits.subspan(i / columns * in_row, in_row), static_cast<int>(i % columns), sum));
-    if (moments > 0) std::ranges::copy(moments_of_run(context, visits.first(in_row), is_centered), std::back_inserter(parts));
-    return parts;
-  });
+  std::vector<Element> totals =
+      rows.reduce_all(Combine::sum, sum, products + moments, [&](std::span<const Rows::Visit> visits) {
+        const size_t in_row = visits.size() / rows.count();
+        std::vector<Element> parts;
+        for (size_t i = 0; i < products; ++i)
+          parts.push_back(
+              multiply_run(context, visits.subspan(i / columns * in_row, in_row), static_cast<int>(i % columns), sum));
+        if (moments > 0)
+          std::ranges::copy(moments_of_run(context, visits.first(in_row), is_centered), std::back_inserter(parts));
+        return parts;
+      });
   std::vector<Element> results;
   for (size_t i = 0; i < products; ++i) {
-    if (moments > 0) totals[i] = Element::of(totals[i].f32() * context.norm_factor(totals.back().f32(), totals[products].f32()));
+    if (moments > 0)
+      totals[i] = Element::of(totals[i].f32() * context.norm_factor(totals.back().f32(), totals[products].f32()));
     results.push_back(convert(totals[i], dtype));
   }
   rows.store_rows(results, columns);
@@ -90,7 +100,8 @@ void write_matvec(Rows& rows) {
 std::vector<Recipe> matvec_recipes(const Problem& problem) {
   // The space is [batch..., rows, columns, depth], walked as the larger factor lies in memory.
   const int columns = columns_together(problem);
-  RowSpace space{problem.node().shape, {}, {problem.node().rank()}, (problem.node().dtype == DType::i64 ? 2 : 1) * columns};
+  RowSpace space{
+      problem.node().shape, {}, {problem.node().rank()}, (problem.node().dtype == DType::i64 ? 2 : 1) * columns};
   const bool left_is_larger = problem.now(space.shape[space.shape.size() - 2]) > problem.now(space.shape.back());
   space.shape.back() = space.shape.back() / columns;
   space.shape.push_back(problem.operand(0).shape.back());

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/integer.h"
+#include "base/order.h"
 #include "kernels/rows/rows.h"
 
 namespace pumice::kernels {
@@ -64,15 +65,18 @@ double estimate_unpacking(const Problem& problem, const RowTiling& tiling, int64
   const double levels = std::log2(tiling.team);
   const double on_vector = width * (problem.group.norm ? 2.3 : 0.6) * (1 + width / 8);
   const double on_column = 10 * std::max(1.0, 128 / (width * tiling.team)) + 2.8 * width;
-  const double instructions = rounds * (on_vector + columns * on_column) + (columns + (problem.group.norm ? 1 : 0)) * (4.8 * levels + 3) + 24;
-  const double latency = 0.14 * std::pow(rounds, 1.3) * problem.family().memory_latency + 10.7 * instructions + 30 * levels;
+  const double instructions =
+      rounds * (on_vector + columns * on_column) + (columns + (problem.group.norm ? 1 : 0)) * (4.8 * levels + 3) + 24;
+  const double latency =
+      0.14 * std::pow(rounds, 1.3) * problem.family().memory_latency + 10.7 * instructions + 30 * levels;
   const int64_t groups = divide_up(problem.now(element_count(kept_tiles(tiling))), tiling.threads / tiling.team);
   const auto threads = static_cast<double>(divide_up(groups, problem.compute_units()) * tiling.threads);
   return std::max(1.0, threads / (0.75 * problem.family().unit.threads)) * latency + threads / 190 * instructions;
 }
 
 bool unpacks_weight(const Problem& problem, const RowTiling& tiling) {
-  return problem.node().is<op::Matmul>() && tiling.along_rows && (describe_operand(problem, 0).is_packed || describe_operand(problem, 1).is_packed);
+  return problem.node().is<op::Matmul>() && tiling.along_rows &&
+         (describe_operand(problem, 0).is_packed || describe_operand(problem, 1).is_packed);
 }
 
 /// Where registers are few, lowers the loads in flight to what they hold, and tells whether the tiling then fits.
@@ -130,11 +134,16 @@ std::vector<RowTiling> candidates(const Problem& problem, const RowSpace& space)
         if (run > 1 && !((is_product || (overlap && tiling.team == 1)) &&
                          proves_less_equal(run, shape[tiling.kept[tiling.run_position()]])))
           continue;
-        if (tiling.team > 1 && std::cmp_greater(tiling.threads * run * rows * space.state_words * 4, capabilities.max_shared_bytes)) continue;
+        if (tiling.team > 1 &&
+            std::cmp_greater(tiling.threads * run * rows * space.state_words * 4, capabilities.max_shared_bytes))
+          continue;
         tiling.run = run;
         const int elements = vector_width * run * (problem.group.pair ? 2 : 1);
         const int64_t rounds = vectors.is_constant() ? divide_up(vectors.value(), tiling.team) : 0;
-        tiling.rounds = rounds <= 27 && rounds * elements <= (is_product && !capabilities.family.compiles_slowly ? 512 : 160) ? static_cast<int>(rounds) : 0;
+        tiling.rounds =
+            rounds <= 27 && rounds * elements <= (is_product && !capabilities.family.compiles_slowly ? 512 : 160)
+                ? static_cast<int>(rounds)
+                : 0;
         tiling.in_flight = elements > 128 ? 1 : (elements > 32 ? 2 : 4);
         if (fit_to_registers(problem, space, tiling)) tilings.push_back(tiling);
       }
@@ -154,7 +163,7 @@ std::vector<Recipe> row_recipes(const Problem& problem, const RowSpace& space, c
     const double cycles = (unpacks ? estimate_unpacking : estimate)(problem, tiling, length);
     ranked.emplace_back(cycles, std::move(tiling));
   }
-  std::stable_sort(ranked.begin(), ranked.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
+  sort_by(ranked, [](const auto& entry) { return entry.first; });
   if (!problem.offers_all) ranked.resize(std::min(ranked.size(), most_recipes));
 
   std::vector<Recipe> recipes;

@@ -158,7 +158,9 @@ void Rows::store_rows(const std::vector<Element>& values, int columns) {
       if (columns > 1) index.back() = index.back() * columns + static_cast<int64_t>(i % columns);
     }
     const auto own = std::span(values).subspan(first * columns, together * columns);
-    shader.when(rows_[first].valid && shader.less(member_, 1), [&] { context_.store(indices, {own.begin(), own.end()}); });
+    shader.when(rows_[first].valid && shader.less(member_, 1), [&] {
+      context_.store(indices, {own.begin(), own.end()});
+    });
   }
 }
 

@@ -29,8 +29,9 @@ bool is_only_rounded(const Structure& structure, const std::vector<ScheduledTask
   const std::optional<kernels::Storage>& home = structure.placement.layout.homes[id];
   if (graph[id].is<op::Materialize>()) return home && home->dtype == DType::f16;
   return graph[id].is<op::Matmul>() && std::ranges::any_of(tasks, [&](const ScheduledTask& scheduled) {
-    return structure.placement.tasks[scheduled.task].group.anchor == id && scheduled.recipe.stages[0].uses_matrices;
-  });
+           return structure.placement.tasks[scheduled.task].group.anchor == id &&
+                  scheduled.recipe.stages[0].uses_matrices;
+         });
 }
 
 }  // namespace
@@ -87,7 +88,8 @@ std::vector<Region> allocate(const Structure& structure, std::vector<ScheduledTa
       overlay_blocks(Arena::scratch, blocks, structure.capabilities.max_buffer_bytes, buffers(Arena::scratch));
   for (size_t i = 0; i < owners.size(); ++i) *owners[i] = overlaid[i];
   plan.inputs = transfers(structure, structure.placement.inputs, regions, symbols);
-  for (size_t i = 0; i < plan.inputs.size(); ++i) plan.inputs[i].is_rounded = is_only_rounded(structure, tasks, structure.graph.inputs[i].node);
+  for (size_t i = 0; i < plan.inputs.size(); ++i)
+    plan.inputs[i].is_rounded = is_only_rounded(structure, tasks, structure.graph.inputs[i].node);
   plan.outputs = transfers(structure, structure.placement.outputs, regions, symbols);
   return regions;
 }

@@ -69,7 +69,7 @@ std::shared_ptr<const BuiltStage> build(const Problem& problem, const Stage& sta
                 shader.shared_bytes(),
                 stage.uses_subgroups ? problem.capabilities.subgroup_size : 0,
                 shader.texel_views(),
-stage.knows_fragments};
+                stage.knows_fragments};
   built.module = seal(std::move(module));
   return std::make_shared<const BuiltStage>(std::move(built));
 }

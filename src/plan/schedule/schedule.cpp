@@ -35,18 +35,21 @@ std::string describe(const kernels::Problem& problem, const Task& task) {
 }
 
 /// Adds those of `names` that rank too low to be offered, or that only a GPU with registers to spare is.
-void add_missing(const kernels::Problem& problem, std::vector<std::string> names, std::vector<kernels::Recipe>& recipes) {
+void add_missing(const kernels::Problem& problem, std::vector<std::string> names,
+                 std::vector<kernels::Recipe>& recipes) {
   for (const kernels::Recipe& recipe : recipes) std::erase(names, recipe.name);
   for (const bool is_roomy : {false, true}) {
     if (names.empty()) return;
     const Capabilities capabilities = is_roomy ? without_register_budget(problem.capabilities) : problem.capabilities;
-    for (kernels::Recipe& recipe : kernels::recipes_for({problem.graph, problem.layout, problem.group, capabilities, problem.symbols, problem.half_precision, true})) {
+    for (kernels::Recipe& recipe : kernels::recipes_for({problem.graph, problem.layout, problem.group, capabilities,
+                                                         problem.symbols, problem.half_precision, true})) {
       if (std::erase(names, recipe.name) > 0) recipes.push_back(std::move(recipe));
     }
   }
 }
 
-ScheduledTask with_chosen_recipe(const Structure& structure, size_t index, const SymbolValues& symbols, std::vector<kernels::Recipe> recipes, const Chooser& choose) {
+ScheduledTask with_chosen_recipe(const Structure& structure, size_t index, const SymbolValues& symbols,
+                                 std::vector<kernels::Recipe> recipes, const Chooser& choose) {
   const Task& task = structure.placement.tasks[index];
   const kernels::Problem asked = structure.problem(index, symbols);
   Offer offer{describe(asked, task), kernels::size_class_of(asked)};
@@ -64,7 +67,8 @@ void assign_waves(const std::vector<Task>& all, std::vector<ScheduledTask>& sche
   auto next = scheduled.begin();
   for (size_t index = 0; index < all.size(); ++index) {
     const bool runs = next != scheduled.end() && next->task == index;
-    for (const size_t earlier : (runs ? *next->sources : all[index].plain).after) finished[index] = std::max(finished[index], finished[earlier]);
+    for (const size_t earlier : (runs ? *next->sources : all[index].plain).after)
+      finished[index] = std::max(finished[index], finished[earlier]);
     if (!runs) continue;
     next->first_wave = finished[index];
     finished[index] += static_cast<int>(next->recipe.stages.size());

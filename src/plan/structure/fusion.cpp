@@ -86,8 +86,11 @@ class Fuser {
   /// As a class token is added. Elementwise readers choose between the parts for less than a copy would cost.
   bool only_adds_constants(NodeId concat) const {
     const std::vector<NodeId>& parts = graph_[concat].inputs;
-    const auto is_constant = [&](NodeId id) { return known_[id] || graph_[id].is<op::Fill>() || (graph_[id].is<op::View>() && known_[graph_[id].inputs[0]]); };
-    return parts.size() <= 3 && !wanted_[concat] && std::ranges::count_if(parts, is_constant) + 1 == std::ssize(parts) &&
+    const auto is_constant = [&](NodeId id) {
+      return known_[id] || graph_[id].is<op::Fill>() || (graph_[id].is<op::View>() && known_[graph_[id].inputs[0]]);
+    };
+    return parts.size() <= 3 && !wanted_[concat] &&
+           std::ranges::count_if(parts, is_constant) + 1 == std::ssize(parts) &&
            std::ranges::all_of(users_[concat], [&](NodeId user) { return graph_[user].is<op::Elementwise>(); });
   }
 
@@ -153,7 +156,9 @@ class Fuser {
     if (!graph_[group.anchor].is<op::Matmul>() || wanted_[group.anchor] || views.size() != 2) return;
     if (takes_every_other_column(views[1], 0)) std::swap(views[0], views[1]);
     const Shape& shape = graph_[views[0]].shape;
-    if (!takes_every_other_column(views[0], 0) || !takes_every_other_column(views[1], 1) || shape != graph_[views[1]].shape) return;
+    if (!takes_every_other_column(views[0], 0) || !takes_every_other_column(views[1], 1) ||
+        shape != graph_[views[1]].shape)
+      return;
     const std::vector<NodeId> run = closed_elementwise_run(views);
     if (run.empty()) return;
     members.insert(members.end(), views.begin(), views.end());

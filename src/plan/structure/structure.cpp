@@ -23,7 +23,7 @@ std::vector<NodeId> find_only_readers(const Graph& graph) {
 Structure::Structure(const Graph& source, const Capabilities& device, const Options& wanted)
     : capabilities(device),
       options(wanted),
-      graph(passes::optimize(source, device, wanted.precision,
+      graph(passes::optimize(source, device, wanted.precision, wanted.shared_states,
                              [&](std::string_view, const Graph&) { wanted.checkpoint(); })),
       precision(passes::assign_precision(graph, wanted.precision, wanted.shared_states)),
       placement(place(graph, fuse(graph), precision.storage)),

@@ -88,6 +88,18 @@ def test_chains_bindings_that_outlive_their_model_and_tensors(api):
     api.free("tensor", x, y)
 
 
+def test_copies_to_and_from_a_device_through_a_second_handle(api):
+    device, given = api.make("device_share", api.device), np.array([1, 2, 3], np.float32)
+    on_device = api.make("tensor_allocate", device, FLOAT32, *shape(3), ON_DEVICE)
+    api.free("device", device)
+    on_host = api.make("tensor_borrow", FLOAT32, *shape(3), c_void_p(given.ctypes.data))
+    api.call("tensor_upload", on_device, on_host)
+    api.call("tensor_upload", on_host, on_device, status=INVALID_ARGUMENT)
+    back = api.make("tensor_download", on_device)
+    assert api.elements(back, 3).tolist() == [1, 2, 3]
+    api.free("tensor", on_device, on_host, back)
+
+
 def test_a_method_outlives_the_model_whose_state_it_shares(api):
     path = ROOT / "tests/fixtures/executorch/1.4/shared.pte"
     writer = api.make("model_load", api.device, bytes(path), options("method=write"))

@@ -118,6 +118,23 @@ def test_a_forked_child_is_refused_the_parents_device(run):
     """)
 
 
+def test_a_forked_child_keeps_a_large_result_while_its_parent_runs_on(run):
+    save("large.pt2", lambda x: x + 1, torch.ones(300_000))
+    run("""
+        large = pumice.load("large.pt2", device=device)
+        result = large(numpy.zeros(300_000, "float32"))
+        reader, writer = os.pipe()
+        if not os.fork():
+            signal.alarm(20)
+            os.read(reader, 1)
+            sys.exit(0 if (result == 1).all() else 1)
+        del result
+        assert (large(numpy.ones(300_000, "float32")) == 2).all()
+        os.write(writer, b".")
+        assert os.wait()[1] == 0
+    """)
+
+
 def test_a_forked_child_keeps_its_status_and_its_output(run):
     run("""
         import ctypes

@@ -125,3 +125,58 @@ def test_weights_of_any_layout():
             )
 
     assert_matches(Weights(), torch.randn(3))
+
+
+@pytest.mark.parametrize("positions", [[4], [9, 0, 3], [2, 5, 2, 2]])
+def test_rows_written_into_a_cache_leave_the_rest_and_the_last_write_stands(positions):
+    class Cache(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("rows", torch.randn(2, 10, 8))
+
+        def forward(self, x, positions):
+            return self.rows.index_copy_(1, positions, x.sin()) * 2
+
+    module, inputs = Cache(), (torch.randn(2, len(positions), 8), torch.tensor(positions))
+    expected = module.rows.clone()
+    for row, position in enumerate(positions):
+        expected[:, position] = inputs[0][:, row].sin()
+    for model in models(module, *inputs):
+        torch.testing.assert_close(model(*inputs), expected * 2)
+
+
+class Counters(nn.Module):
+    def __init__(self, starts, advance):
+        super().__init__()
+        self.advance = advance
+        for position, start in enumerate(starts):
+            self.register_buffer(f"count{position}", torch.tensor(start))
+
+    def forward(self, x):
+        counts = list(self.buffers())
+        for count, updated in zip(counts, self.advance(x, *counts), strict=True):
+            count.copy_(updated)
+        return sum(x[0] * count * 10**position for position, count in enumerate(counts))
+
+
+@pytest.mark.parametrize(
+    ("starts", "advance"),
+    [
+        ([0, 0, 0], lambda x, a, b, c: (a + 1, b + 1, c + 1)),
+        ([0, 0, 2], lambda x, a, b, c: (a + 1, b + 2, c + 1)),
+        # The first two part only because the last two do.
+        ([1, 1, 1, 1], lambda x, a, b, c, d: (a + c, b + d, c + 1, d + x[0])),
+        ([1, 1, 2], lambda x, a, b, c: (c.clone(), c.clone(), a + b)),
+    ],
+)
+def test_counters_that_start_alike_keep_their_own_values(starts, advance):
+    x = torch.tensor([2])
+    for model in models(Counters(starts, advance), x):
+        module = Counters(starts, advance)
+        assert [model(x) for _ in range(4)] == [module(x) for _ in range(4)]
+
+
+@pytest.mark.parametrize("advance", [lambda x, *counts: [n + 1 for n in counts], lambda x, *counts: [x[0]] * len(counts)])
+def test_counters_that_agree_cost_what_one_does(advance):
+    one, many = (models(Counters([0] * count, advance), torch.tensor([2]))[-1].summary() for count in (1, 5))
+    assert len(many.dispatches) == len(one.dispatches)

@@ -8,6 +8,7 @@ from models import llama
 from models.cases import relative_error
 
 SIZES = llama.Sizes(layers=2, width=128, hidden=256, heads=4, key_heads=2, vocabulary=300, slots=200)
+GPUS = ["nvidia-h100", "adreno740", "mali-g720", "android-baseline"]
 
 
 def compiled(module, device, **options):
@@ -31,9 +32,22 @@ def test_a_prompt_and_then_single_tokens_match_pytorch(device, options, toleranc
 def test_a_token_takes_few_dispatches_and_never_copies_the_cache(device):
     summary = compiled(llama.Llama(SIZES).eval(), device).summary((1, 1), (1,))
     assert summary.segments == 1
-    assert len(summary.dispatches) <= 13 * SIZES.layers + 10
+    assert len(summary.dispatches) == 7 * SIZES.layers + 8
     assert sum(dispatch.variant.startswith("decode") for dispatch in summary.dispatches) == SIZES.layers
     assert summary.activation_bytes < summary.state_bytes / 8
+
+
+@pytest.mark.parametrize("weights", [None, "int4"])
+def test_a_layer_takes_seven_dispatches_on_every_family(weights):
+    def dispatches(layers):
+        sizes = llama.Sizes(layers, width=1024, hidden=2048, heads=16, key_heads=4, vocabulary=300)
+        program = torch.export.export(llama.Llama(sizes), (torch.zeros(1, 1, dtype=torch.long), torch.tensor([9])))
+        torch.export.save(program, "model.pt2")
+        devices = (pumice.Device(target=gpu) for gpu in GPUS)
+        models = (pumice.load("model.pt2", device=device, precision="fp16", weights=weights) for device in devices)
+        return [len(model.summary().dispatches) for model in models]
+
+    assert [three - one for one, three in zip(dispatches(1), dispatches(3), strict=True)] == [2 * 7] * len(GPUS)
 
 
 def test_a_position_beyond_the_cache_is_an_error(device):

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 import torchvision
 from torch import nn
 
+import pumice
 from conftest import report, save
 from eager import assert_matches
 
@@ -14,9 +15,49 @@ def dispatches(model, *inputs, precision="fp16"):
     return report("inspect", save("model.pt2", model, *inputs), "--precision", precision)["dispatches"]
 
 
-@pytest.mark.parametrize(("name", "most"), [("mobilenet_v2", 54), ("resnet50", 56), ("vit_b_16", 88)])
-def test_networks_stay_within_their_budgets(name, most):
-    assert dispatches(torchvision.models.get_model(name), torch.ones(1, 3, 224, 224)) <= most
+@pytest.mark.parametrize(
+    ("name", "counts"),
+    [
+        ("mobilenet_v2", (54, 54)),
+        ("resnet50", (56, 56)),
+        ("convnext_tiny", (65, 83)),
+        ("swin_t", (71, 95)),
+        ("vit_b_16", (63, 86)),
+    ],
+)
+def test_networks_take_the_dispatches_on_record(name, counts):
+    path = save("model.pt2", torchvision.models.get_model(name), torch.ones(1, 3, 224, 224))
+    plans = (report("inspect", path, "--precision", "fp16", "--target", gpu) for gpu in ("nvidia-h100", "adreno740"))
+    assert tuple(plan["dispatches"] for plan in plans) == counts
+
+
+class Siblings(nn.Module):
+    """Three products of one normed input, and a gated pair."""
+
+    def __init__(self):
+        super().__init__()
+        self.norm = nn.LayerNorm(64)
+        self.q, self.k, self.v, self.gate, self.up = (nn.Linear(64, 64) for _ in range(5))
+
+    def forward(self, x):
+        x = self.norm(x)
+        x = F.scaled_dot_product_attention(self.q(x), self.k(x), self.v(x))
+        return F.silu(self.gate(x)) * self.up(x)
+
+
+@pytest.mark.parametrize("gpu", ["nvidia-h100", "adreno740", "mali-g720"])
+def test_products_of_one_input_are_one(gpu):
+    model = pumice.compile(Siblings(), torch.ones(1, 1, 100, 64), device=pumice.Device(target=gpu), precision="fp16")
+    assert [dispatch.kernel for dispatch in model.summary().dispatches] == ["norm", "matmul", "attention", "matmul"]
+
+
+def test_merged_products_match_pytorch():
+    assert_matches(Siblings(), torch.randn(1, 1, 30, 64), rtol=1e-4, atol=1e-5)
+
+
+def test_a_lookup_by_constant_positions_costs_no_dispatch():
+    table, positions = torch.randn(9, 4), torch.tensor([3, 8, 0])
+    assert dispatches(lambda x: x + table[positions], torch.ones(3, 4)) == 1
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])

@@ -72,7 +72,8 @@ class Call {
   OwnedTensor borrow(jint dtype, jlongArray shape, jobject buffer) const {
     const std::vector<jlong> sizes = numbers(shape);
     pumice_tensor* tensor = nullptr;
-    check(pumice_tensor_borrow(dtype, reinterpret_cast<const int64_t*>(sizes.data()), sizes.size(), env_->GetDirectBufferAddress(buffer), &tensor));
+    check(pumice_tensor_borrow(dtype, reinterpret_cast<const int64_t*>(sizes.data()), sizes.size(),
+                               env_->GetDirectBufferAddress(buffer), &tensor));
     return {tensor, pumice_tensor_free};
   }
 
@@ -87,7 +88,9 @@ class Call {
     return tensor;
   }
 
-  jlongArray shape_of(const pumice_tensor* tensor) const { return to_java(reinterpret_cast<const jlong*>(pumice_tensor_shape(tensor)), pumice_tensor_rank(tensor)); }
+  jlongArray shape_of(const pumice_tensor* tensor) const {
+    return to_java(reinterpret_cast<const jlong*>(pumice_tensor_shape(tensor)), pumice_tensor_rank(tensor));
+  }
 
   /// The tensor's own memory; null if it has none that the host can reach.
   jobject elements_of(pumice_tensor* tensor) const {
@@ -103,7 +106,8 @@ class Call {
   void add_output(jobject list, pumice_tensor* tensor, bool is_scalar) const {
     jlongArray shape = shape_of(tensor);
     jobject elements = elements_of(tensor);
-    call_back("addOutput", "(Ljava/util/List;I[JLjava/nio/ByteBuffer;Z)V", list, jint{pumice_tensor_dtype(tensor)}, shape, elements, static_cast<jboolean>(is_scalar));
+    call_back("addOutput", "(Ljava/util/List;I[JLjava/nio/ByteBuffer;Z)V", list, jint{pumice_tensor_dtype(tensor)},
+              shape, elements, static_cast<jboolean>(is_scalar));
     env_->DeleteLocalRef(shape);
     env_->DeleteLocalRef(elements);
   }

@@ -4,9 +4,9 @@ import java.nio.ByteBuffer;
 import java.util.Arrays;
 
 /**
- * A method's commands, recorded for fixed tensors by {@link Module#bind}. Running it copies and allocates nothing on the
- * host. Runs on one device happen in the order of their starts, so a binding may be started on the outputs of another
- * without waiting for those.
+ * A method's commands, recorded for fixed tensors by {@link Module#bind}. Running it copies and allocates nothing on
+ * the host. Runs on one device happen in the order of their starts, so a binding may be started on the outputs of
+ * another without waiting for those.
  */
 public final class Binding implements AutoCloseable {
   private final DeviceTensor[] outputs;

@@ -36,8 +36,8 @@ public final class DeviceTensor implements AutoCloseable {
   public Residence residence() { return residence; }
 
   /**
-   * A mapped tensor's own elements, not a copy. Leave them alone from the start of a run that uses them to its wait. They
-   * stay valid after {@link #close}, until the garbage collector has found them unused.
+   * A mapped tensor's own elements, not a copy. Leave them alone from the start of a run that uses them to its wait.
+   * They stay valid after {@link #close}, until the garbage collector has found them unused.
    */
   public synchronized Tensor host() {
     if (residence != Residence.MAPPED)
@@ -48,7 +48,9 @@ public final class DeviceTensor implements AutoCloseable {
   }
 
   /** This and {@link #download} copy, after all runs that have been started on the device, and wait for that. */
-  public synchronized void upload(Tensor source) { Native.upload(handle(), source.dtype().ordinal(), source.shape(), source.getData()); }
+  public synchronized void upload(Tensor source) {
+    Native.upload(handle(), source.dtype().ordinal(), source.shape(), source.getData());
+  }
 
   public synchronized Tensor download() {
     List<EValue> result = new ArrayList<>();
@@ -85,7 +87,8 @@ public final class DeviceTensor implements AutoCloseable {
 
   static void freeUnreachable() {
     synchronized (FREEING) {
-      for (Reference<?> gone = UNREACHABLE.poll(); gone != null; gone = UNREACHABLE.poll()) Native.freeTensor(SHOWN.remove(gone));
+      for (Reference<?> gone = UNREACHABLE.poll(); gone != null; gone = UNREACHABLE.poll())
+        Native.freeTensor(SHOWN.remove(gone));
     }
   }
 }

@@ -33,7 +33,8 @@ public final class Module implements AutoCloseable {
     mainMethod = options.method != null ? options.method : "forward";
     if (options.neighbour != null && !options.forDevice.isEmpty())
       throw new IllegalArgumentException("another module's device has its own device, emulate, target and cacheDir");
-    device = options.neighbour != null ? options.neighbour.shareDevice() : Native.openDevice(Native.encode(options.forDevice));
+    device = options.neighbour != null ? options.neighbour.shareDevice()
+                                       : Native.openDevice(Native.encode(options.forDevice));
     try {
       model(mainMethod);
     } catch (RuntimeException error) {
@@ -103,8 +104,12 @@ public final class Module implements AutoCloseable {
   /** Records a run of what {@link #forward} runs, with mapped outputs. */
   public Binding bind(DeviceTensor... inputs) { return bind(mainMethod, Residence.MAPPED, inputs); }
 
-  /** Records a run of a method on these tensors, which must be on this module's device. Numbers are 0-d tensors here. */
-  public synchronized Binding bind(String method, Residence outputs, DeviceTensor... inputs) { return new Binding(model(method), contents, inputs, outputs); }
+  /**
+   * Records a run of a method on these tensors, which must be on this module's device. Numbers are 0-d tensors here.
+   */
+  public synchronized Binding bind(String method, Residence outputs, DeviceTensor... inputs) {
+    return new Binding(model(method), contents, inputs, outputs);
+  }
 
   /** Compiles a method ahead of its first run. It returns 0, which is ExecuTorch's code for success, or throws. */
   public synchronized int loadMethod(String method) {
