@@ -27,7 +27,7 @@ COMPARED = [*zoo.NETWORKS, *yolo.MODELS]
 GROUPS = {"First set": COMPARED, "Second set": list(held_out.MODELS)}
 PATIENCE_S = 900
 # A fork server imports PyTorch once for all processes.
-START_METHOD = "forkserver" if "forkserver" in multiprocessing.get_all_start_methods() else "spawn"
+CONTEXT = multiprocessing.get_context("spawn") if os.name == "nt" else multiprocessing.get_context("forkserver")
 
 
 @torch.no_grad()
@@ -49,10 +49,9 @@ def work(job: Job, threads: int, parent: Connection) -> None:
 
 class Worker:
     def __init__(self, job: Job, threads: int) -> None:
-        context = multiprocessing.get_context(START_METHOD)
         self.job = job
-        self.connection, theirs = context.Pipe()
-        self.process = context.Process(target=work, args=(job, threads, theirs))
+        self.connection, theirs = CONTEXT.Pipe()
+        self.process = CONTEXT.Process(target=work, args=(job, threads, theirs))
         self.process.start()
         theirs.close()
 
@@ -80,7 +79,7 @@ class Worker:
 def export_all(names: list[str], arguments: argparse.Namespace) -> list[str]:
     """Returns the models that could be exported."""
     wanted = [name for name in names if not (arguments.folder / name / "model.pt2").exists()]
-    with catalogue.process_pool(arguments.jobs, START_METHOD) as pool:
+    with catalogue.process_pool(arguments.jobs, CONTEXT.get_start_method()) as pool:
         errors = {name: pool.submit(catalogue.export, name, arguments.folder / name) for name in wanted}
     for name, future in errors.items():
         if error := future.exception():

@@ -29,10 +29,26 @@ std::string functional_name(const std::string& name) {
   return name.ends_with('_') ? name.substr(0, name.size() - 1) : name;
 }
 
-std::string why_missing(const std::string& name) {
+bool is_random(const std::string& name) {
   for (const char* word : {"rand", "normal", "uniform", "bernoulli", "multinomial", "exponential", "poisson"}) {
-    if (name.starts_with(word) && !name.ends_with("loss")) return "a random op; pass the random numbers in as an input";
+    if (name.starts_with(word) && !name.ends_with("loss")) return true;
   }
+  return false;
+}
+
+void mark_read(const std::vector<formats::Argument>& arguments, std::vector<bool>& is_read) {
+  for (const formats::Argument& argument : arguments) {
+    if (const auto* reference = argument.as<formats::Reference>()) is_read.at(reference->id) = true;
+    if (const auto* list = argument.as<std::vector<formats::Argument>>()) mark_read(*list, is_read);
+    if (const auto* block = argument.as<std::shared_ptr<const formats::Block>>()) {
+      for (const formats::Call& call : (*block)->calls) mark_read(call.arguments, is_read);
+      mark_read((*block)->results, is_read);
+    }
+  }
+}
+
+std::string why_missing(const std::string& name) {
+  if (is_random(name)) return "a random op; pass the random numbers in as an input";
   return name.find("fft") != std::string::npos || name.ends_with("stft") ? "it needs complex numbers" : no_such_op;
 }
 
@@ -99,7 +115,10 @@ Item write_out_arguments(Call& call, const Item& result) {
 OpsRefused::~OpsRefused() = default;
 
 Interpreter::Interpreter(const formats::Program& program, GraphState& graph_state)
-    : program_(program), graph_state_(graph_state), values_(program.values.size()) {
+    : program_(program), graph_state_(graph_state), values_(program.values.size()), is_read_(program.values.size()) {
+  for (const formats::Call& call : program.calls) mark_read(call.arguments, is_read_);
+  for (const formats::Update& update : program.updates) mark_read({update.value}, is_read_);
+  mark_read(program.outputs, is_read_);
   using executorch::fused_lowerings, executorch::fused_quantized_lowerings;
   for (const auto family :
        {activation_lowerings,    arithmetic_lowerings,     attention_lowerings, control_lowerings,
@@ -197,7 +216,16 @@ Item Interpreter::lower_under_autocast(Lower lowering, Call& call) {
   return lowering(call);
 }
 
+/// Models with LayerDrop draw a number for each layer, which they only look at in training.
+bool Interpreter::is_unread_draw(const formats::Call& source) const {
+  const std::string name = without_overload(source.op);
+  if (!is_random(name) || name.ends_with('_') || source.op.ends_with("out") || source.results.size() != 1) return false;
+  const auto* result = source.results[0].as<formats::Reference>();
+  return result == nullptr || !is_read_.at(result->id);
+}
+
 void Interpreter::lower(const formats::Call& source) {
+  if (is_unread_draw(source)) return;
   const std::string written_name = without_overload(source.op);
   const bool is_in_place = !lowerings_.contains(written_name);
   const std::string name = is_in_place ? functional_name(written_name) : written_name;

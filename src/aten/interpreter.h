@@ -43,6 +43,7 @@ class Interpreter {
   };
   using Lower = Item (*)(Call&);
 
+  bool is_unread_draw(const formats::Call& source) const;
   void lower(const formats::Call& source);
   Item lower_under_autocast(Lower lowering, Call& call);
   std::vector<Call::Argument> bind(const formats::Call& source);
@@ -57,6 +58,7 @@ class Interpreter {
   std::unordered_map<std::string_view, Lower> lowerings_;
   /// Empty where the call that defines the value was refused.
   std::vector<std::optional<Item>> values_;
+  std::vector<bool> is_read_;
   /// What is left of the declarations whose shapes the exporter got wrong.
   std::deque<formats::Declaration> corrected_;
   std::set<const formats::Declaration*> is_corrected_;

@@ -194,6 +194,17 @@ def test_every_unsupported_op_is_named_at_once():
         assert words in str(caught.value)
 
 
+def test_a_draw_that_nothing_reads_is_dropped():
+    def layer_drop(x):
+        torch.rand([])
+        return x + 1
+
+    assert_matches(layer_drop, randn(4))
+    for read in (torch.rand_like, lambda x: torch.cond(x.sum() > 0, torch.rand_like, torch.sin, (x,))):
+        with pytest.raises(pumice.UnsupportedError, match="a random op"):
+            models(read, randn(4))
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_max_norm_rounds_its_scale_to_the_tables_dtype(dtype):
     table = (4 * randn(50, 5)).to(dtype)

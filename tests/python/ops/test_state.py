@@ -176,7 +176,9 @@ def test_counters_that_start_alike_keep_their_own_values(starts, advance):
         assert [model(x) for _ in range(4)] == [module(x) for _ in range(4)]
 
 
-@pytest.mark.parametrize("advance", [lambda x, *counts: [n + 1 for n in counts], lambda x, *counts: [x[0]] * len(counts)])
+@pytest.mark.parametrize(
+    "advance", [lambda x, *counts: [n + 1 for n in counts], lambda x, *counts: [x[0]] * len(counts)]
+)
 def test_counters_that_agree_cost_what_one_does(advance):
     one, many = (models(Counters([0] * count, advance), torch.tensor([2]))[-1].summary() for count in (1, 5))
     assert len(many.dispatches) == len(one.dispatches)
