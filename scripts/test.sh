@@ -27,7 +27,8 @@ narrow() { LP_NATIVE_VECTOR_WIDTH=128 MESA_SHADER_CACHE_DIR=$MESA_SHADER_CACHE_D
 
 cpp_tests() {
   export LD_PRELOAD=$validation_preload
-  local tests=(build/tests/pumice_tests --gtest_brief=1) wide='*_matrix:Fragments*:Matrix2.CasesMatchTheReference' status=0
+  local tests=(build/tests/pumice_tests --gtest_brief=1) status=0
+  local wide='*_matrix:Fragments*:HostIoTest.AnInput*:Matrix2.CasesMatchTheReference'
   "${tests[@]}" --gtest_filter="$wide" || status=$?
   narrow "${tests[@]}" --gtest_filter="-$wide" || status=$?
   return "$status"

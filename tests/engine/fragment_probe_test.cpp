@@ -3,6 +3,7 @@
 
 #include "engine/checking/compare.h"
 #include "engine/fixture.h"
+#include "support/harness.h"
 #include "vulkan/device.h"
 
 namespace pumice::test {
@@ -17,7 +18,8 @@ class FragmentsOnRecord : public EngineTest {
   /// Whether fragment kernels served. The result must be right either way.
   bool runs_on_fragments() {
     const std::vector inputs{random_tensor({50, 24}, 0)};
-    engine::Engine engine(three_layers(), runtime_, {.model = {.precision = Precision::fp16}});
+    engine::Engine engine(three_layers(), runtime_,
+                          {.model = {.precision = Precision::fp16}, .choose = chooser_for({.preferred = "fragments"})});
     const Tensor expected = engine::Engine(three_layers(), runtime_).run(inputs)[0];
     EXPECT_EQ(engine::find_difference(engine.run(inputs)[0], expected, 5e-3).value_or(""), "");
     return std::ranges::any_of(engine.summary({inputs[0].shape()}).dispatches,

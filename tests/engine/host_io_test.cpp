@@ -62,6 +62,7 @@ TEST_F(HostIoTest, StreamsSizesThatGrowAndShrink) {
 }
 
 TEST_F(HostIoTest, AnInputThatIsOnlyRoundedTravelsAsHalvesWithTheSameBits) {
+  if (!runtime_->capabilities().matrix) GTEST_SKIP() << "needs cooperative matrices, which round their factors";
   engine::Settings settings{.model = {.precision = Precision::fp16}, .poison = true};
   const std::vector inputs{random_tensor({2051, width}, 0)};
   const Tensor expected = Engine(rows_through(projected), runtime_, settings).run(inputs)[0];

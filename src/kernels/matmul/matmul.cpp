@@ -119,8 +119,9 @@ std::vector<Recipe> matmul_recipes(const Problem& problem) {
                                        tiling.split_k));
   }
   std::vector<Recipe> fragments = fragment_recipes(problem);
-  on_matrices.insert(is_long_and_wide(problem, flops) ? on_matrices.end() : on_matrices.begin(), fragments.begin(),
-                     fragments.end());
+  // Lavapipe takes five times as long to compile a product on fragments.
+  const bool prefers_staged = problem.family().compiles_slowly || is_long_and_wide(problem, flops);
+  on_matrices.insert(prefers_staged ? on_matrices.end() : on_matrices.begin(), fragments.begin(), fragments.end());
   std::vector<Recipe> unstaged = unstaged_recipes(problem);
   std::vector<std::vector<Recipe>*> order{&staged, &unstaged};
   if (!problem.family().stages_tiles) std::swap(order[0], order[1]);
