@@ -134,7 +134,8 @@ def make_parser() -> argparse.ArgumentParser:
 
 def main() -> None:
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # The usual check leaves forked processes without CUDA.
-    multiprocessing.set_forkserver_preload(["__main__", "torch._dynamo", "torchvision", "transformers.modeling_utils"])
+    # Not Transformers, which imports torchao if it is there, and that starts CUDA.
+    multiprocessing.set_forkserver_preload(["__main__", "torch._dynamo", "torchvision"])
     parser = make_parser()
     arguments = parser.parse_args()
     arguments.folder = arguments.folder.resolve()

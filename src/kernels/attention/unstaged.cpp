@@ -261,7 +261,9 @@ double estimate_registers(const Problem& problem, const Tiling& tiling) {
 std::vector<Recipe> unstaged_attention_recipes(const Problem& problem, double flops) {
   const int64_t head = problem.now(problem.node().shape.back());
   const int64_t depth_divisor = problem.operand(op::Attention::keys).shape.back().divisor();
-  std::vector<Recipe> recipes;
+  // A mask, or keys that are a part of a wider tensor, take a few more registers than the estimate.
+  constexpr int margin = 4;
+  std::vector<Recipe> recipes, crowded;
   for (const int rows : {4, 2}) {
     for (const int step : {4, 2, 1}) {
       Tiling tiling{rows, head > 64 ? 8 : 4, head > 32 ? 16 : 8, step};
@@ -273,13 +275,16 @@ std::vector<Recipe> unstaged_attention_recipes(const Problem& problem, double fl
       if (rows == 4 && step == 1) continue;
       Stage stage{threads, element_count(tiling.grid(problem)),
                   [tiling](Context& context) { UnstagedAttentionWriter(context, tiling).write(); }};
-      recipes.push_back(
-          {fmt::format("unstaged {}x{}x{} by {}x{}", rows, tiling.columns, step, threads / tiling.team, tiling.team),
-           {std::move(stage)},
-           {},
-           flops});
+      const bool fits = is_least || estimate_registers(problem, tiling) + margin <= problem.family().registers;
+      (fits ? recipes : crowded)
+          .push_back({fmt::format("unstaged {}x{}x{} by {}x{}", rows, tiling.columns, step, threads / tiling.team,
+                                  tiling.team),
+                      {std::move(stage)},
+                      {},
+                      flops});
     }
   }
+  std::ranges::move(crowded, std::back_inserter(recipes));
   return recipes;
 }
 

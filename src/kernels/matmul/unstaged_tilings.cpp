@@ -130,8 +130,11 @@ std::vector<UnstagedTiling> unstaged_tilings(const Problem& problem) {
         const LineCosts left = line_costs(problem, 0, tiling);
         const LineCosts right = line_costs(problem, 1, tiling);
         const bool is_least = rows == 1 && step == (tiling.multiplies_bytes() ? 4 : 2);
-        if (is_least || estimate_registers(family, tiling, left, right) <= family.registers)
-          ranked.emplace_back(estimate(problem, tiling, left, right), tiling);
+        const double registers = estimate_registers(family, tiling, left, right);
+        // A second tensor in the left factor, such as a gate, is loaded beside the first.
+        const bool is_crowded = step == 8 && left.loads * step > 1 && registers + 2 * rows > family.registers;
+        if (is_least || registers <= family.registers)
+          ranked.emplace_back(estimate(problem, tiling, left, right) * (is_crowded ? 1.5 : 1), tiling);
       }
     }
   }

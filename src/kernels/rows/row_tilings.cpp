@@ -101,6 +101,11 @@ bool fit_to_registers(const Problem& problem, const RowSpace& space, RowTiling& 
   return room >= 1;
 }
 
+/// A norm holds the mean, the scale, the gain and the shift of each of a thread's rows.
+bool crowds_registers(const Problem& problem, const RowTiling& tiling) {
+  return problem.node().is<op::Norm>() && !tiling.along_rows && 16 * tiling.vector_width > problem.family().registers;
+}
+
 std::vector<RowTiling> candidates(const Problem& problem, const RowSpace& space) {
   const Capabilities& capabilities = problem.capabilities;
   const Shape& shape = space.shape;
@@ -161,7 +166,7 @@ std::vector<Recipe> row_recipes(const Problem& problem, const RowSpace& space, c
   const bool unpacks = unpacks_weight(problem, orient(space));
   for (RowTiling& tiling : candidates(problem, space)) {
     const double cycles = (unpacks ? estimate_unpacking : estimate)(problem, tiling, length);
-    ranked.emplace_back(cycles, std::move(tiling));
+    ranked.emplace_back(crowds_registers(problem, tiling) ? 100 * cycles : cycles, std::move(tiling));
   }
   sort_by(ranked, [](const auto& entry) { return entry.first; });
   if (!problem.offers_all) ranked.resize(std::min(ranked.size(), most_recipes));
