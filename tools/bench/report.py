@@ -104,7 +104,7 @@ def draw(results: Results, models: list[str], path: Path) -> None:
                 label=TITLES[engine],
                 zorder=2 + is_ours,
             )
-    axes.set(xscale="log", ylim=(len(models) - 0.5, -0.5), title=f"Batch 1 on {devices_in(results)}")
+    axes.set(xscale="log", ylim=(len(models) - 0.5, -0.5), title=f"At fp16 on {devices_in(results)}")
     axes.set_xlabel("Milliseconds from host input to host output; less is better")
     axes.set_yticks(range(len(models)), models)
     axes.xaxis.set_major_formatter(FormatStrFormatter("%g"))
