@@ -36,17 +36,6 @@ bool is_random(const std::string& name) {
   return false;
 }
 
-void mark_read(const std::vector<formats::Argument>& arguments, std::vector<bool>& is_read) {
-  for (const formats::Argument& argument : arguments) {
-    if (const auto* reference = argument.as<formats::Reference>()) is_read.at(reference->id) = true;
-    if (const auto* list = argument.as<std::vector<formats::Argument>>()) mark_read(*list, is_read);
-    if (const auto* block = argument.as<std::shared_ptr<const formats::Block>>()) {
-      for (const formats::Call& call : (*block)->calls) mark_read(call.arguments, is_read);
-      mark_read((*block)->results, is_read);
-    }
-  }
-}
-
 std::string why_missing(const std::string& name) {
   if (is_random(name)) return "a random op; pass the random numbers in as an input";
   return name.find("fft") != std::string::npos || name.ends_with("stft") ? "it needs complex numbers" : no_such_op;
@@ -115,10 +104,10 @@ Item write_out_arguments(Call& call, const Item& result) {
 OpsRefused::~OpsRefused() = default;
 
 Interpreter::Interpreter(const formats::Program& program, GraphState& graph_state)
-    : program_(program), graph_state_(graph_state), values_(program.values.size()), is_read_(program.values.size()) {
-  for (const formats::Call& call : program.calls) mark_read(call.arguments, is_read_);
-  for (const formats::Update& update : program.updates) mark_read({update.value}, is_read_);
-  mark_read(program.outputs, is_read_);
+    : program_(program),
+      graph_state_(graph_state),
+      values_(program.values.size()),
+      read_(formats::values_read(program)) {
   using executorch::fused_lowerings, executorch::fused_quantized_lowerings;
   for (const auto family :
        {activation_lowerings,    arithmetic_lowerings,     attention_lowerings, control_lowerings,
@@ -221,7 +210,7 @@ bool Interpreter::is_unread_draw(const formats::Call& source) const {
   const std::string name = without_overload(source.op);
   if (!is_random(name) || name.ends_with('_') || source.op.ends_with("out") || source.results.size() != 1) return false;
   const auto* result = source.results[0].as<formats::Reference>();
-  return result == nullptr || !is_read_.at(result->id);
+  return result == nullptr || !read_.contains(result->id);
 }
 
 void Interpreter::lower(const formats::Call& source) {

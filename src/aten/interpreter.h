@@ -58,7 +58,7 @@ class Interpreter {
   std::unordered_map<std::string_view, Lower> lowerings_;
   /// Empty where the call that defines the value was refused.
   std::vector<std::optional<Item>> values_;
-  std::vector<bool> is_read_;
+  std::set<size_t> read_;
   /// What is left of the declarations whose shapes the exporter got wrong.
   std::deque<formats::Declaration> corrected_;
   std::set<const formats::Declaration*> is_corrected_;

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -105,5 +106,8 @@ struct Program {
   /// "pumice.constant" whose context is the value as JSON text.
   std::string input_structure, output_structure;
 };
+
+/// The ids of the values that a call, an output or an update reads, inside blocks too.
+std::set<size_t> values_read(const Program& program);
 
 }  // namespace pumice::formats

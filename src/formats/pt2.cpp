@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <functional>
 #include <set>
 
 #include "base/error.h"
@@ -123,17 +122,6 @@ Tensor as_vector(std::span<const std::byte> bytes, DType dtype, const std::share
   return aligned;
 }
 
-/// Whether a call, an output or an update reads `value`.
-bool is_read(const Program& program, Reference value) {
-  const std::function<bool(const Argument&)> reads = [&](const Argument& argument) {
-    if (const auto* list = argument.as<std::vector<Argument>>()) return std::ranges::any_of(*list, reads);
-    return argument.as<Reference>() != nullptr && argument.as<Reference>()->id == value.id;
-  };
-  return std::ranges::any_of(program.calls,
-                             [&](const Call& call) { return std::ranges::any_of(call.arguments, reads); }) ||
-         std::ranges::any_of(program.outputs, reads) || std::ranges::any_of(program.updates, reads, &Update::value);
-}
-
 /// An archive does not record the names of its `Dim`s, so `pumice.compile` adds them.
 void name_sizes(const Archive& archive, Program& program) {
   const std::string entry = "extra/pumice_size_names.json";
@@ -149,6 +137,7 @@ void read_weights(const Archive& archive, const std::string& model, const std::s
   std::map<std::pair<std::string, DType>, Tensor> storages;
   WeightDeduplicator deduplicator(archive.other_tensors(weights, constants));
   std::map<std::string, WeightDeduplicator::Bytes> contents;
+  const std::set<size_t> read = values_read(program);
   for (Weight& weight : program.weights) {
     const bool is_weight = weights.at("config").contains(weight.name);
     const Json& config = (is_weight ? weights : constants).at("config");
@@ -175,7 +164,7 @@ void read_weights(const Archive& archive, const std::string& model, const std::s
     const std::span<const std::byte> bytes = archive.bytes(path);
     const double needed =
         reach_of(*stored.shape, *stored.strides, weight.name) * static_cast<double>(size_of(*stored.dtype));
-    if (needed == 0 || (bytes.empty() && !is_read(program, weight.value))) continue;
+    if (needed == 0 || (bytes.empty() && !read.contains(weight.value.id))) continue;
     if (bytes.empty()) {
       fail(ErrorKind::invalid_file,
            "the weight '{}' has no data, since it was a meta or fake tensor; load the model's real weights, as with "

@@ -40,11 +40,7 @@ std::string functional_overload(const std::string& op) {
 
 class Respelling {
  public:
-  explicit Respelling(formats::Program& program) : program_(program) {
-    note_uses(program.calls);
-    note_use({program.outputs});
-    for (const formats::Update& update : program.updates) note_use(update.value);
-  }
+  explicit Respelling(formats::Program& program) : program_(program), used_(formats::values_read(program)) {}
 
   std::vector<Call> respell(const std::vector<Call>& calls) {
     std::vector<Call> done;
@@ -66,23 +62,6 @@ class Respelling {
   }
 
  private:
-  void note_uses(const std::vector<Call>& calls) {
-    for (const Call& call : calls) {
-      for (const Argument& argument : call.arguments) note_use(argument);
-    }
-  }
-
-  void note_use(const Argument& argument) {
-    if (const auto* reference = argument.as<Reference>()) used_.insert(reference->id);
-    if (const auto* list = argument.as<List>()) {
-      for (const Argument& item : *list) note_use(item);
-    }
-    if (const auto* block = argument.as<BlockPointer>()) {
-      note_uses((*block)->calls);
-      note_use({(*block)->results});
-    }
-  }
-
   static void keep_arguments(Call& call, std::string op, size_t count) {
     call.op = std::move(op);
     call.arguments.resize(count);
