@@ -270,18 +270,17 @@ std::vector<Recipe> unstaged_attention_recipes(const Problem& problem, double fl
       // A wide head takes a larger team where a thread cannot hold more columns.
       if (head > 64 && estimate_registers(problem, tiling) > problem.family().registers) tiling = {rows, 4, 32, step};
       const bool is_least = rows == 2 && step == 1;
-      if (!is_least && (depth_divisor % step != 0 || estimate_registers(problem, tiling) > problem.family().registers))
-        continue;
+      const double spare = problem.family().registers - estimate_registers(problem, tiling);
+      if (!is_least && (depth_divisor % step != 0 || spare < 0)) continue;
       if (rows == 4 && step == 1) continue;
       Stage stage{threads, element_count(tiling.grid(problem)),
                   [tiling](Context& context) { UnstagedAttentionWriter(context, tiling).write(); }};
-      const bool fits = is_least || estimate_registers(problem, tiling) + margin <= problem.family().registers;
-      (fits ? recipes : crowded)
-          .push_back({fmt::format("unstaged {}x{}x{} by {}x{}", rows, tiling.columns, step, threads / tiling.team,
-                                  tiling.team),
-                      {std::move(stage)},
-                      {},
-                      flops});
+      std::vector<Recipe>& rank = is_least || spare >= margin ? recipes : crowded;
+      rank.push_back(
+          {fmt::format("unstaged {}x{}x{} by {}x{}", rows, tiling.columns, step, threads / tiling.team, tiling.team),
+           {std::move(stage)},
+           {},
+           flops});
     }
   }
   std::ranges::move(crowded, std::back_inserter(recipes));
