@@ -13,6 +13,7 @@ struct Arguments {
   std::string device, emulate, target, method, memory_limit, cache_dir, weights;
   std::string precision = "fp32";
   std::vector<std::string> inputs, shapes, keep_fp32, data_files;
+  std::string seed = "0";
   double timeout_seconds = 0;
   bool no_cache = false, tune = false, validate = false, verbose = false, json = false;
 

@@ -54,6 +54,7 @@ CLI::App& add_model_command(CLI::App& app, const char* name, const char* descrip
   command.add_option("--data", arguments.data_files, "A .ptd file with the weights of a .pte file; may be repeated")
       ->type_name("FILE")
       ->allow_extra_args(false);
+  text("--seed", arguments.seed, "NUMBER", "Decides the model's random numbers; the default is 0");
   text("--memory-limit", arguments.memory_limit, "SIZE", "The most device memory to use, as 512M or 2G");
   add_device_options(command, arguments);
   text("--target", arguments.target, "GPU",

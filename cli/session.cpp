@@ -66,14 +66,14 @@ std::optional<Tensor> parse_scalar(const std::string& word, const TensorSpec& sp
   const std::optional<int64_t> integer = is_truth ? int64_t{text == "true" ? 1 : 0} : parse_number<int64_t>(text);
   const std::optional<double> real = integer ? static_cast<double>(*integer) : parse_number<double>(text);
   if (!real) return std::nullopt;
-  if (!spec.shape.empty() || spec.dtype == DType::f16) {
+  if (!spec.shape.empty() || spec.dtype == DType::f16 || is_complex(spec.dtype)) {
     refuse("the input '{}' is a {}{} tensor, so it needs a file in place of '{}'", spec.name, name_of(spec.dtype),
            spec.shape_text, word);
   }
   if (spec.dtype == DType::f64) return scalar(DType::f64, *real);
   if (is_float(spec.dtype)) return scalar(DType::f32, static_cast<float>(*real));
   const int bits = spec.dtype == DType::boolean ? 1 : 8 * static_cast<int>(size_of(spec.dtype));
-  const bool is_signed = spec.dtype != DType::boolean && spec.dtype != DType::u8;
+  const bool is_signed = name_of(spec.dtype).starts_with("int");
   const int64_t beyond = integer ? *integer >> (is_signed ? bits - 1 : bits) : 1;
   if (beyond != 0 && !(is_signed && beyond == -1)) {
     refuse("the input '{}' is {}, which cannot hold '{}'", spec.name, name_of(spec.dtype), word);
@@ -127,6 +127,9 @@ Tensor read_input(const std::string& word, const TensorSpec& spec, const std::op
 ModelOptions model_options(const Arguments& arguments, bool lazy) {
   ModelOptions options{.keep_fp32 = arguments.keep_fp32, .method = arguments.method, .lazy = lazy};
   options.data_files = arguments.data_files;
+  const std::optional<uint64_t> seed = parse_number<uint64_t>(arguments.seed);
+  if (!seed) refuse("--seed is a whole number from 0 to 2^64 - 1, not '{}'", arguments.seed);
+  options.seed = *seed;
   if (arguments.precision != "fp32" && arguments.precision != "fp16") {
     refuse("--precision is fp32 or fp16, not '{}'", arguments.precision);
   }

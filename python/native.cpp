@@ -27,24 +27,26 @@ using python::without_thread_exit;
 
 nb::dlpack::dtype carrier_of(DType dtype) {
   using Code = nb::dlpack::dtype_code;
-  constexpr std::array codes{Code::Bool, Code::UInt,  Code::Int,  Code::Int,   Code::Int,
-                             Code::Int,  Code::Float, Code::UInt, Code::Float, Code::Float};
+  constexpr std::array codes{Code::Bool, Code::UInt,  Code::Int,     Code::Int,    Code::Int,
+                             Code::Int,  Code::Float, Code::UInt,    Code::Float,  Code::Float,
+                             Code::UInt, Code::UInt,  Code::Complex, Code::Complex};
   return {static_cast<uint8_t>(codes.at(static_cast<size_t>(dtype))), static_cast<uint8_t>(8 * size_of(dtype)), 1};
 }
 
-Tensor borrow(const Input& array) {
-  for (int code = 0; code <= static_cast<int>(DType::f64); ++code) {
-    const auto dtype = static_cast<DType>(code);
+/// `wanted` tells uint16 from bfloat16.
+Tensor borrow(const Input& array, DType wanted) {
+  for (int code = 0; code <= static_cast<int>(DType::c128); ++code) {
+    const DType dtype = carrier_of(wanted) == array.dtype() ? wanted : static_cast<DType>(code);
     if (carrier_of(dtype) != array.dtype()) continue;
     return Tensor::borrow(dtype, {array.shape_ptr(), array.shape_ptr() + array.ndim()}, array.data());
   }
   throw Error(ErrorKind::invalid_argument, "an input has a dtype that no model takes");
 }
 
-std::vector<Tensor> borrow(const std::vector<Input>& arrays) {
+std::vector<Tensor> borrow(const Model& model, const std::vector<Input>& arrays) {
   std::vector<Tensor> tensors;
   tensors.reserve(arrays.size());
-  for (const Input& array : arrays) tensors.push_back(borrow(array));
+  for (const Input& array : arrays) tensors.push_back(borrow(array, model.inputs().at(tensors.size()).dtype));
   return tensors;
 }
 
@@ -135,12 +137,13 @@ nb::object calibrate(Device& device, double seconds) {
 
 Model load(const nb::bytes& path, const Device& device, bool half, const std::vector<std::string>& keep_fp32,
            int weights, const std::string& method, uint64_t memory_limit, std::optional<int64_t> timeout_ms,
-           nb::handle progress, nb::handle cancelled, const std::vector<nb::bytes>& data_files) {
+           nb::handle progress, nb::handle cancelled, const std::vector<nb::bytes>& data_files, uint64_t seed) {
   ModelOptions options{.precision = half ? Precision::fp16 : Precision::fp32,
                        .keep_fp32 = keep_fp32,
                        .weights = static_cast<Weights>(weights),
                        .method = method,
-                       .memory_limit = memory_limit};
+                       .memory_limit = memory_limit,
+                       .seed = seed};
   if (!progress.is_none()) {
     options.progress = [callback = Callback(progress)](size_t done, size_t total) {
       callback([&](nb::handle function) { function(done, total); });
@@ -160,7 +163,7 @@ Model load(const nb::bytes& path, const Device& device, bool half, const std::ve
 }
 
 std::vector<Output> run(Model& model, const std::vector<Input>& inputs) {
-  return hand_over(unlocked([&] { return model.run(borrow(inputs)); }));
+  return hand_over(unlocked([&] { return model.run(borrow(model, inputs)); }));
 }
 
 nb::object summarize(Model& model, const InputShapes& shapes) {
@@ -170,13 +173,13 @@ nb::object summarize(Model& model, const InputShapes& shapes) {
 }
 
 nb::object profile(Model& model, const std::vector<Input>& inputs, int repeats) {
-  const Profile result = unlocked([&] { return model.profile(borrow(inputs), repeats); });
+  const Profile result = unlocked([&] { return model.profile(borrow(model, inputs), repeats); });
   return record("Profile", to_python(result.dispatches), result.gpu_ms);
 }
 
 nb::object check(Model& model, const std::optional<std::vector<Input>>& inputs, int repeats, bool fix) {
   const CheckReport report = unlocked([&] {
-    return model.check(inputs ? borrow(*inputs) : model.sample_inputs(), {repeats, fix});
+    return model.check(inputs ? borrow(model, *inputs) : model.sample_inputs(), {repeats, fix});
   });
   nb::object fault = nb::none();
   if (const auto& found = report.fault) {
@@ -187,7 +190,7 @@ nb::object check(Model& model, const std::optional<std::vector<Input>>& inputs, 
 }
 
 void tune(Model& model, const std::optional<std::vector<Input>>& inputs) {
-  unlocked([&] { model.tune(inputs ? borrow(*inputs) : model.sample_inputs()); });
+  unlocked([&] { model.tune(inputs ? borrow(model, *inputs) : model.sample_inputs()); });
 }
 
 /// Destroying a binding waits for its model, whose run on another thread may need the GIL for a callback.
@@ -217,13 +220,15 @@ void define_bindings(nb::module_& module) {
       .def("is_mapped", &DeviceTensor::is_mapped)
       .def("reshaped", &DeviceTensor::reshaped)
       .def("host", [](const DeviceTensor& tensor) { return hand_over(tensor.host()); })
-      .def("upload",
-           [](const DeviceTensor& tensor, const Input& array) { unlocked([&] { tensor.upload(borrow(array)); }); })
+      .def("upload", [](const DeviceTensor& tensor,
+                        const Input& array) { unlocked([&] { tensor.upload(borrow(array, tensor.dtype())); }); })
       .def("download",
            [](const DeviceTensor& tensor) { return hand_over(unlocked([&] { return tensor.download(); })); });
 
   nb::class_<HeldBinding>(module, "Binding")
       .def("outputs", [](const HeldBinding& held) { return held.binding->outputs(); })
+      .def("output_shapes",
+           [](const HeldBinding& held) { return unlocked([&] { return held.binding->output_shapes(); }); })
       .def(
           "run", [](HeldBinding& held) { held.binding->run(); }, nb::call_guard<Released>())
       .def(
@@ -255,11 +260,12 @@ void define(nb::module_& module) {
   define_bindings(module);
   nb::class_<Model>(module, "Model")
       .def_static("load", load, arg(), arg(), arg(), arg(), arg(), arg(), arg(), arg().none(), arg().none(),
-                  arg().none(), arg())
+                  arg().none(), arg(), arg())
       .def("method", &Model::method, nb::call_guard<Released>())
       .def("run", run)
       .def("bind", bind, arg(), arg().none(), arg())
       .def("reset", &Model::reset, nb::call_guard<Released>())
+      .def("prepare", &Model::prepare, nb::call_guard<Released>())
       .def("inputs", [](const Model& model) { return to_python(model.inputs()); })
       .def("outputs", [](const Model& model) { return to_python(model.outputs()); })
       .def("input_structure", [](const Model& model) { return text(model.input_structure()); })

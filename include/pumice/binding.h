@@ -65,10 +65,14 @@ class PUMICE_API Binding {
 
   const std::vector<DeviceTensor>& inputs() const;
   const std::vector<DeviceTensor>& outputs() const;
+  /// The shapes of the last run's outputs, once it has been waited for. Where a size depends on data they may be
+  /// smaller than those of `outputs`. The elements then lie at the front of the tensor, dense and row-major.
+  std::vector<std::vector<int64_t>> output_shapes() const;
 
   /// Runs, and waits for that.
   void run();
   /// Hands a run to the device and returns. It first waits for this binding's last run, and may throw its error.
+  /// A model of several segments is run to its end here, since the host has a part in it.
   void start();
   /// Whether `wait` would return, or throw, at once.
   bool is_done() const;

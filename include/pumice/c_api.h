@@ -40,6 +40,10 @@ enum {
   PUMICE_BFLOAT16 = 7,
   PUMICE_FLOAT32 = 8,
   PUMICE_FLOAT64 = 9,
+  PUMICE_UINT16 = 10,
+  PUMICE_UINT32 = 11,
+  PUMICE_COMPLEX64 = 12,  ///< The real part and then the imaginary part, as floats.
+  PUMICE_COMPLEX128 = 13,
 };
 
 /// Where the elements of a tensor on a device are.
@@ -82,7 +86,8 @@ PUMICE_API pumice_status pumice_device_calibrate(pumice_device* device, const ch
                                                  const char** report);
 PUMICE_API void pumice_device_free(pumice_device* device);
 
-/// Options: precision, weights, method, memory_limit (bytes), timeout_ms; and any number of keep_fp32 and data_file.
+/// Options: precision, weights, method, seed, memory_limit (bytes), timeout_ms; and any number of keep_fp32 and
+/// data_file.
 PUMICE_API pumice_status pumice_model_load(const pumice_device* device, const char* path, const char* const* options,
                                            pumice_model** model);
 /// The bytes must stay unchanged until the model, its methods and their bindings are freed.
@@ -98,8 +103,13 @@ PUMICE_API pumice_status pumice_model_output(const pumice_model* model, size_t p
 /// Takes tensors that the host can read, and fills `outputs` with new ones, which the caller frees.
 PUMICE_API pumice_status pumice_model_run(pumice_model* model, pumice_tensor* const* inputs, size_t input_count,
                                           pumice_tensor** outputs, size_t output_count);
-/// Sets mutable buffers back to their first values, those that it shares with other methods too.
+/// Sets mutable buffers back to their first values, those that it shares with other methods too, and restarts the
+/// random numbers.
 PUMICE_API pumice_status pumice_model_reset(pumice_model* model);
+/// Builds the kernels for the first `count` inputs having these shapes, so that no run waits for the driver's compiler.
+/// The sizes of the other inputs, and of one whose shape is NULL, are prepared over their exported ranges.
+PUMICE_API pumice_status pumice_model_prepare(pumice_model* model, const int64_t* const* shapes, const size_t* ranks,
+                                              size_t count);
 PUMICE_API void pumice_model_free(pumice_model* model);
 
 /// Wraps dense, row-major elements without copying. They must stay valid while the tensor is used.
@@ -122,6 +132,7 @@ PUMICE_API void pumice_tensor_free(pumice_tensor* tensor);
 
 /// Records a run on tensors of the model's device, and fills `outputs` with new ones there, which the caller frees.
 /// Runs on one device happen in the order of their starts, so `outputs` may be bound to another model as its inputs.
+/// An output whose size depends on data gets the largest shape that it can have.
 PUMICE_API pumice_status pumice_model_bind(pumice_model* model, pumice_tensor* const* inputs, size_t input_count,
                                            pumice_residence residence, pumice_tensor** outputs, size_t output_count,
                                            pumice_binding** binding);
@@ -130,6 +141,9 @@ PUMICE_API pumice_status pumice_binding_start(pumice_binding* binding);
 /// Non-zero if `pumice_binding_wait` would return at once.
 PUMICE_API int32_t pumice_binding_is_done(const pumice_binding* binding);
 PUMICE_API pumice_status pumice_binding_wait(pumice_binding* binding);
+/// Fills `shape`, which has the output's rank, with its sizes in the last run that was waited for. Where a size depends
+/// on data they may be smaller than the tensor's. The elements then lie at its front, dense and row-major.
+PUMICE_API pumice_status pumice_binding_output_shape(const pumice_binding* binding, size_t position, int64_t* shape);
 PUMICE_API void pumice_binding_free(pumice_binding* binding);
 
 #ifdef __cplusplus

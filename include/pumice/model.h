@@ -50,6 +50,8 @@ struct ModelOptions {
   std::function<bool()> cancelled;
   /// The .ptd files that hold the weights of a .pte file. The default is the one of the same name, if there is one.
   std::vector<std::string> data_files;
+  /// Decides the model's random numbers. Each run draws new ones, and `Model::reset` starts them again.
+  uint64_t seed = 0;
 };
 
 struct CheckOptions {
@@ -103,12 +105,17 @@ class PUMICE_API Model {
   std::vector<Tensor> run(std::span<const Tensor> inputs);
   std::vector<Tensor> run(std::initializer_list<Tensor> inputs) { return run({inputs.begin(), inputs.size()}); }
   /// Records a run on these tensors, which must be on the model's device, and makes tensors for its outputs. A float64
-  /// input or output is float32 here. Throws `ErrorKind::unsupported` if the model has sizes that depend on data.
+  /// input or output is float32 here, and complex128 is complex64. An output whose size depends on data gets the
+  /// largest shape that it can have; see `Binding::output_shapes`.
   Binding bind(std::vector<DeviceTensor> inputs, Residence outputs = Residence::mapped);
   /// The same with the caller's outputs. One may also be an input, and is then overwritten at the end of each run.
   Binding bind(std::vector<DeviceTensor> inputs, std::vector<DeviceTensor> outputs);
-  /// Sets mutable buffers back to their first values, those that it shares with other methods too.
+  /// Sets mutable buffers back to their first values, those that it shares with other methods too, and restarts the
+  /// random numbers.
   void reset();
+  /// Builds the kernels for inputs of these shapes now, so that no run waits for the driver's compiler. The sizes that
+  /// `shapes` leaves open are prepared over their exported ranges.
+  void prepare(const InputShapes& shapes = {});
 
   const std::vector<TensorSpec>& inputs() const;
   const std::vector<TensorSpec>& outputs() const;

@@ -11,8 +11,9 @@
 
 namespace pumice {
 
-/// Element types. `f64` exists on the host alone: models compute it in `f32`.
-enum class DType : uint8_t { boolean, u8, i8, i16, i32, i64, f16, bf16, f32, f64 };
+/// Element types. `f64` and `c128` exist on the host alone: models compute them in `f32` and `c64`. A complex number is
+/// its real part and then its imaginary part, as in `std::complex`.
+enum class DType : uint8_t { boolean, u8, i8, i16, i32, i64, f16, bf16, f32, f64, u16, u32, c64, c128 };
 
 /// Bytes in one element.
 PUMICE_API size_t size_of(DType dtype);
@@ -21,6 +22,7 @@ PUMICE_API std::string_view name_of(DType dtype);
 constexpr bool is_float(DType dtype) {
   return dtype == DType::f16 || dtype == DType::bf16 || dtype == DType::f32 || dtype == DType::f64;
 }
+constexpr bool is_complex(DType dtype) { return dtype == DType::c64 || dtype == DType::c128; }
 
 /// A dense, row-major array in host memory. Copies share their elements.
 class PUMICE_API Tensor {

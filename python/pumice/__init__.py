@@ -7,7 +7,7 @@ scores = model(image)
 from pumice import _native
 from pumice._binding import Binding, DeviceTensor
 from pumice._device import Device, devices, targets
-from pumice._export import compile
+from pumice._export import compile, export
 from pumice._model import Model, Options, load
 from pumice.errors import (
     CancelledError,
@@ -64,6 +64,7 @@ __all__ = [
     "UnsupportedError",
     "compile",
     "devices",
+    "export",
     "load",
     "targets",
 ]

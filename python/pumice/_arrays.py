@@ -14,7 +14,7 @@ from pumice.records import TensorSpec
 
 Array = NDArray[Any]
 DENSE: Final = ("C_CONTIGUOUS", "ALIGNED")
-DTYPES = frozenset(map(np.dtype, ("?", "u1", "i1", "i2", "i4", "i8", "f2", "f4", "f8")))
+DTYPES = frozenset(map(np.dtype, ("?", "u1", "i1", "i2", "i4", "i8", "f2", "f4", "f8", "u2", "u4", "c8", "c16")))
 
 
 def is_tensor(value: object) -> bool:
@@ -27,10 +27,14 @@ def refuse(spec: TensorSpec, what: object) -> InvalidArgumentError:
     return InvalidArgumentError(f"the input '{spec.name}' is {what}, but the model takes {wanted}")
 
 
-def from_number(number: float, spec: TensorSpec) -> Array:
+def holds_kind(dtype: str, number: complex) -> bool:
+    return isinstance(number, int) or "complex" in dtype or (isinstance(number, float) and "float" in dtype)
+
+
+def from_number(number: complex, spec: TensorSpec) -> Array:
     """A number for a 0-d tensor takes that tensor's dtype, as it would in PyTorch's arithmetic."""
     try:
-        if spec.is_scalar or (isinstance(number, float) and "float" not in spec.dtype):
+        if spec.is_scalar or not holds_kind(spec.dtype, number):
             return np.array(number)
         return np.array(number, "float32" if spec.dtype == "bfloat16" else spec.dtype)
     except OverflowError:
@@ -38,7 +42,7 @@ def from_number(number: float, spec: TensorSpec) -> Array:
 
 
 def from_other(value: Any, spec: TensorSpec) -> Array:
-    if isinstance(value, int | float) and not isinstance(value, np.generic):
+    if isinstance(value, int | float | complex) and not isinstance(value, np.generic):
         return from_number(value, spec)
     try:
         return np.asarray(value) if hasattr(value, "__array__") else np.from_dlpack(value)
@@ -46,12 +50,18 @@ def from_other(value: Any, spec: TensorSpec) -> Array:
         raise refuse(spec, f"a {type(value).__name__} that NumPy cannot view") from error
 
 
+def bfloat16_bits(bits: Array, spec: TensorSpec) -> Array:
+    if spec.dtype == "uint16":
+        raise refuse(spec, "bfloat16")
+    return np.require(bits, requirements=DENSE).view(np.uint16)
+
+
 def to_array(value: Any, spec: TensorSpec) -> Array:
     """A dense, aligned array in the host's byte order; a copy only if `value` is not one."""
     if is_tensor(value):
         torch = sys.modules["torch"]
         if value.dtype == torch.bfloat16:
-            return np.require(value.detach().view(torch.int16).numpy(force=True), requirements=DENSE).view(np.uint16)
+            return bfloat16_bits(value.detach().view(torch.int16).numpy(force=True), spec)
         try:
             value = value.numpy(force=True)
         except (TypeError, RuntimeError) as error:
@@ -59,11 +69,13 @@ def to_array(value: Any, spec: TensorSpec) -> Array:
     elif not isinstance(value, np.ndarray):
         value = from_other(value, spec)
     array: Array = value
+    if array.dtype.char == "H" and spec.dtype != "uint16":
+        raise refuse(spec, "uint16")
     if array.dtype in DTYPES and array.flags.c_contiguous and array.flags.aligned:
         return array
     if array.dtype.name == "bfloat16":
-        return np.require(array, requirements=DENSE).view(np.uint16)
-    if array.dtype.kind not in "buif" or array.dtype.newbyteorder("=") not in DTYPES:
+        return bfloat16_bits(array, spec)
+    if array.dtype.kind not in "buifc" or array.dtype.newbyteorder("=") not in DTYPES:
         raise refuse(spec, array.dtype)
     return np.require(array, array.dtype.newbyteorder("="), DENSE)
 

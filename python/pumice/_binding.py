@@ -11,7 +11,8 @@ from pumice.records import TensorSpec
 
 Residence = Literal["mapped", "device"]
 # In the order of the C++ enum.
-DTYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64")
+DTYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64",
+ "uint16", "uint32", "complex64", "complex128")
 
 
 def is_mapped(residence: object) -> bool:
@@ -112,6 +113,15 @@ class Binding:
         self._native = native
         self.inputs: list[DeviceTensor] = list(inputs)
         self.outputs: list[DeviceTensor] = [DeviceTensor._wrap(output) for output in native.outputs()]
+
+    @property
+    def output_shapes(self) -> list[tuple[int, ...]]:
+        """The shapes of the last run's outputs, once it has been waited for.
+
+        Where a size depends on data they may be smaller than those of `outputs`. The elements then lie at the front of
+        the tensor, dense and row-major.
+        """
+        return [tuple(shape) for shape in self._native.output_shapes()]
 
     def run(self) -> None:
         """Runs, and waits for that."""

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from pumice import _native
 from pumice._device import Device
+from pumice._equivalents import detector_equivalents, without_flex_attention
 from pumice._model import Model, Options, check_options, open_native
 from pumice.errors import Error, InvalidArgumentError, UnsupportedError
 
@@ -68,7 +69,7 @@ def require_data(weights: Mapping[str, Any]) -> None:
             )
 
 
-def export(
+def trace(
     module: "torch.nn.Module", args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any
 ) -> "torch.export.ExportedProgram":
     import torch
@@ -79,7 +80,8 @@ def export(
             dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
         # The export takes one tensor object for one value, even if it is two inputs, or an input and a weight.
         args, kwargs = tree_map_only(torch.Tensor, lambda x: x.detach().requires_grad_(x.requires_grad), (args, kwargs))
-        return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+        with detector_equivalents():
+            return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
     except Exception:
         # Weights without data fail in ways that do not name them.
         for path, part in module.named_modules():
@@ -97,7 +99,7 @@ def warn_of_merged_inputs(program: "torch.export.ExportedProgram") -> None:
         warnings.warn(
             "the program was exported with one tensor as two inputs, so it reads only one of them; export it with a "
             "tensor for each, or give pumice.compile the module",
-            stacklevel=3,
+            stacklevel=4,
         )
 
 
@@ -148,6 +150,41 @@ def save_flattened(program: "torch.export.ExportedProgram", path: Path) -> Any:
     return input_spec
 
 
+def example_call(example_inputs: Any, example_kwargs: Mapping[str, Any] | None) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    if not isinstance(example_kwargs, Mapping | None):
+        raise InvalidArgumentError(f"example_kwargs is a dict, not a {type(example_kwargs).__name__}")
+    args = tuple(example_inputs) if isinstance(example_inputs, tuple | list) else (example_inputs,)
+    return () if example_inputs is None else args, dict(example_kwargs or {})
+
+
+def export(
+    module: "torch.nn.Module | torch.export.ExportedProgram",
+    example_inputs: Any = None,
+    dynamic_shapes: Any = None,
+    *,
+    example_kwargs: Mapping[str, Any] | None = None,
+) -> "torch.export.ExportedProgram":
+    """Exports `module` as `compile` does, for `torch.export.save`. The arguments are those of `compile`.
+
+    The post-processing of torchvision's detectors and `flex_attention` become equivalents that a file can hold.
+    """
+    with refusing("exporting needs PyTorch"):
+        import torch
+
+    args, kwargs = example_call(example_inputs, example_kwargs)
+    if isinstance(module, torch.export.ExportedProgram):
+        if dynamic_shapes is not None:
+            raise InvalidArgumentError("the program is already exported; give dynamic_shapes to torch.export.export")
+        warn_of_merged_inputs(module)
+    elif not isinstance(module, torch.nn.Module):
+        raise InvalidArgumentError(f"compile takes a module or an exported program, not a {type(module).__name__}")
+    elif example_inputs is None and example_kwargs is None:
+        raise InvalidArgumentError("compiling a module needs example_inputs")
+    with refusing("torch.export cannot export the module"):
+        program = trace(module, args, kwargs, dynamic_shapes) if isinstance(module, torch.nn.Module) else module
+        return without_flex_attention(program)
+
+
 def compile(
     module: "torch.nn.Module | torch.export.ExportedProgram",
     example_inputs: Any = None,
@@ -166,26 +203,11 @@ def compile(
         options: See `Options`.
     """
     with refusing("compile needs PyTorch"):
-        import torch
         from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
     check_options(options)
-    if not isinstance(example_kwargs, Mapping | None):
-        raise InvalidArgumentError(f"example_kwargs is a dict, not a {type(example_kwargs).__name__}")
-    args = tuple(example_inputs) if isinstance(example_inputs, tuple | list) else (example_inputs,)
-    args, kwargs = () if example_inputs is None else args, dict(example_kwargs or {})
-    if isinstance(module, torch.export.ExportedProgram):
-        if dynamic_shapes is not None:
-            raise InvalidArgumentError("the program is already exported; give dynamic_shapes to torch.export.export")
-        program = module
-        warn_of_merged_inputs(program)
-    elif not isinstance(module, torch.nn.Module):
-        raise InvalidArgumentError(f"compile takes a module or an exported program, not a {type(module).__name__}")
-    elif example_inputs is None and example_kwargs is None:
-        raise InvalidArgumentError("compiling a module needs example_inputs")
-    else:
-        with refusing("torch.export cannot export the module"):
-            program = export(module, args, kwargs, dynamic_shapes)
+    args, kwargs = example_call(example_inputs, example_kwargs)
+    program = export(module, example_inputs, dynamic_shapes, example_kwargs=example_kwargs)
     with ExitStack() as stack:
         with refusing("torch.export cannot save the program"):
             require_data(read_weights(program))

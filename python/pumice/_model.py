@@ -1,6 +1,7 @@
 """Loading a model, and calling it."""
 
 import math
+import numbers
 import os
 import re
 import sys
@@ -10,7 +11,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from pumice import _arrays, _native, _structure
-from pumice._binding import Binding, DeviceTensor, Residence, is_mapped, natives_of
+from pumice._binding import Binding, DeviceTensor, Residence, is_mapped, natives_of, sizes_of
 from pumice._device import Device, FilePath, shared_device
 from pumice.errors import InvalidArgumentError
 from pumice.records import CheckReport, DeviceInfo, Profile, Summary, TensorSpec
@@ -45,6 +46,8 @@ class Options(TypedDict, total=False):
     """Which of the file's methods to load. The default is the first."""
     data_files: FilePath | Sequence[FilePath]
     """The .ptd files that hold the weights of a .pte file. The default is the one of the same name."""
+    seed: int
+    """Decides the model's random numbers. Each call draws new ones, and `reset` starts them again. The default is 0."""
     tune: bool
     """Times each kernel's variants, and saves the fastest for later loads."""
     timeout: float | None
@@ -97,7 +100,8 @@ class Model:
         """Records a run on these tensors, which are in the order of `inputs`. A float64 one is float32 here.
 
         `outputs` says where to make tensors for the results, or is a list of the caller's own. One of those may also be
-        an input, and is then overwritten at the end of each run.
+        an input, and is then overwritten at the end of each run. An output whose size depends on data has the largest
+        shape that it can have; see `Binding.output_shapes`.
         """
         own = (
             None
@@ -117,8 +121,19 @@ class Model:
         return Model(self._native.method(name), self._device)
 
     def reset(self) -> None:
-        """Sets mutable buffers back to their first values, those that it shares with other methods too."""
+        """Sets mutable buffers back to their first values, shared ones too, and restarts the random numbers."""
         self._native.reset()
+
+    def prepare(self, *shapes: Any) -> None:
+        """Builds the kernels for inputs of these shapes now, so that no call waits for the driver's compiler.
+
+        Give a shape for each input, or one list of them. The sizes of an input that has None, or no shape, are prepared
+        over their exported ranges.
+        """
+        is_one_list = len(shapes) == 1 and isinstance(shapes[0], Sequence)
+        if is_one_list and any(item is None or isinstance(item, Sequence) for item in shapes[0]):
+            shapes = tuple(shapes[0])
+        self._native.prepare([None if shape is None else sizes_of(shape) for shape in shapes])
 
     def summary(self, *shapes: Sequence[int] | None) -> Summary:
         """Describes the plan for inputs of these shapes; the export's own where none is given."""
@@ -178,6 +193,12 @@ def parse_timeout(seconds: float | None) -> int | None:
     return None if seconds is None else math.ceil(seconds * 1000)
 
 
+def parse_seed(seed: Any) -> int:
+    if not isinstance(seed, numbers.Integral) or not 0 <= int(seed) < 2**64:
+        raise InvalidArgumentError(f"seed takes a whole number from 0 to 2**64 - 1, not {seed!r}")
+    return int(seed)
+
+
 def check_options(options: Options) -> None:
     if unknown := sorted(set(options) - set(Options.__annotations__)):
         raise InvalidArgumentError(
@@ -235,6 +256,7 @@ def open_native(path: FilePath, options: Options) -> tuple[_native.Model, Device
             progress,
             cancel.is_set if cancel else None,
             [os.fsencode(file) for file in ([data] if isinstance(data, str | bytes | os.PathLike) else data)],
+            parse_seed(options.get("seed", 0)),
         )
     return native, device
 

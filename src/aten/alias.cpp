@@ -53,7 +53,6 @@ std::optional<op::View> invert_slice(const op::View& map, const Shape& whole, co
 }  // namespace
 
 Value overwrite(const Value& whole, const Alias::Step& step, const Value& part) {
-  if (part.dtype() != whole.dtype()) refuse("a write through a view of another dtype");
   if (element_count(part.shape()) == Expr(0)) return whole;
   Graph& graph = *whole.graph;
   const Shape& shape = whole.shape();
@@ -68,9 +67,10 @@ Value overwrite(const Value& whole, const Alias::Step& step, const Value& part) 
   return reshape(put(flat(whole), 0, flat(positions), flat(part), std::nullopt), shape);
 }
 
-Alias::Alias(std::shared_ptr<Alias> parent, Step step)
+Alias::Alias(std::shared_ptr<Alias> parent, Step step, WriteBack write_back)
     : parent_(std::move(parent)),
       step_(std::move(step)),
+      write_back_(std::move(write_back)),
       base_(parent_->base_),
       value_(step_(parent_->read())),
       depth_(parent_->depth_ + 1),
@@ -87,9 +87,9 @@ Value Alias::read() {
 }
 
 void Alias::write(const Value& value) {
-  value_ = broadcast_into(cast(value, value_.dtype()), value_.shape());
+  value_ = broadcast_into(converted(value, value_.dtype()), value_.shape());
   if (parent_) {
-    parent_->write(overwrite(parent_->read(), step_, value_));
+    parent_->write(write_back_ ? write_back_(parent_->read(), value_) : overwrite(parent_->read(), step_, value_));
     version_ = base_->version_;
   } else {
     ++version_;

@@ -14,10 +14,13 @@ class Alias {
  public:
   /// Makes a view of its operand. It may be repeated on any value of the operand's shape, in any graph.
   using Step = std::function<Value(const Value&)>;
+  /// The operand, after a view of it has been given these elements.
+  using WriteBack = std::function<Value(const Value& whole, const Value& part)>;
 
   /// A tensor with memory of its own.
   explicit Alias(const Value& value) : base_(this), value_(value) {}
-  Alias(std::shared_ptr<Alias> parent, Step step);
+  /// A step that does more than pick elements, as one to another dtype does, needs `write_back`.
+  Alias(std::shared_ptr<Alias> parent, Step step, WriteBack write_back = {});
   Alias(const Alias&) = delete;
   Alias& operator=(const Alias&) = delete;
   ~Alias() = default;
@@ -30,6 +33,8 @@ class Alias {
   /// The tensor that owns the memory.
   static std::shared_ptr<Alias> base_of(std::shared_ptr<Alias> alias);
   bool shares_memory_with(const Alias& other) const { return base_ == other.base_; }
+  /// Whether its elements are some of its base's, unchanged.
+  bool is_plain_view() const { return !write_back_ && (!parent_ || parent_->is_plain_view()); }
   bool was_written() const { return base_->version_ > 0; }
 
   /// What the file says about this tensor, if anything.
@@ -38,6 +43,7 @@ class Alias {
  private:
   std::shared_ptr<Alias> parent_;
   Step step_;
+  WriteBack write_back_;
   Alias* base_;
   Value value_;
   int depth_ = 0;

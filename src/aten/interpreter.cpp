@@ -4,6 +4,7 @@
 #include <array>
 #include <stdexcept>
 
+#include "aten/calls/foreach.h"
 #include "aten/calls/signature.h"
 #include "aten/executorch/lowerings.h"
 #include "aten/size_names.h"
@@ -27,18 +28,6 @@ std::string without_overload(const std::string& op) {
 std::string functional_name(const std::string& name) {
   if (name.starts_with("__i")) return "__" + name.substr(3);
   return name.ends_with('_') ? name.substr(0, name.size() - 1) : name;
-}
-
-bool is_random(const std::string& name) {
-  for (const char* word : {"rand", "normal", "uniform", "bernoulli", "multinomial", "exponential", "poisson"}) {
-    if (name.starts_with(word) && !name.ends_with("loss")) return true;
-  }
-  return false;
-}
-
-std::string why_missing(const std::string& name) {
-  if (is_random(name)) return "a random op; pass the random numbers in as an input";
-  return name.find("fft") != std::string::npos || name.ends_with("stft") ? "it needs complex numbers" : no_such_op;
 }
 
 /// Whether `run_decompositions()` turns this op, which has no lowering, into ops that have one.
@@ -104,19 +93,18 @@ Item write_out_arguments(Call& call, const Item& result) {
 OpsRefused::~OpsRefused() = default;
 
 Interpreter::Interpreter(const formats::Program& program, GraphState& graph_state)
-    : program_(program),
-      graph_state_(graph_state),
-      values_(program.values.size()),
-      read_(formats::values_read(program)) {
+    : program_(program), graph_state_(graph_state), values_(program.values.size()) {
   using executorch::fused_lowerings, executorch::fused_quantized_lowerings;
   for (const auto family :
-       {activation_lowerings,    arithmetic_lowerings,     attention_lowerings, control_lowerings,
-        convolution_lowerings,   creation_lowerings,       einsum_lowerings,    indexing_lowerings,
-        joining_lowerings,       linear_algebra_lowerings, loss_lowerings,      matrix_lowerings,
-        normalization_lowerings, number_lowerings,         pooling_lowerings,   quantized_lowerings,
-        recurrent_lowerings,     reduction_lowerings,      resize_lowerings,    sampling_lowerings,
-        scatter_lowerings,       sorting_lowerings,        special_lowerings,   strided_lowerings,
-        unary_lowerings,         view_lowerings,           fused_lowerings,     fused_quantized_lowerings}) {
+       {activation_lowerings,     arithmetic_lowerings,     attention_lowerings, control_lowerings,
+        convolution_lowerings,    creation_lowerings,       einsum_lowerings,    indexing_lowerings,
+        joining_lowerings,        linear_algebra_lowerings, loss_lowerings,      matrix_lowerings,
+        normalization_lowerings,  number_lowerings,         pooling_lowerings,   quantized_lowerings,
+        recurrent_lowerings,      reduction_lowerings,      resize_lowerings,    sampling_lowerings,
+        scatter_lowerings,        sorting_lowerings,        special_lowerings,   strided_lowerings,
+        unary_lowerings,          assertion_lowerings,      complex_lowerings,   fourier_lowerings,
+        random_lowerings,         region_lowerings,         view_lowerings,      fused_lowerings,
+        fused_quantized_lowerings}) {
     for (auto [names, lowering] : family()) {
       while (!names.empty()) {
         const std::string_view name = names.substr(0, names.find(' '));
@@ -146,6 +134,10 @@ Item Interpreter::evaluate(const formats::Argument& argument) {
   if (const auto* truth = argument.as<bool>()) return Scalar::of_bool(*truth ? 1 : 0);
   if (const auto* integer = argument.as<int64_t>()) return Scalar::of_integer(*integer);
   if (const auto* real = argument.as<double>()) return Scalar::of_real(*real);
+  if (const auto* number = argument.as<formats::ComplexNumber>()) {
+    const auto part = [&](double value) { return fill(graph_state_.graph, value, DType::f32); };
+    return Scalar::of_element(complex(part(number->real), part(number->imag)));
+  }
   if (const auto* unusable = argument.as<formats::Unusable>()) return *unusable;
   if (const auto* elements = argument.as<std::vector<formats::Argument>>()) {
     Item::List items;
@@ -205,21 +197,16 @@ Item Interpreter::lower_under_autocast(Lower lowering, Call& call) {
   return lowering(call);
 }
 
-/// Models with LayerDrop draw a number for each layer, which they only look at in training.
-bool Interpreter::is_unread_draw(const formats::Call& source) const {
-  const std::string name = without_overload(source.op);
-  if (!is_random(name) || name.ends_with('_') || source.op.ends_with("out") || source.results.size() != 1) return false;
-  const auto* result = source.results[0].as<formats::Reference>();
-  return result == nullptr || !read_.contains(result->id);
-}
-
 void Interpreter::lower(const formats::Call& source) {
-  if (is_unread_draw(source)) return;
+  if (const std::optional<std::vector<formats::Call>> parts = expand_foreach(source)) {
+    for (const formats::Call& part : *parts) lower(part);
+    return;
+  }
   const std::string written_name = without_overload(source.op);
   const bool is_in_place = !lowerings_.contains(written_name);
   const std::string name = is_in_place ? functional_name(written_name) : written_name;
   const auto lowering = lowerings_.find(name);
-  if (lowering == lowerings_.end()) refuse("{}", why_missing(name));
+  if (lowering == lowerings_.end()) refuse("{}", no_such_op);
 
   graph_state_.graph.current_origin = printable(source.module.empty() ? written_name : source.module);
   std::vector<const formats::Declaration*> declared;
@@ -310,6 +297,7 @@ void Interpreter::stand_in_for(const formats::Argument& results) {
 
 void Interpreter::run(const std::vector<formats::Call>& calls) {
   for (const formats::Call& call : calls) {
+    if (unread_.contains(&call)) continue;
     std::string cause;
     try {
       lower(call);
@@ -367,7 +355,7 @@ void Interpreter::report_refusals() const {
   }
   const std::string remedy =
       decomposable.empty()
-          ? "Rewrite those parts of the model"
+          ? "Rewrite those parts of the model, or give a custom op a decomposition"
           : fmt::format("Export with `.run_decompositions()`, which breaks {} into ops that Pumice runs{}",
                         decomposable, needs_rewriting ? ", and rewrite the other parts" : "");
   throw OpsRefused(fmt::format("the model uses ops that Pumice cannot run:{}\n{}", lines, remedy));

@@ -29,6 +29,8 @@ class Interpreter {
 
   void define(formats::Reference value, Item item);
   Item evaluate(const formats::Argument& argument);
+  /// From now on, a call whose results nothing reads is passed over.
+  void drop_unread_calls() { unread_ = formats::unread_calls(program_); }
   /// Goes on past a call that cannot be lowered, so that `report_refusals` can name them all.
   void run(const std::vector<formats::Call>& calls);
   /// Why a call that was run could not be lowered; empty if it could.
@@ -43,7 +45,6 @@ class Interpreter {
   };
   using Lower = Item (*)(Call&);
 
-  bool is_unread_draw(const formats::Call& source) const;
   void lower(const formats::Call& source);
   Item lower_under_autocast(Lower lowering, Call& call);
   std::vector<Call::Argument> bind(const formats::Call& source);
@@ -58,7 +59,7 @@ class Interpreter {
   std::unordered_map<std::string_view, Lower> lowerings_;
   /// Empty where the call that defines the value was refused.
   std::vector<std::optional<Item>> values_;
-  std::set<size_t> read_;
+  std::set<const formats::Call*> unread_;
   /// What is left of the declarations whose shapes the exporter got wrong.
   std::deque<formats::Declaration> corrected_;
   std::set<const formats::Declaration*> is_corrected_;

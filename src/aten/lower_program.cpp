@@ -30,6 +30,7 @@ class ProgramLowering {
   std::set<size_t> run(const std::set<size_t>& states) {
     for (const formats::Input& input : program_.inputs) define_input(input);
     for (size_t i = 0; i < program_.weights.size(); ++i) define_weight(i, states.contains(i));
+    interpreter_.drop_unread_calls();
     interpreter_.run(program_.calls);
     interpreter_.report_refusals();
     for (const formats::Argument& output : program_.outputs) define_output(output);
@@ -40,6 +41,7 @@ class ProgramLowering {
       if (weight->was_written()) changed.insert(position);
       if (states.contains(position)) graph_.states.at(slot++).updated = weight->read().id;
     }
+    if (!graph_state_.dissolved.empty()) graph_ = replace_nodes(graph_, graph_state_.dissolved);
     return changed;
   }
 
@@ -50,6 +52,7 @@ class ProgramLowering {
       } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the calls that read it are refused.
       }
     }
+    graph_state_.may_draw = false;
     interpreter_.run(program_.calls);
     std::vector<std::string> causes;
     for (const formats::Call& call : program_.calls) causes.push_back(interpreter_.refusal_of(call));
@@ -137,6 +140,7 @@ class ProgramLowering {
     Port& port = graph_.outputs.back();
     port.is_scalar = number != nullptr;
     if (is_float(port.dtype) && (port.is_scalar || declared.dtype == DType::f64)) port.dtype = DType::f64;
+    if (is_complex(port.dtype) && (port.is_scalar || declared.dtype == DType::c128)) port.dtype = DType::c128;
   }
 
   /// All new values are read before any is written, since one buffer may take another's old value.
@@ -188,7 +192,7 @@ Graph lower_program(const Program& program) {
   graph.current_origin.clear();
   escape_texts(graph);
   drop_settled_checks(graph);
-  return without_dead_nodes(graph);
+  return without_dead_sizes(std::move(graph));
 }
 
 std::vector<std::string> refusals(const Program& program) {

@@ -5,6 +5,7 @@
 
 #include "aten/formulas/tensor_math.h"
 #include "base/order.h"
+#include "reference/reference.h"
 
 namespace pumice::aten {
 namespace {
@@ -29,11 +30,7 @@ struct Layout {
 Tensor part_of_storage(const Tensor& storage, int64_t offset, std::vector<int64_t> shape) {
   const std::byte* start = storage.data() + offset * static_cast<int64_t>(size_of(storage.dtype()));
   const Tensor part = Tensor::borrow(storage.dtype(), std::move(shape), start, std::make_shared<Tensor>(storage));
-  if (part.dtype() != DType::f64) return part;
-  Tensor floats = Tensor::uninitialized(DType::f32, part.shape());
-  std::ranges::transform(part.elements<double>(), floats.elements<float>().begin(),
-                         [](double x) { return static_cast<float>(x); });
-  return floats;
+  return reference::convert(part, narrowed(part.dtype()));
 }
 
 }  // namespace

@@ -12,14 +12,14 @@ namespace pumice {
 namespace {
 
 int64_t count_elements(const std::vector<int64_t>& shape) {
-  constexpr int64_t most = std::numeric_limits<int64_t>::max() / 8;
+  constexpr int64_t most = std::numeric_limits<int64_t>::max() / 16;
   for (const int64_t size : shape) {
     if (size < 0) fail(ErrorKind::invalid_argument, "a tensor cannot have the negative size {}", size);
   }
   if (std::find(shape.begin(), shape.end(), 0) != shape.end()) return 0;
   int64_t count = 1;
   for (const int64_t size : shape) {
-    if (count > most / size) fail(ErrorKind::invalid_argument, "a tensor's sizes multiply to more than 2^60 elements");
+    if (count > most / size) fail(ErrorKind::invalid_argument, "a tensor's sizes multiply to more than 2^59 elements");
     count *= size;
   }
   return count;
@@ -28,13 +28,14 @@ int64_t count_elements(const std::vector<int64_t>& shape) {
 }  // namespace
 
 size_t size_of(DType dtype) {
-  constexpr std::array<size_t, 10> sizes{1, 1, 1, 2, 4, 8, 2, 2, 4, 8};
+  constexpr std::array<size_t, 14> sizes{1, 1, 1, 2, 4, 8, 2, 2, 4, 8, 2, 4, 8, 16};
   return sizes.at(static_cast<size_t>(dtype));
 }
 
 std::string_view name_of(DType dtype) {
-  constexpr std::array<std::string_view, 10> names{"bool",  "uint8",   "int8",     "int16",   "int32",
-                                                   "int64", "float16", "bfloat16", "float32", "float64"};
+  constexpr std::array<std::string_view, 14> names{"bool",   "uint8",   "int8",      "int16",     "int32",
+                                                   "int64",  "float16", "bfloat16",  "float32",   "float64",
+                                                   "uint16", "uint32",  "complex64", "complex128"};
   return names.at(static_cast<size_t>(dtype));
 }
 

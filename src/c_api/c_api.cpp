@@ -1,5 +1,7 @@
 #include "pumice/c_api.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "c_api/options.h"
 
@@ -25,7 +27,7 @@ struct pumice_binding {
 namespace {
 
 static_assert(PUMICE_INTERNAL == static_cast<int>(ErrorKind::internal) + 1);
-static_assert(PUMICE_FLOAT64 == static_cast<int>(DType::f64));
+static_assert(PUMICE_COMPLEX128 == static_cast<int>(DType::c128));
 
 thread_local std::string last_error;
 
@@ -64,7 +66,7 @@ std::span<T> need(T* items, size_t count, const char* name) {
 }
 
 Tensor view_of(pumice_dtype dtype, const int64_t* shape, size_t rank, const void* data) {
-  if (dtype < PUMICE_BOOL || dtype > PUMICE_FLOAT64) fail(ErrorKind::invalid_argument, "{} is no dtype", dtype);
+  if (dtype < PUMICE_BOOL || dtype > PUMICE_COMPLEX128) fail(ErrorKind::invalid_argument, "{} is no dtype", dtype);
   const std::span sizes = need(shape, rank, "shape");
   return Tensor::borrow(static_cast<DType>(dtype), {sizes.begin(), sizes.end()}, data);
 }
@@ -100,10 +102,13 @@ void hand_over(const std::vector<T>& tensors, std::span<pumice_tensor*> places) 
   for (size_t i = 0; i < places.size(); ++i) places[i] = made[i].release();
 }
 
+void require_position(size_t position, size_t count) {
+  if (position >= count)
+    fail(ErrorKind::invalid_argument, "the position {} is not below the count, {}", position, count);
+}
+
 void describe(const std::vector<TensorSpec>& specs, size_t position, pumice_spec* result) {
-  if (position >= specs.size()) {
-    fail(ErrorKind::invalid_argument, "the position {} is not below the count, {}", position, specs.size());
-  }
+  require_position(position, specs.size());
   const TensorSpec& spec = specs[position];
   need(result, "spec") = {spec.name.c_str(), spec.shape.data(), spec.shape.size(),
                           static_cast<pumice_dtype>(spec.dtype), spec.is_scalar ? 1 : 0};
@@ -211,6 +216,17 @@ pumice_status pumice_model_reset(pumice_model* model) {
   return guarded([&] { need(model, "model").model.reset(); });
 }
 
+pumice_status pumice_model_prepare(pumice_model* model, const int64_t* const* shapes, const size_t* ranks,
+                                   size_t count) {
+  return guarded([&] {
+    InputShapes given(need(shapes, count, "shapes").size());
+    for (size_t i = 0; i < count; ++i) {
+      if (shapes[i] != nullptr) given[i].emplace(shapes[i], shapes[i] + need(ranks, count, "ranks")[i]);
+    }
+    need(model, "model").model.prepare(given);
+  });
+}
+
 void pumice_model_free(pumice_model* model) { delete model; }
 
 pumice_status pumice_tensor_borrow(pumice_dtype dtype, const int64_t* shape, size_t rank, const void* data,
@@ -291,6 +307,14 @@ int32_t pumice_binding_is_done(const pumice_binding* binding) {
 
 pumice_status pumice_binding_wait(pumice_binding* binding) {
   return guarded([&] { need(binding, "binding").binding.wait(); });
+}
+
+pumice_status pumice_binding_output_shape(const pumice_binding* binding, size_t position, int64_t* shape) {
+  return guarded([&] {
+    const std::vector<std::vector<int64_t>> shapes = need(binding, "binding").binding.output_shapes();
+    require_position(position, shapes.size());
+    std::ranges::copy(shapes[position], need(shape, shapes[position].size(), "shape").begin());
+  });
 }
 
 void pumice_binding_free(pumice_binding* binding) { delete binding; }

@@ -11,10 +11,11 @@ namespace {
 struct Option {
   std::string name, value;
 
-  int64_t number() const {
-    int64_t number = 0;
+  template <class Number = int64_t>
+  Number number() const {
+    Number number = 0;
     const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), number);
-    if (error != std::errc() || end != value.data() + value.size() || number < 0) refuse("a whole number");
+    if (error != std::errc() || end != value.data() + value.size() || value.starts_with('-')) refuse("a whole number");
     return number;
   }
 
@@ -86,6 +87,7 @@ ModelOptions parse_model_options(const char* const* words) {
          {"keep_fp32", [&](const Option& given) { options.keep_fp32.push_back(given.value); }},
          {"method", [&](const Option& given) { options.method = given.value; }},
          {"data_file", [&](const Option& given) { options.data_files.push_back(given.value); }},
+         {"seed", [&](const Option& given) { options.seed = given.number<uint64_t>(); }},
          {"memory_limit", [&](const Option& given) { options.memory_limit = given.number(); }},
          {"timeout_ms", [&](const Option& given) { options.timeout = std::chrono::milliseconds(given.number()); }}});
   return options;

@@ -1,8 +1,10 @@
 #include "engine/engine.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
+#include "base/threefry.h"
 #include "engine/checking/checker.h"
 #include "engine/execution/bound_run.h"
 #include "engine/execution/shared_state.h"
@@ -33,6 +35,14 @@ Engine::Engine(Graph graph, std::shared_ptr<Runtime> runtime, Settings settings)
   for (const Port& port : graph_.outputs) outputs_.push_back(describe_port(graph_, port));
   if (!settings_.is_further_method) {
     for (const std::string& module : settings_.model.keep_fp32) require_module(graph_, module);
+  }
+  for (StateSlot& state : graph_.states) {
+    if (!state.is_random_key) continue;
+    state.initial = Tensor(DType::i64, {});
+    // Runs count up from the key, so seeds that lie close together must not give keys that do.
+    const uint64_t seed = settings_.model.seed;
+    std::ranges::copy(threefry<uint32_t>({static_cast<uint32_t>(seed), static_cast<uint32_t>(seed >> 32U)}, {}),
+                      reinterpret_cast<uint32_t*>(state.initial.data()));
   }
   const Stopwatch optimising;
   if (settings_.model.weights != Weights::original) {
@@ -69,8 +79,7 @@ std::unique_ptr<BoundRun> Engine::bind(const Device& device, std::vector<DeviceT
 
 void Engine::submit(BoundRun& run, vulkan::Pace pace) {
   const std::lock_guard lock(mutex_);
-  executor_->record(run);
-  run.submit(pace);
+  executor_->submit(run, pace);
 }
 
 void Engine::release(BoundRun& run) {
@@ -85,6 +94,12 @@ void Engine::reset() {
 
 void Engine::prepare(const InputShapes& shapes) {
   const std::lock_guard lock(mutex_);
+  executor_->prepare(solve_symbols(graph_, shapes));
+}
+
+void Engine::prepare_all(const InputShapes& shapes) {
+  const std::lock_guard lock(mutex_);
+  executor_->prepare_all(open_ranges(graph_, shapes));
   executor_->prepare(solve_symbols(graph_, shapes));
 }
 

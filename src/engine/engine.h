@@ -9,10 +9,6 @@
 
 #include "engine/execution/executor.h"
 
-namespace pumice::vulkan {
-enum class Pace : uint8_t;
-}
-
 namespace pumice::engine {
 
 /// Thread-safe; calls take turns. The methods are documented at `Model`.
@@ -24,7 +20,9 @@ class Engine {
 
   std::vector<Tensor> run(std::span<const Tensor> inputs);
   void reset();
+  /// For these shapes alone, as a load does; and as `Model::prepare`.
   void prepare(const InputShapes& shapes = {});
+  void prepare_all(const InputShapes& shapes);
   Summary summary(const InputShapes& shapes = {});
   std::vector<DumpFile> dump(const InputShapes& shapes = {});
   Profile profile(std::span<const Tensor> inputs, int repeats);

@@ -5,6 +5,7 @@
 #include "aten/size_names.h"
 #include "base/error.h"
 #include "base/hash.h"
+#include "graph/data_sizes.h"
 #include "reference/reference.h"
 
 namespace pumice::engine {
@@ -59,8 +60,15 @@ class Solver {
          expected);
   }
 
+  bool is_solved(size_t id) const { return solved_[id]; }
+
   SymbolValues finish() {
-    if (!graph_.guards.empty()) require_guards(graph_, symbols_, [&](size_t id) { return solved_[id]; });
+    SymbolSet unsolved = solved_;
+    unsolved.flip();
+    for (const Guard& guard : graph_.guards) {
+      if (!mentions(guard.holds, unsolved) && guard.holds.evaluate(symbols_) == 0)
+        fail(ErrorKind::invalid_argument, "the inputs break a condition of the export: {}", guard.text);
+    }
     return std::move(symbols_);
   }
 
@@ -81,10 +89,22 @@ class Solver {
   std::vector<bool> solved_;
 };
 
+Solver solver_for(const Graph& graph, const InputShapes& shapes) {
+  if (shapes.size() > graph.inputs.size()) require_input_count(graph, shapes.size());
+  Solver solver(graph);
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    if (shapes[i]) solver.learn_shape(i, *shapes[i]);
+  }
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    if (shapes[i]) solver.verify_shape(i, *shapes[i]);
+  }
+  return solver;
+}
+
 void require_dtype(const Graph& graph, size_t position, DType given) {
   const Port& port = graph.inputs[position];
   if (given == port.dtype || (given == DType::f32 && port.dtype == DType::bf16)) return;
-  if (port.is_scalar && (is_float(port.dtype) || !is_float(given))) return;
+  if (port.is_scalar && !is_complex(given) && (is_float(port.dtype) || !is_float(given))) return;
   fail(ErrorKind::invalid_argument, "{} is {}, but the model takes {}; convert it first", label(graph, position),
        name_of(given), name_of(port.dtype));
 }
@@ -92,7 +112,7 @@ void require_dtype(const Graph& graph, size_t position, DType given) {
 int64_t integer_in(const Tensor& scalar) { return reference::convert(scalar, DType::i64).elements<int64_t>()[0]; }
 
 Tensor sample(const Port& port, const Shape& shape, const SymbolValues& symbols, uint64_t seed) {
-  if (!is_float(port.dtype)) {
+  if (!is_float(port.dtype) && !is_complex(port.dtype)) {
     Tensor integers(DType::i64, evaluate(shape, symbols));
     // A mask that is all false would hide the work.
     const int64_t value =
@@ -100,9 +120,10 @@ Tensor sample(const Port& port, const Shape& shape, const SymbolValues& symbols,
     std::ranges::fill(integers.elements<int64_t>(), value);
     return reference::convert(integers, port.dtype);
   }
-  Tensor floats = Tensor::uninitialized(DType::f32, evaluate(shape, symbols));
+  Tensor floats = Tensor::uninitialized(is_complex(port.dtype) ? DType::c64 : DType::f32, evaluate(shape, symbols));
+  Tensor parts = reference::parts_of(floats);
   uint64_t count = 0;
-  for (float& element : floats.elements<float>()) {
+  for (float& element : parts.elements<float>()) {
     element = static_cast<float>(hash_mix(seed, count++) >> 40U) * 0x1p-23F - 1;
   }
   return reference::convert(floats, port.dtype);
@@ -128,18 +149,6 @@ void require_in_range(const Symbol& symbol, int64_t value) {
        describe_range(symbol.range));
 }
 
-void require_guards(const Graph& graph, const SymbolValues& symbols, const std::function<bool(size_t)>& known) {
-  for (const Guard& guard : graph.guards) {
-    bool is_decided = true;
-    for (size_t id = 0; id < symbols.size(); ++id) {
-      is_decided = is_decided && (known(id) || !guard.holds.has(AtomKind::symbol, static_cast<int>(id)));
-    }
-    if (is_decided && guard.holds.evaluate(symbols) == 0) {
-      fail(ErrorKind::invalid_argument, "the inputs break a condition of the export: {}", guard.text);
-    }
-  }
-}
-
 BoundInputs bind_inputs(const Graph& graph, std::span<const Tensor> inputs) {
   require_input_count(graph, inputs.size());
   Solver solver(graph);
@@ -161,16 +170,24 @@ BoundInputs bind_inputs(const Graph& graph, std::span<const Tensor> inputs) {
   return bound;
 }
 
-SymbolValues solve_symbols(const Graph& graph, const InputShapes& shapes) {
-  if (shapes.size() > graph.inputs.size()) require_input_count(graph, shapes.size());
-  Solver solver(graph);
-  for (size_t i = 0; i < shapes.size(); ++i) {
-    if (shapes[i]) solver.learn_shape(i, *shapes[i]);
+SymbolValues solve_symbols(const Graph& graph, const InputShapes& shapes) { return solver_for(graph, shapes).finish(); }
+
+std::vector<Range> open_ranges(const Graph& graph, const InputShapes& shapes) {
+  constexpr int64_t least_reach = 64;
+  Solver solver = solver_for(graph, shapes);
+  const SymbolValues given = solver.finish();
+  SymbolValues highest;
+  std::vector<Range> ranges;
+  for (size_t id = 0; id < given.size(); ++id) {
+    const Symbol& symbol = graph.symbols[id];
+    Range range = solver.is_solved(id) ? Range{given[id], given[id]} : symbol.range;
+    if (symbol.bound) range.high = std::clamp(symbol.bound->evaluate(highest), range.low, range.high);
+    if (range.high >= Range::unbounded) range.high = std::max(4 * symbol.hint, least_reach);
+    if (range.low <= -Range::unbounded) range.low = std::min<int64_t>(symbol.hint, 0);
+    ranges.push_back(range);
+    highest.push_back(range.high);
   }
-  for (size_t i = 0; i < shapes.size(); ++i) {
-    if (shapes[i]) solver.verify_shape(i, *shapes[i]);
-  }
-  return solver.finish();
+  return ranges;
 }
 
 std::vector<Tensor> sample_inputs(const Graph& graph, const InputShapes& shapes) {

@@ -20,10 +20,10 @@ struct BoundInputs {
 void require_input_count(const Graph& graph, size_t count);
 BoundInputs bind_inputs(const Graph& graph, std::span<const Tensor> inputs);
 SymbolValues solve_symbols(const Graph& graph, const InputShapes& shapes);
+/// For each symbol, the value that `shapes` gives it, or else its range. One with no end stops at 4 times its hint.
+std::vector<Range> open_ranges(const Graph& graph, const InputShapes& shapes);
 std::vector<Tensor> sample_inputs(const Graph& graph, const InputShapes& shapes);
 void require_in_range(const Symbol& symbol, int64_t value);
-/// Checks the guards whose symbols are all `known`.
-void require_guards(const Graph& graph, const SymbolValues& symbols, const std::function<bool(size_t)>& known);
 
 TensorSpec describe_port(const Graph& graph, const Port& port);
 

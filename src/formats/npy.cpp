@@ -21,7 +21,8 @@ constexpr std::string_view magic = "\x93NUMPY";
 constexpr size_t version_bytes = 2;
 constexpr size_t most_dimensions = 64;
 /// By `DType`.
-constexpr std::array<std::string_view, 10> type_codes{"b1", "u1", "i1", "i2", "i4", "i8", "f2", "V2", "f4", "f8"};
+constexpr std::array<std::string_view, 14> type_codes{"b1", "u1", "i1", "i2", "i4", "i8", "f2",
+                                                      "V2", "f4", "f8", "u2", "u4", "c8", "c16"};
 
 struct Header {
   DType dtype = DType::f32;
@@ -91,8 +92,9 @@ class HeaderParser {
     const auto* found = std::find(type_codes.begin(), type_codes.end(), code);
     if (found == type_codes.end()) {
       fail(ErrorKind::invalid_file,
-           "{} holds elements of NumPy's type '{}'; convert them to bool, uint8, a signed integer or a float", path_,
-           code);
+           "{} holds elements of NumPy's type '{}'; convert them to bool, int64 or a narrower integer, a float or a "
+           "complex type",
+           path_, code);
     }
     header.dtype = static_cast<DType>(found - type_codes.begin());
   }
@@ -180,7 +182,7 @@ Tensor read_npy(const std::string& path) {
     std::copy_n(elements, rest.size(), tensor.data());
   }
   if (header.is_big_endian) {
-    const size_t width = size_of(header.dtype);
+    const size_t width = size_of(header.dtype) / (is_complex(header.dtype) ? 2 : 1);
     for (size_t at = 0; at < rest.size(); at += width) std::reverse(tensor.data() + at, tensor.data() + at + width);
   }
   return tensor;

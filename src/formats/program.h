@@ -17,9 +17,13 @@ struct Reference {
   size_t id;
 };
 
-/// Something that Pumice has no counterpart for, such as a complex number. Only reading it is an error.
+/// Something that Pumice has no counterpart for, such as a sparse layout. Only reading it is an error.
 struct Unusable {
   std::string what;
+};
+
+struct ComplexNumber {
+  double real, imag;
 };
 
 struct Block;
@@ -27,7 +31,7 @@ struct Block;
 /// Devices, layouts and memory formats are strings.
 struct Argument {
   std::variant<std::monostate, bool, int64_t, double, std::string, DType, Reference, std::vector<Argument>,
-               std::shared_ptr<const Block>, Unusable>
+               std::shared_ptr<const Block>, Unusable, ComplexNumber>
       value;
 
   template <class T>
@@ -109,5 +113,7 @@ struct Program {
 
 /// The ids of the values that a call, an output or an update reads, inside blocks too.
 std::set<size_t> values_read(const Program& program);
+/// The calls, inside blocks too, that change nothing and whose results reach no output, update or other effect.
+std::set<const Call*> unread_calls(const Program& program);
 
 }  // namespace pumice::formats

@@ -22,9 +22,11 @@ Argument read_dtype(int64_t code) {
   if (code >= 1 && code <= 8) return {plain.at(code - 1)};
   if (code == 12) return {DType::boolean};
   if (code == 13) return {DType::bf16};
-  if (code >= 9 && code <= 11) return {Unusable{"a complex dtype"}};
+  if (code == 9) return {Unusable{"the dtype complex32"}};
+  if (code == 10 || code == 11) return {code == 10 ? DType::c64 : DType::c128};
   if (code >= 29 && code <= 33) return {Unusable{"a float8 dtype"}};
-  if (code == 28 || code == 34 || code == 35) return {Unusable{"an unsigned dtype wider than uint8"}};
+  if (code == 28 || code == 34) return {code == 28 ? DType::u16 : DType::u32};
+  if (code == 35) return {Unusable{"the dtype uint64"}};
   return {Unusable{fmt::format("the unknown dtype {}", code)}};
 }
 
@@ -56,7 +58,8 @@ Argument read_literal(const std::string& kind, const Json& json) {
     constexpr std::array formats{"unknown", "contiguous", "channels_last", "channels_last_3d", "preserve"};
     return {formats.at(std::clamp<int64_t>(read_integer(json), 0, formats.size() - 1))};
   }
-  return {Unusable{kind == "as_complex" ? "a complex number" : fmt::format("an argument of the kind '{}'", kind)}};
+  if (kind == "as_complex") return {ComplexNumber{read_float(json.at("real")), read_float(json.at("imag"))}};
+  return {Unusable{fmt::format("an argument of the kind '{}'", kind)}};
 }
 
 /// The kind of the items of a list, or nothing if `kind` is no list.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "graph/complex.h"
 
 namespace pumice {
 namespace {
@@ -43,7 +44,7 @@ Value add_node(Graph& graph, Op op, const std::vector<Value>& inputs, DType dtyp
 
 Value add_input(Graph& graph, std::string name, DType dtype, Shape shape) {
   const op::Input input{static_cast<int>(graph.inputs.size())};
-  const Value value = add_node(graph, input, {}, dtype == DType::f64 ? DType::f32 : dtype, std::move(shape));
+  const Value value = add_node(graph, input, {}, narrowed(dtype), std::move(shape));
   graph.inputs.push_back({std::move(name), value.id, dtype});
   return value;
 }
@@ -69,6 +70,7 @@ std::optional<double> number_in(const Value& x) {
 
 Value index_value(Graph& graph, Expr expression, DType dtype, Shape shape) {
   if (expression.is_constant()) return fill(graph, expression.value(), dtype, std::move(shape));
+  if (is_complex(dtype)) return cast(index_value(graph, std::move(expression), DType::f32, std::move(shape)), dtype);
   return add_node(graph, op::IndexValue{std::move(expression)}, {}, dtype, std::move(shape));
 }
 
@@ -78,11 +80,18 @@ Value apply(Function function, std::vector<Value> operands) {
   for (Value& operand : operands) operand = expand(operand, shape);
   const bool compares = traits_of(function).compares;
   const Value& last = operands.at(operands.size() - 1);
+  if (is_complex(last.dtype()) && function != Function::select) return apply_to_complex(function, operands[0], last);
   return add_node(*last.graph, op::Elementwise{function}, operands, compares ? DType::boolean : last.dtype(), shape);
 }
 
 Value cast(const Value& x, DType dtype) {
-  return dtype == x.dtype() ? x : add_node(*x.graph, op::Elementwise{Function::cast}, {x}, dtype, x.shape());
+  if (dtype == x.dtype()) return x;
+  if (is_complex(dtype)) return complex(cast(x, DType::f32), fill(*x.graph, int64_t{0}, DType::f32));
+  if (is_complex(x.dtype())) {
+    if (dtype != DType::boolean) fail(ErrorKind::unsupported, "complex numbers, where real ones are needed");
+    return apply(Function::not_equal, {x, fill_like(x, int64_t{0})});
+  }
+  return add_node(*x.graph, op::Elementwise{Function::cast}, {x}, dtype, x.shape());
 }
 
 Value bitcast(const Value& x, DType dtype) {
@@ -117,11 +126,21 @@ Value gather(const Value& x, Shape shape, std::vector<std::optional<Expr>> index
 }
 
 Value scatter(const Value& base, const Value& positions, const Value& updates, std::optional<Combine> combine) {
+  if (is_complex(base.dtype()) && combine) {
+    return combine_complex(*combine, {base, updates}, [&](const std::vector<Value>& parts, Combine how) {
+      return scatter(parts[0], positions, parts[1], how);
+    });
+  }
   return add_node(*base.graph, op::Scatter{combine}, {base, expand(positions, updates.shape()), updates}, base.dtype(),
                   base.shape());
 }
 
 Value reduce(const Value& x, Combine combine, std::vector<int> axes, bool keep_dims) {
+  if (is_complex(x.dtype()) && !axes.empty()) {
+    return combine_complex(combine, {x}, [&](const std::vector<Value>& parts, Combine how) {
+      return reduce(parts[0], how, axes, keep_dims);
+    });
+  }
   return axes.empty() ? x : reduced<op::Reduce>(x, combine, std::move(axes), x.dtype(), keep_dims);
 }
 
@@ -129,7 +148,11 @@ Value arg_reduce(const Value& x, Combine combine, std::vector<int> axes, bool ke
   return reduced<op::ArgReduce>(x, combine, std::move(axes), DType::i64, keep_dims);
 }
 
-Value scan(const Value& x, Combine combine, int axis) { return same_type(x, op::Scan{combine, axis}); }
+Value scan(const Value& x, Combine combine, int axis) {
+  if (!is_complex(x.dtype())) return same_type(x, op::Scan{combine, axis});
+  return combine_complex(combine, {x},
+                         [&](const std::vector<Value>& parts, Combine how) { return scan(parts[0], how, axis); });
+}
 
 Value arg_sort(const Value& x, int axis, bool descending, const Expr& count) {
   Shape shape = x.shape();
@@ -138,12 +161,15 @@ Value arg_sort(const Value& x, int axis, bool descending, const Expr& count) {
 }
 
 Value matmul(const Value& a, const Value& b, op::Matmul how) {
+  if (is_complex(a.dtype())) return multiply_complex(a, b, [](const Value& x, const Value& y) { return matmul(x, y); });
   const Shape batch = broadcast_shapes(batch_of(a), batch_of(b));
   return add_node(*a.graph, how, {with_batch(a, batch), with_batch(b, batch)}, a.dtype(),
                   with_matrix(batch, a.size(-2), b.size(-1)));
 }
 
 Value conv(const Value& x, const Value& weight, op::Conv attributes, const Shape& output) {
+  if (is_complex(x.dtype()))
+    return multiply_complex(x, weight, [&](const Value& a, const Value& b) { return conv(a, b, attributes, output); });
   Shape shape{x.size(0), attributes.transposed ? weight.size(1) * attributes.groups : weight.size(0)};
   shape.insert(shape.end(), output.begin(), output.end());
   return add_node(*x.graph, std::move(attributes), {x, weight}, x.dtype(), std::move(shape));
@@ -155,6 +181,8 @@ Value norm(const Value& x, std::vector<int> axes, double epsilon, bool centered)
   std::sort(axes.begin(), axes.end());
   return same_type(x, op::Norm{std::move(axes), epsilon, centered});
 }
+
+Value fft(const Value& x, bool inverse) { return x.size(-1) == 1 ? x : same_type(x, op::Fft{inverse}); }
 
 Value attention(const Value& q, const Value& k, const Value& v, const std::optional<Value>& mask, op::Attention how) {
   const Shape batch = broadcast_shapes(batch_of(q), broadcast_shapes(batch_of(k), batch_of(v)));

@@ -1,5 +1,6 @@
 // Building graphs: a handle to a node, and a function for each primitive that infers the result's type.
-// Axes are non-negative here, and operands of one op share a dtype.
+// Axes are non-negative here, and operands of one op share a dtype. Arithmetic on complex64 becomes arithmetic on its
+// parts.
 #pragma once
 
 #include <optional>
@@ -38,6 +39,7 @@ Value index_value(Graph& graph, Expr expression, DType dtype, Shape shape = {});
 
 // Elementwise. Operands are broadcast against each other as in NumPy.
 Value apply(Function function, std::vector<Value> operands);
+/// Throws if that would drop an imaginary part.
 Value cast(const Value& x, DType dtype);
 Value bitcast(const Value& x, DType dtype);
 Value select(const Value& condition, const Value& where_true, const Value& where_false);
@@ -84,6 +86,7 @@ Value matmul(const Value& a, const Value& b, op::Matmul how = {});
 Value conv(const Value& x, const Value& weight, op::Conv attributes, const Shape& output);
 Value softmax(const Value& x, int axis, bool logarithm = false);
 Value norm(const Value& x, std::vector<int> axes, double epsilon, bool centered = true);
+Value fft(const Value& x, bool inverse);
 /// Batch dimensions and the mask are broadcast.
 Value attention(const Value& q, const Value& k, const Value& v, const std::optional<Value>& mask, op::Attention how);
 

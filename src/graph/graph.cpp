@@ -33,10 +33,22 @@ bool Node::is_any_of(std::initializer_list<Function> functions) const {
 
 bool is_anchor(const Node& node) {
   return node.is<op::Scatter, op::Reduce, op::ArgReduce, op::Scan, op::ArgSort, op::Matmul, op::Conv, op::Softmax,
-                 op::Norm, op::Attention, op::Nms>();
+                 op::Norm, op::Attention, op::Nms, op::Fft, op::Recurrence>();
 }
 
 bool is_in_place(const Node& node) { return node.is<op::Scatter>() && node.as<op::Scatter>()->in_place; }
+
+std::vector<int> data_symbols_of(const Graph& graph, const Node& node) {
+  std::vector<Expr> expressions = expressions_of(node.op);
+  expressions.insert(expressions.end(), node.shape.begin(), node.shape.end());
+  std::erase_if(expressions, [](const Expr& e) { return !e.has(AtomKind::symbol); });
+  std::vector<int> found;
+  for (int id = 0; !expressions.empty() && id < std::ssize(graph.symbols); ++id) {
+    const auto mentions = [id](const Expr& e) { return e.has(AtomKind::symbol, id); };
+    if (graph.symbols[id].source && std::ranges::any_of(expressions, mentions)) found.push_back(id);
+  }
+  return found;
+}
 
 std::optional<NodeId> update_in_place(const Graph& graph, const StateSlot& state) {
   const NodeId id = graph[state.updated].is<op::View>() ? graph[state.updated].inputs[0] : state.updated;
@@ -92,7 +104,7 @@ std::vector<bool> Graph::known_at_load() const {
   std::vector<bool> known(nodes_.size());
   for (NodeId id = 0; id < size(); ++id) {
     const Node& node = nodes_[id];
-    known[id] = !node.is<op::Input, op::State, op::Packed>() && is_static(node.shape) &&
+    known[id] = !node.is<op::Input, op::State, op::Packed, op::Carried, op::Loop>() && is_static(node.shape) &&
                 !has_symbol(expressions_of(node.op)) &&
                 std::all_of(node.inputs.begin(), node.inputs.end(), [&](NodeId input) { return known[input]; });
   }

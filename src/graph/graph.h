@@ -45,13 +45,15 @@ struct Symbol {
   int64_t hint = 1;  ///< A typical value.
   /// For a size that depends on data, the 0-d integer node that holds it. Otherwise the inputs determine it.
   std::optional<NodeId> source;
+  /// For such a size, the most that it can be, in terms of earlier symbols. It may say more than `range`.
+  std::optional<Expr> bound;
 };
 
 /// An input or output, as callers see it.
 struct Port {
   std::string name;
   NodeId node;
-  DType dtype;             ///< The node's, except that float64 here is float32 there.
+  DType dtype;             ///< The node's, or else what `narrowed` takes to that.
   bool is_scalar = false;  ///< A Python number rather than a tensor; its node is 0-d.
   /// For an integer scalar input: what its value must equal, which may determine a symbol.
   std::optional<Expr> value;
@@ -65,6 +67,7 @@ struct StateSlot {
   NodeId node;     ///< The `op::State` that reads it.
   NodeId updated;  ///< What it holds after a run.
   Tensor initial;
+  bool is_random_key = false;  ///< Its initial value follows from the seed.
 };
 
 /// A run fails with `message` unless the 0-d bool `holds` is true.
@@ -93,7 +96,7 @@ class Graph {
   std::vector<NodeId> roots() const;
   /// For each node, the nodes that read it, once for each operand.
   std::vector<std::vector<NodeId>> users() const;
-  /// For each node, whether it is known at load: no input, state, symbol or packed weight reaches it.
+  /// For each node, whether it is known at load: no input, state, symbol, loop or packed weight reaches it.
   std::vector<bool> known_at_load() const;
 
   std::vector<Port> inputs, outputs;
@@ -111,6 +114,8 @@ class Graph {
   std::unordered_multimap<uint64_t, NodeId> by_hash_;
 };
 
+/// The symbols that depend on data and that the node's shape or attributes mention, ascending.
+std::vector<int> data_symbols_of(const Graph& graph, const Node& node);
 /// The scatter that writes straight into the state's memory, if there is one.
 std::optional<NodeId> update_in_place(const Graph& graph, const StateSlot& state);
 /// Throws unless `node` keeps its primitive's contract. Sizes are refused only where they are known to differ.

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <bit>
+#include <limits>
 #include <map>
 
 namespace pumice {
@@ -17,6 +18,16 @@ bool same_bits(const Literal& a, const Literal& b) {
 
 double to_double(const Literal& literal) {
   return std::visit([](auto value) { return static_cast<double>(value); }, literal);
+}
+
+Literal identity_of(Combine combine, DType dtype) {
+  if (combine == Combine::sum || combine == Combine::product) return int64_t{combine == Combine::product ? 1 : 0};
+  const bool is_greatest = combine == Combine::min;
+  if (is_float(dtype)) return (is_greatest ? 1 : -1) * std::numeric_limits<double>::infinity();
+  if (dtype == DType::boolean) return int64_t{is_greatest ? 1 : 0};
+  const int64_t most = std::numeric_limits<int64_t>::max() >> (64 - 8 * size_of(dtype));
+  if (is_unsigned(dtype)) return is_greatest ? 2 * most + 1 : 0;
+  return is_greatest ? most : -most - 1;
 }
 
 bool op::Fill::operator==(const Fill& other) const { return same_bits(value, other.value); }
@@ -58,6 +69,9 @@ const FunctionTraits& traits_of(Function function) {
     rows({.operands = 2, .domain = any, .compares = true},
          {{equal, "equal"}, {not_equal, "not_equal"}, {less, "less"}, {less_equal, "less_equal"}});
     rows({.operands = 3, .domain = any}, {{select, "select"}});
+    rows({.operands = 1, .domain = any}, {{real, "real"}, {imag, "imag"}});
+    rows({.operands = 2, .domain = floats}, {{complex, "complex"}});
+    rows({.operands = 2, .domain = integers, .is_slow = true}, {{threefry, "threefry"}});
     // clang-format on
     return traits;
   }();
@@ -66,9 +80,10 @@ const FunctionTraits& traits_of(Function function) {
 
 std::string_view name_of(const Op& op) {
   constexpr auto names = std::to_array<std::string_view>(
-      {"input",  "state",   "constant", "fill",      "index_value", "elementwise", "view",     "materialize",
-       "concat", "gather",  "scatter",  "reduce",    "arg_reduce",  "scan",        "arg_sort", "matmul",
-       "conv",   "softmax", "norm",     "attention", "suppress",    "packed"});
+      {"input",       "state",  "constant",   "fill",    "index_value", "elementwise", "view",
+       "materialize", "concat", "gather",     "scatter", "reduce",      "arg_reduce",  "scan",
+       "arg_sort",    "matmul", "conv",       "softmax", "norm",        "attention",   "suppress",
+       "packed",      "fft",    "recurrence", "carried", "loop",        "final"});
   static_assert(names.size() == std::variant_size_v<Op>);
   if (const auto* elementwise = std::get_if<op::Elementwise>(&op)) return name_of(elementwise->function);
   return names.at(op.index());
@@ -85,6 +100,8 @@ std::vector<Expr> expressions_of(const Op& op) {
     for (const std::optional<Expr>& position : gather->index) {
       if (position) expressions.push_back(*position);
     }
+  } else if (const auto* loop = std::get_if<op::Loop>(&op); loop != nullptr && loop->most_rounds) {
+    expressions.push_back(*loop->most_rounds);
   }
   return expressions;
 }

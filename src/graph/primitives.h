@@ -1,7 +1,8 @@
 // The primitives: all that the reference and the kernels have to implement.
 //
 // A node has one result. Nothing broadcasts or promotes implicitly. float16 and bfloat16 results are computed in
-// float32 and rounded once; integers wrap around. No node has the type float64.
+// float32 and rounded once; integers wrap around. No node has the type float64 or complex128. complex64 is only moved,
+// selected, taken apart, put together and Fourier transformed: the builders spell out all other arithmetic on it.
 #pragma once
 
 #include <optional>
@@ -35,6 +36,10 @@ enum class Function : uint8_t {
   equal, not_equal, less, less_equal,                // These give bool.
   // (bool condition, value where true, value where false).
   select,
+  real, imag,                                        // complex64 to float32.
+  complex,                                           // Two of float32 to complex64.
+  // (key, counter), of int64: 64 random bits, by the Threefry-2x32 generator with 20 rounds.
+  threefry,
 };
 // clang-format on
 
@@ -51,8 +56,18 @@ const FunctionTraits& traits_of(Function function);
 inline std::string_view name_of(Function function) { return traits_of(function).name; }
 inline int operand_count(Function function) { return traits_of(function).operands; }
 
+/// The type that stands for `dtype` in a graph.
+constexpr DType narrowed(DType dtype) {
+  return dtype == DType::f64 ? DType::f32 : (dtype == DType::c128 ? DType::c64 : dtype);
+}
+constexpr bool is_unsigned(DType dtype) {
+  return dtype == DType::boolean || dtype == DType::u8 || dtype == DType::u16 || dtype == DType::u32;
+}
+
 /// How two values join. On bools `sum` and `max` are "or", `product` and `min` are "and". `min` and `max` keep NaN.
 enum class Combine : uint8_t { sum, product, min, max };
+/// The value that changes nothing when it is joined with another.
+Literal identity_of(Combine combine, DType dtype);
 
 namespace op {
 
@@ -225,18 +240,73 @@ struct Attention {
   bool operator==(const Attention&) const = default;
 };
 
-/// (float32 boxes [N, 4] as x1 y1 x2 y2, best first). As bool [N], whether no earlier kept box overlaps each by an
-/// intersection over union above `threshold`.
+/// (float32 boxes [batch..., N, 4] as x1 y1 x2 y2, best first). As bool [batch..., N], whether no earlier kept box
+/// overlaps each by an intersection over union above `threshold`. With a fifth column, only boxes that are equal in
+/// that suppress each other. A second operand, int32 [batch...], says how many of the boxes count. The others cost next
+/// to nothing, and are not kept.
 struct Nms {
   double threshold;
   bool operator==(const Nms&) const = default;
+};
+
+/// (x), complex64. The discrete Fourier transform along the last dimension. Neither direction divides by the length.
+struct Fft {
+  bool inverse = false;
+  bool operator==(const Fft&) const = default;
+};
+
+/// U recurrent layers of width H over T steps, in float32, with PyTorch's order of the G gates. The result is the state
+/// after each step, [U, T, batch, parts, H]: the hidden values and, as a second part, an LSTM's cell.
+///
+/// The layers are independent, unless they are stacked: each but the first then takes the hidden values of the one
+/// before as its input.
+struct Recurrence {
+  enum class Cell : uint8_t { lstm, gru, tanh, relu };
+  /// Positions of the operands.
+  static constexpr int input_gates = 0;     ///< [U, or 1 if stacked, T, batch, G H]: the input's share, with its bias.
+  static constexpr int hidden_weights = 1;  ///< [U, G H, H].
+  static constexpr int hidden_biases = 2;   ///< [U, G H].
+  static constexpr int initial = 3;         ///< [U, batch, parts, H].
+  static constexpr int input_weights = 4;   ///< [U - 1, G H, H], if stacked.
+  static constexpr int input_biases = 5;    ///< [U - 1, G H], likewise.
+  Cell cell;
+  bool is_stacked = false;
+
+  int gates() const { return cell == Cell::lstm ? 4 : (cell == Cell::gru ? 3 : 1); }
+  int parts() const { return cell == Cell::lstm ? 2 : 1; }
+  bool operator==(const Recurrence&) const = default;
+};
+
+// Loops. The body of a loop is the nodes that depend on one of its `Carried` values, up to its `Loop`. So work that is
+// the same in every round lies outside it. Passes and kernels never meet these three: see `split_into_segments`.
+
+/// (initial). What a variable of the loop holds at the start of a round.
+struct Carried {
+  int loop;  ///< A loop inside another has the greater number.
+  int slot;
+  bool operator==(const Carried&) const = default;
+};
+
+/// (whether to start, whether to go on after a round, each `Carried`..., the next value of each...). The first two are
+/// 0-d bools. The result is a 0-d bool that means nothing.
+struct Loop {
+  static constexpr int starts = 0, goes_on = 1, first_carried = 2;
+  int loop;
+  std::optional<Expr> most_rounds;
+  bool operator==(const Loop&) const = default;
+};
+
+/// (loop, carried). What the variable holds when the loop has ended.
+struct Final {
+  bool operator==(const Final&) const = default;
 };
 
 }  // namespace op
 
 using Op = std::variant<op::Input, op::State, op::Constant, op::Fill, op::IndexValue, op::Elementwise, op::View,
                         op::Materialize, op::Concat, op::Gather, op::Scatter, op::Reduce, op::ArgReduce, op::Scan,
-                        op::ArgSort, op::Matmul, op::Conv, op::Softmax, op::Norm, op::Attention, op::Nms, op::Packed>;
+                        op::ArgSort, op::Matmul, op::Conv, op::Softmax, op::Norm, op::Attention, op::Nms, op::Packed,
+                        op::Fft, op::Recurrence, op::Carried, op::Loop, op::Final>;
 std::string_view name_of(const Op& op);
 /// Every expression in the op's attributes.
 std::vector<Expr> expressions_of(const Op& op);

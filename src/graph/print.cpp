@@ -31,6 +31,9 @@ std::string attributes(const op::Materialize& op) { return op.order.empty() ? ""
 std::string attributes(const op::Concat& op) { return fmt::format(" axis {}", op.axis); }
 std::string attributes(const op::Matmul& op) { return flag(op.has_centered_columns, "centered columns"); }
 std::string attributes(const op::Nms& op) { return fmt::format(" threshold {}", op.threshold); }
+std::string attributes(const op::Fft& op) { return flag(op.inverse, "inverse"); }
+std::string attributes(const op::Carried& op) { return fmt::format(" loop {} slot {}", op.loop, op.slot); }
+std::string attributes(const op::Final& /*op*/) { return ""; }
 std::string attributes(const op::Scan& op) { return fmt::format(" {} axis {}", combine_text(op.combine), op.axis); }
 std::string attributes(const op::ArgSort& op) {
   return fmt::format(" axis {}{}", op.axis, flag(op.descending, "descending"));
@@ -45,6 +48,15 @@ std::string attributes(const op::View& op) {
   const std::string padding = fmt::format(" if {} >= 0 else {}", to_string(op.conditions), literal_text(op.fill));
   return " " + to_string(op.index) + (op.conditions.empty() ? "" : padding) +
          (op.inverse ? " inverse " + to_string(*op.inverse) : "");
+}
+
+std::string attributes(const op::Recurrence& op) {
+  constexpr std::array<std::string_view, 4> cells{"lstm", "gru", "tanh", "relu"};
+  return fmt::format(" {}{}", cells.at(static_cast<size_t>(op.cell)), flag(op.is_stacked, "stacked"));
+}
+
+std::string attributes(const op::Loop& op) {
+  return fmt::format(" {}{}", op.loop, op.most_rounds ? " rounds " + op.most_rounds->str() : "");
 }
 
 std::string attributes(const op::Packed& op) {

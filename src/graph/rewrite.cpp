@@ -1,6 +1,7 @@
 #include "graph/rewrite.h"
 
 #include "base/error.h"
+#include "graph/scopes.h"
 
 namespace pumice {
 namespace {
@@ -94,5 +95,22 @@ Graph replace_nodes(const Graph& graph, const std::map<NodeId, NodeId>& replacem
 }
 
 Graph without_dead_nodes(const Graph& graph) { return rewrite_live(graph, nullptr); }
+
+Graph without_dead_sizes(Graph graph) {
+  const std::vector<Symbol> symbols = graph.symbols;
+  for (Symbol& symbol : graph.symbols) symbol.source.reset();
+  std::vector<bool> live = live_nodes(graph);
+  graph.symbols = symbols;
+  std::vector<bool> is_mentioned(symbols.size());
+  for (NodeId id = graph.size() - 1; id >= 0; --id) {
+    if (!live[id]) continue;
+    for (const NodeId needed : prerequisites_of(graph, graph[id])) live[needed] = true;
+    for (const int symbol : data_symbols_of(graph, graph[id])) is_mentioned[symbol] = true;
+  }
+  for (size_t id = 0; id < symbols.size(); ++id) {
+    if (!is_mentioned[id]) graph.symbols[id].source.reset();
+  }
+  return without_dead_nodes(graph);
+}
 
 }  // namespace pumice

@@ -16,5 +16,7 @@ Graph rewrite(const Graph& graph, const Rewriter& rewriter);
 Graph replace_nodes(const Graph& graph, const std::map<NodeId, NodeId>& replacements);
 /// A copy of `graph` without the nodes that nothing needs. Inputs and states stay.
 Graph without_dead_nodes(const Graph& graph);
+/// The same, where a size that no live node mentions no longer depends on data.
+Graph without_dead_sizes(Graph graph);
 
 }  // namespace pumice

@@ -51,6 +51,13 @@ class Verifier {
     const Function f = op.function;
     operands(operand_count(f));
     for (size_t i = 0; i < node_.inputs.size(); ++i) require(may_equal(in(i).shape, node_.shape), "one shape");
+    if (f == Function::real || f == Function::imag)
+      return require(in(0).dtype == DType::c64 && node_.dtype == DType::f32, "a complex operand");
+    if (f == Function::complex)
+      return require(in(0).dtype == DType::f32 && in(1).dtype == DType::f32 && node_.dtype == DType::c64, "float32");
+    if (f != Function::select && f != Function::bitcast)
+      require(!is_complex(in(0).dtype) && !is_complex(node_.dtype), "real numbers");
+    if (f == Function::threefry) require(node_.dtype == DType::i64, "int64");
     if (f == Function::cast) return;
     if (f == Function::bitcast) return require(size_of(in(0).dtype) == size_of(node_.dtype), "types of one size");
     if (traits_of(f).compares) {
@@ -187,10 +194,54 @@ class Verifier {
   }
 
   void operator()(const op::Nms& /*op*/) const {
-    operands(1);
-    require(in(0).dtype == DType::f32 && node_.dtype == DType::boolean && node_.rank() == 1 &&
-                may_equal(in(0).shape, {node_.shape[0], 4}),
-            "float32 boxes [N, 4]");
+    if (node_.inputs.size() != 2) operands(1);
+    require(in(0).dtype == DType::f32 && node_.dtype == DType::boolean && node_.rank() > 0 && in(0).rank() > 1 &&
+                (in(0).shape.back() == 4 || in(0).shape.back() == 5) &&
+                may_equal({in(0).shape.begin(), in(0).shape.end() - 1}, node_.shape),
+            "float32 boxes [..., N, 4]");
+    require(node_.inputs.size() == 1 ||
+                (in(1).dtype == DType::i32 && may_equal(in(1).shape, {node_.shape.begin(), node_.shape.end() - 1})),
+            "an int32 count for each batch");
+  }
+
+  void operator()(const op::Fft& /*op*/) const {
+    keeps_type();
+    require(node_.dtype == DType::c64 && node_.rank() > 0, "complex numbers along a dimension");
+  }
+
+  void operator()(const op::Recurrence& op) const {
+    operands(op.is_stacked ? 6 : 4);
+    keeps_dtype();
+    require(node_.dtype == DType::f32 && node_.rank() == 5 && node_.shape[3] == op.parts(), "a float32 state");
+    const Expr &layers = node_.shape[0], &steps = node_.shape[1], &batch = node_.shape[2], &width = node_.shape[4];
+    require(layers.is_constant() && width.is_constant(), "a fixed number of layers and a fixed width");
+    const Expr gates = width * op.gates();
+    const std::vector<Shape> shapes{{op.is_stacked ? 1 : layers, steps, batch, gates},
+                                    {layers, gates, width},
+                                    {layers, gates},
+                                    {layers, batch, op.parts(), width},
+                                    {layers - 1, gates, width},
+                                    {layers - 1, gates}};
+    for (size_t i = 0; i < node_.inputs.size(); ++i) require(may_equal(in(i).shape, shapes[i]), "matching sizes");
+  }
+
+  void operator()(const op::Carried& /*op*/) const { keeps_type(); }
+
+  void operator()(const op::Loop& op) const {
+    require(node_.inputs.size() >= op::Loop::first_carried && node_.inputs.size() % 2 == 0, "pairs of operands");
+    for (const int flag : {op::Loop::starts, op::Loop::goes_on})
+      require(in(flag).dtype == DType::boolean && in(flag).rank() == 0, "0-d bool conditions");
+    const size_t count = (node_.inputs.size() - op::Loop::first_carried) / 2;
+    for (size_t i = op::Loop::first_carried; i < op::Loop::first_carried + count; ++i) {
+      require(in(i).is<op::Carried>() && in(i).as<op::Carried>()->loop == op.loop, "its own variables");
+      require(in(i).dtype == in(i + count).dtype && may_equal(in(i).shape, in(i + count).shape),
+              "variables that keep their dtypes and shapes");
+    }
+  }
+
+  void operator()(const op::Final& /*op*/) const {
+    operands(2);
+    require(in(0).is<op::Loop>() && in(1).is<op::Carried>(), "a loop and its variable");
   }
 
  private:
@@ -233,7 +284,12 @@ class Verifier {
 void verify(const Graph& graph, const Node& node) {
   for (const NodeId input : node.inputs) ensure(input >= 0 && input < graph.size(), "operands come before their users");
   const Verifier verifier(graph, node);
-  verifier.require(node.dtype != DType::f64, "a dtype other than float64");
+  verifier.require(node.dtype == narrowed(node.dtype), "a dtype other than float64 and complex128");
+  const bool only_replaces = node.is<op::Scatter>() && !node.as<op::Scatter>()->combine;
+  if (node.is<op::IndexValue>() || (is_anchor(node) && !node.is<op::Fft>() && !only_replaces)) {
+    const auto is_real = [&](NodeId input) { return !is_complex(graph[input].dtype); };
+    verifier.require(!is_complex(node.dtype) && std::ranges::all_of(node.inputs, is_real), "real numbers");
+  }
   for (const Expr& size : node.shape) verifier.require(size.range().high >= 0, "sizes that are not negative");
   std::visit(verifier, node.op);
 }

@@ -22,6 +22,8 @@ Family family_of(const Graph& graph, const Group& group) {
   if (node.is<op::ArgSort>()) return {"sort", sort_recipes};
   if (node.is<op::Scatter>()) return {"scatter", scatter_recipes};
   if (node.is<op::Nms>()) return {"suppress", nms_recipes};
+  if (node.is<op::Fft>()) return {"fft", fft_recipes};
+  if (node.is<op::Recurrence>()) return {"recurrence", recurrence_recipes};
   return {"pointwise", pointwise_recipes};
 }
 

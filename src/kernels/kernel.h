@@ -26,6 +26,7 @@ struct Stage {
   bool knows_fragments = false;  ///< Relies on `Capabilities::fragments`.
   bool reads_texels = false;     ///< The operands' weights come through uniform texel buffers.
   bool fuses_norm = false;       ///< Takes up the offer of `Group::norm`.
+  int64_t repeats = 1;           ///< It runs this often, with barriers between; see `Context::repeat`.
 };
 
 /// Memory that the stages of one recipe have to themselves.
@@ -59,5 +60,7 @@ std::vector<Recipe> scan_recipes(const Problem& problem);
 std::vector<Recipe> sort_recipes(const Problem& problem);
 std::vector<Recipe> scatter_recipes(const Problem& problem);
 std::vector<Recipe> nms_recipes(const Problem& problem);
+std::vector<Recipe> fft_recipes(const Problem& problem);
+std::vector<Recipe> recurrence_recipes(const Problem& problem);
 
 }  // namespace pumice::kernels

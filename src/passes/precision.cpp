@@ -41,7 +41,7 @@ float largest_finite(const Tensor& tensor) {
 /// Whether the result has an ordinary size, whatever the operands' are.
 bool resets_magnitude(const Node& node) {
   if (const auto* softmax = node.as<op::Softmax>()) return !softmax->logarithm;
-  return node.dtype != DType::f32 || node.is<op::Matmul, op::Attention, op::Norm>() ||
+  return node.dtype != DType::f32 || node.is<op::Matmul, op::Attention, op::Norm, op::Recurrence>() ||
          node.is_any_of({Function::exp, Function::expm1, Function::log, Function::log1p, Function::sigmoid,
                          Function::tanh, Function::erf, Function::erfc, Function::sin, Function::cos, Function::atan,
                          Function::atan2});
@@ -81,6 +81,7 @@ class PrecisionAssigner {
     bool is_activation = false;  ///< It comes from a product or a norm, with no long sum since.
     bool is_weight = false;      ///< It is known, or unpacked from what is.
     bool is_exempt = false;      ///< It comes from work in float32, with no product or reduction since.
+    bool is_spectrum = false;    ///< It is complex, and comes from a Fourier transform.
     int64_t elements = 0;        ///< Of the largest tensor behind it.
     Magnitudes magnitudes;
   };
@@ -97,9 +98,11 @@ class PrecisionAssigner {
     const Node& node = graph_[id];
     Facts& own = facts_[id];
     own.is_weight = known_[id] || !node.inputs.empty();
+    own.is_spectrum = node.is<op::Fft>();
     for (const NodeId input : node.inputs) {
       own.is_activation = own.is_activation || facts_[input].is_activation;
       own.is_weight = own.is_weight && facts_[input].is_weight;
+      own.is_spectrum = own.is_spectrum || (is_complex(node.dtype) && facts_[input].is_spectrum);
       own.elements = std::max(own.elements, facts_[input].elements);
     }
     own.is_weight = own.is_weight && (known_[id] || is_static(node.shape));
@@ -121,6 +124,9 @@ class PrecisionAssigner {
     if (const auto* fill = node.as<op::Fill>()) magnitudes = magnitudes_of(to_double(fill->value));
     if (const auto* view = node.as<op::View>(); view != nullptr && !view->conditions.empty())
       magnitudes = magnitudes_of(to_double(view->fill));
+    // A spectrum spans more than a half can, and its square twice that.
+    if (node.is_any_of({Function::real, Function::imag}) && facts_[node.inputs[0]].is_spectrum)
+      magnitudes = {true, true};
     const bool measures = !known_[id] && !is_anchor(node) && (node.is<op::View>() || !own.is_weight);
     for (const NodeId input : node.inputs) {
       Magnitudes theirs = facts_[input].magnitudes;

@@ -1,8 +1,10 @@
 // The backward half of the precision pass: from each op that rounding would hurt, to the values that it reads.
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "base/half.h"
+#include "graph/scopes.h"
 #include "passes/precision.h"
 
 namespace pumice::passes {
@@ -15,7 +17,7 @@ constexpr int64_t most_shallow_depth = 16;
 
 bool is_deep_product(const Graph& graph, const Node& node) {
   if (node.is<op::Matmul>()) return !proves_less_equal(graph[node.inputs[0]].shape.back(), most_shallow_depth);
-  return node.is<op::Conv, op::Attention>();
+  return node.is<op::Conv, op::Attention, op::Recurrence>();
 }
 
 /// Whether a small change of an operand, relative to its size, can change the result entirely.
@@ -33,6 +35,9 @@ class NeedFinder {
       if (output.keeps_digits) require(output.node, &Needs::digits);
     }
     for (NodeId id = 0; id < graph.size(); ++id) {
+      for (const auto& [carried, next] :
+           graph[id].is<op::Loop>() ? variables_of(graph[id]) : std::vector<LoopVariable>())
+        next_[{graph[carried].as<op::Carried>()->loop, graph[carried].as<op::Carried>()->slot}] = next;
       seed(graph[id]);
       if (options.keeps(graph[id])) require_of_operands(graph[id], &Needs::unrounded);
     }
@@ -66,6 +71,7 @@ class NeedFinder {
   }
 
   void seed(const Node& node) {
+    if (node.is(Function::complex)) require_of_operands(node, &Needs::unrounded);
     if (amplifies_rounding(node)) require_of_operands(node, &Needs::digits);
     if (node.is<op::Softmax>() || node.is(Function::exp)) require_of_operands(node, &Needs::is_score);
     if (node.is<op::Attention>() && node.as<op::Attention>()->has_mask)
@@ -88,6 +94,7 @@ class NeedFinder {
 
   void pass_back(const Node& node, Need need) {
     if (const auto* state = node.as<op::State>()) return require(graph_.states[state->position].updated, need);
+    if (const auto* carried = node.as<op::Carried>()) require(next_.at({carried->loop, carried->slot}), need);
     if (need == &Needs::digits)
       return require_of_operands(node, is_deep_product(graph_, node) ? &Needs::unrounded : need);
     const bool passes = need == &Needs::range ? keeps_magnitude(node) : !is_anchor(node) && !node.is<op::Gather>();
@@ -97,6 +104,7 @@ class NeedFinder {
   const Graph& graph_;
   std::vector<Needs> needs_;
   std::vector<std::pair<NodeId, Need>> pending_;
+  std::map<std::pair<int, int>, NodeId> next_;  ///< By loop and slot.
 };
 
 }  // namespace

@@ -89,6 +89,12 @@ Graph prepare_matmuls(const Graph& graph, const Capabilities& capabilities) {
       return lower_matmul(node, operands[0], operands[1], has_known_source(graph, known, node.inputs[0]),
                           has_known_source(graph, known, node.inputs[1]), is_unstaged);
     }
+    if (node.is<op::Recurrence>()) {
+      for (const size_t i : {op::Recurrence::hidden_weights, op::Recurrence::input_weights}) {
+        if (i < operands.size() && known[node.inputs[i]]) operands[i] = packed_weight(operands[i]);
+      }
+      return add_node(result, node.op, operands, node.dtype, node.shape);
+    }
     if (!node.is<op::Gather>() || is_smaller_unpacked(operands[0])) return std::nullopt;
     const bool is_large = known[node.inputs[0]] && element_count(operands[0].shape()).value() >= large_table;
     if (is_large || is_packed_weight(operands[0])) {

@@ -44,7 +44,9 @@ std::optional<Value> before_broadcast(const Node& node, const std::vector<Value>
               *pattern->node().as<op::View>());
 }
 
+/// A fill has no imaginary part, so a complex number stays as it is.
 Value folded(const Value& x) {
+  if (is_complex(x.dtype())) return x;
   return fill(*x.graph, only_element(reference::evaluate(*x.graph, std::array{x.id})[0]), x.dtype());
 }
 

@@ -11,15 +11,6 @@ constexpr int64_t long_row = 32768;
 constexpr int64_t huge_row = int64_t{1} << 21;
 constexpr int64_t chunk = 2048;
 
-Literal neutral(Combine how, DType dtype) {
-  if (how == Combine::sum || how == Combine::product) return int64_t{how == Combine::sum ? 0 : 1};
-  const bool greatest = how == Combine::min;
-  if (is_float(dtype)) return (greatest ? 1 : -1) * std::numeric_limits<double>::infinity();
-  if (dtype == DType::boolean || dtype == DType::u8) return int64_t{greatest ? 255 : 0};
-  const int64_t most = std::numeric_limits<int64_t>::max() >> (64 - 8 * size_of(dtype));
-  return greatest ? most : -most - 1;
-}
-
 Value reduce_in_chunks(const Value& x, Combine how, const std::vector<int>& axes) {
   const std::vector<int> kept = other_axes(axes, x.rank());
   const Shape row = pick(x.shape(), axes);
@@ -29,7 +20,7 @@ Value reduce_in_chunks(const Value& x, Combine how, const std::vector<int>& axes
   shape.insert(shape.end(), {ceil_div(length, chunk), chunk});
   const Index index = axes_of(shape);
   const Expr position = index[first] * chunk + index[first + 1];
-  op::View map{Index(x.rank()), {length - 1 - position}, neutral(how, x.dtype())};
+  op::View map{Index(x.rank()), {length - 1 - position}, identity_of(how, x.dtype())};
   const Index within = unflatten(position, row);
   for (size_t d = 0; d < kept.size(); ++d) map.index[kept[d]] = index[d];
   for (size_t d = 0; d < axes.size(); ++d) map.index[axes[d]] = within[d];

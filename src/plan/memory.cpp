@@ -64,4 +64,12 @@ std::vector<Region> overlay_blocks(Arena arena, const std::vector<Block>& blocks
   return regions;
 }
 
+Region append_state(Residents& residents, uint64_t bytes, size_t shared_states, uint64_t max_buffer_bytes,
+                    std::function<Tensor()> contents) {
+  if (shared_states > 0 && residents.states.size() == shared_states) residents.state_buffers.push_back(0);
+  residents.states.push_back(
+      {append_block(Arena::state, bytes, max_buffer_bytes, residents.state_buffers), std::move(contents)});
+  return residents.states.back().region;
+}
+
 }  // namespace pumice::plan

@@ -22,5 +22,8 @@ Region append_block(Arena arena, uint64_t bytes, uint64_t max_buffer_bytes, std:
 /// Lets blocks share memory, the largest first and each at the lowest offset that is free.
 std::vector<Region> overlay_blocks(Arena arena, const std::vector<Block>& blocks, uint64_t max_buffer_bytes,
                                    std::vector<uint64_t>& buffers);
+/// Adds a state to `residents`. The first `shared_states` get buffers of their own.
+Region append_state(Residents& residents, uint64_t bytes, size_t shared_states, uint64_t max_buffer_bytes,
+                    std::function<Tensor()> contents);
 
 }  // namespace pumice::plan

@@ -24,6 +24,8 @@ struct Options {
   bool reuse_memory = true;
   /// How many of the first states other programs bind too. They keep their dtypes, in buffers of their own.
   size_t shared_states = 0;
+  /// The states are further inputs, which a run overwrites. Their sizes may be dynamic, and they have no first values.
+  bool binds_states = false;
   /// Asked once, about the weights of the optimised graph.
   std::function<Borrowed(const Graph&, const std::vector<NodeId>&)> borrow;
   /// Called between passes and for each kernel, from any thread. It throws to cancel.

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -64,6 +65,9 @@ struct Dispatch {
   std::array<uint32_t, 3> groups;
   /// Whether all earlier dispatches must finish, with their writes visible, before this one starts.
   bool barrier_before = false;
+  /// It runs this often, with barriers between. The push constant at `repeat_word`, if any, counts up as it does.
+  uint32_t repeats = 1;
+  std::optional<size_t> repeat_word;
 
   std::vector<Footprint> reads, writes;
   std::string kernel;   ///< The family, as in "matmul".
@@ -81,6 +85,7 @@ struct Transfer {
   std::vector<int64_t> shape;
   /// For a float32 input: whether all that is done with it starts by rounding it to halves.
   bool is_rounded = false;
+  bool is_state = false;  ///< An input that the run also writes.
 };
 
 /// Bytes to put in place at load. They are computed on demand, so that no second copy of the weights is held.
@@ -99,6 +104,7 @@ struct Residents {
 struct Plan {
   /// For each arena, the sizes of its buffers. Those of weights and state repeat `Residents`.
   std::array<std::vector<uint64_t>, arena_count> buffers;
+  /// The graph's inputs, then its states if the caller binds those.
   std::vector<Transfer> inputs;
   /// The graph's outputs, then one bool for each of its checks.
   std::vector<Transfer> outputs;

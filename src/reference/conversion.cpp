@@ -6,6 +6,7 @@
 #include <limits>
 #include <type_traits>
 
+#include "base/error.h"
 #include "base/half.h"
 
 #if defined(__x86_64__) && defined(__GNUC__)
@@ -102,6 +103,13 @@ void load_lanes(DType dtype, const std::byte* source, int64_t count, Lane* lanes
       return cast_run<int16_t, Lane>(source, count, lanes);
     case DType::i32:
       return cast_run<int32_t, Lane>(source, count, lanes);
+    case DType::u16:
+      return cast_run<uint16_t, Lane>(source, count, lanes);
+    case DType::u32:
+      return cast_run<uint32_t, Lane>(source, count, lanes);
+    case DType::c128:
+      return ensure(false, "complex128 is narrowed before it is read");
+    case DType::c64:
     case DType::i64:
       return cast_run<int64_t, Lane>(source, count, lanes);
     case DType::f16: {
@@ -128,9 +136,14 @@ void store_lanes(const Lane* lanes, int64_t count, DType dtype, std::byte* targe
     case DType::i8:
       return cast_run<Lane, uint8_t>(lanes, count, target);
     case DType::i16:
+    case DType::u16:
       return cast_run<Lane, int16_t>(lanes, count, target);
     case DType::i32:
+    case DType::u32:
       return cast_run<Lane, int32_t>(lanes, count, target);
+    case DType::c128:
+      return ensure(false, "complex128 is written as its parts");
+    case DType::c64:
     case DType::i64:
       return cast_run<Lane, int64_t>(lanes, count, target);
     case DType::f16: {

@@ -8,7 +8,8 @@
 
 namespace pumice::reference {
 
-/// Both convert as `Function::cast` does. `Lane` is `float`, `double` or `int64_t`.
+/// Both convert as `Function::cast` does. `Lane` is `float`, `double` or `int64_t`. complex64 passes as the
+/// bits of an `int64_t`.
 template <class Lane>
 void load_lanes(DType dtype, const std::byte* source, int64_t count, Lane* lanes);
 template <class Lane>

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/threefry.h"
 #include "reference/conversion.h"
 #include "reference/ops.h"
 
@@ -149,6 +150,12 @@ uint64_t integer_pow(int64_t base, int64_t exponent) {
   return result;
 }
 
+uint64_t random_bits(uint64_t key, uint64_t counter) {
+  const auto words = [](uint64_t x) { return std::array{static_cast<uint32_t>(x), static_cast<uint32_t>(x >> 32U)}; };
+  const auto [low, high] = threefry(words(key), words(counter));
+  return low | (uint64_t{high} << 32U);
+}
+
 void apply(Function function, DType dtype, Integers& a, const Integers& b) {
   // clang-format off
   switch (function) {
@@ -169,6 +176,10 @@ void apply(Function function, DType dtype, Integers& a, const Integers& b) {
     case Function::bit_and: return map(a, b, std::bit_and<>());
     case Function::bit_or: return map(a, b, std::bit_or<>());
     case Function::bit_xor: return map(a, b, std::bit_xor<>());
+    case Function::threefry: return map(a, b, random_bits);
+    case Function::real: return;
+    case Function::imag: return map(a, [](uint64_t x) { return x >> 32U; });
+    case Function::complex: return map(a, b, [](uint64_t x, uint64_t y) { return x | (y << 32U); });
     case Function::shift_left: return map(a, b, [](uint64_t x, uint64_t y) { return y < 64 ? x << y : 0; });
     case Function::shift_right: return map(a, b, [](int64_t x, uint64_t y) { return x >> std::min<uint64_t>(y, 63); });
     default: break;
@@ -202,7 +213,8 @@ Array reinterpreted(Array array, DType dtype) {
 
 Tensor scalar_of(const Literal& value, DType dtype) {
   Tensor scalar(dtype, {});
-  std::visit([&](auto number) { store_lanes(&number, 1, dtype, scalar.data()); }, value);
+  const DType first_part = dtype == DType::c64 ? DType::f32 : dtype;
+  std::visit([&](auto number) { store_lanes(&number, 1, first_part, scalar.data()); }, value);
   return scalar;
 }
 
@@ -225,8 +237,11 @@ Array compute(const op::Elementwise& op, const Call& call) {
   std::vector<Array> arrays = call.operands;
   for (Array& operand : arrays) operand.shape = distinct;
   arrays.push_back(result);
+  if (op.function == Function::real || op.function == Function::imag || op.function == Function::complex) {
+    for (Array& array : arrays) array = reinterpreted(array, is_complex(array.dtype()) ? DType::i64 : DType::u32);
+  }
   coalesce(arrays);
-  const auto work = is_float(call.operands.back().dtype()) ? apply_in_box<float> : apply_in_box<int64_t>;
+  const auto work = is_float(arrays[call.operands.size() - 1].dtype()) ? apply_in_box<float> : apply_in_box<int64_t>;
   for_each_box(arrays[0].shape, [&](const Box& box) { work(op.function, arrays, box); });
 
   result.shape = call.shape;

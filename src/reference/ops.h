@@ -43,6 +43,12 @@ Array compute(const op::Matmul& op, const Call& call);
 Array compute(const op::Conv& op, const Call& call);
 Array compute(const op::Attention& op, const Call& call);
 
+// fft.cpp
+Array compute(const op::Fft& op, const Call& call);
+
+// recurrence.cpp
+Array compute(const op::Recurrence& op, const Call& call);
+
 /// A 0-d tensor.
 Tensor scalar_of(const Literal& value, DType dtype);
 

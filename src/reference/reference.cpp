@@ -4,25 +4,12 @@
 #include <map>
 
 #include "base/error.h"
+#include "graph/scopes.h"
 #include "reference/conversion.h"
 #include "reference/ops.h"
 
 namespace pumice::reference {
 namespace {
-
-/// The nodes that `node` waits for: its operands, and the sources of the symbols that it mentions.
-std::vector<NodeId> prerequisites(const Graph& graph, const Node& node) {
-  std::vector<NodeId> needed = node.inputs;
-  for (int id = 0; id < std::ssize(graph.symbols); ++id) {
-    const std::optional<NodeId>& source = graph.symbols[id].source;
-    if (!source) continue;
-    const auto mentions = [id](const Expr& expression) { return expression.has(AtomKind::symbol, id); };
-    if (std::ranges::any_of(node.shape, mentions) || std::ranges::any_of(expressions_of(node.op), mentions)) {
-      needed.push_back(*source);
-    }
-  }
-  return needed;
-}
 
 class Interpreter {
  public:
@@ -33,11 +20,7 @@ class Interpreter {
 
   std::vector<Tensor> run(std::span<const NodeId> wanted) {
     count_uses(wanted);
-    for (auto& [id, slot] : slots_) {
-      slot.array = value_of(graph_[id]);
-      bind_symbols(id, slot.array);
-      for (const NodeId needed : prerequisites(graph_, graph_[id])) release(needed);
-    }
+    run_scope(outermost_scope);
     std::vector<Tensor> results;
     for (const NodeId id : wanted) {
       results.push_back(dense(slots_.at(id).array));
@@ -58,10 +41,45 @@ class Interpreter {
       const NodeId id = pending.back();
       pending.pop_back();
       if (slots_[id].uses++ > 0) continue;
-      for (const NodeId needed : prerequisites(graph_, graph_[id])) {
+      if (graph_[id].is<op::Carried>() && positions_.empty()) positions_ = positions_of(graph_);
+      for (const NodeId needed : prerequisites_of(graph_, graph_[id])) {
         ensure(needed < id, "a symbol's source comes before the nodes that mention it");
         pending.push_back(needed);
       }
+    }
+  }
+
+  int scope_of(NodeId id) const { return positions_.empty() ? outermost_scope : positions_[id].scope; }
+
+  void run_scope(int scope) {
+    for (auto& [id, slot] : slots_) {
+      const Node& node = graph_[id];
+      if (scope_of(id) != scope || node.is<op::Carried>()) continue;
+      if (node.is<op::Loop>()) {
+        run_loop(node);
+        continue;
+      }
+      set(id, node.is<op::Final>() ? slots_.at(node.inputs[1]).array : value_of(node));
+      // What a loop reads or computes is kept, since its next round may need it.
+      if (scope != outermost_scope) continue;
+      for (const NodeId needed : prerequisites_of(graph_, node)) release(needed);
+    }
+  }
+
+  void run_loop(const Node& node) {
+    const op::Loop& loop = *node.as<op::Loop>();
+    const std::vector<LoopVariable> variables = variables_of(node);
+    for (const LoopVariable& variable : variables)
+      set(variable.carried, slots_.at(graph_[variable.carried].inputs[0]).array);
+    const auto holds = [&](int operand) { return read<int64_t>(slots_.at(node.inputs[operand]).array, {})[0] != 0; };
+    int64_t rounds = loop.most_rounds ? loop.most_rounds->evaluate(symbols_) : INT64_MAX;
+    for (bool goes_on = holds(op::Loop::starts); goes_on && rounds > 0; --rounds) {
+      if (environment_.checkpoint) environment_.checkpoint();
+      run_scope(loop.loop);
+      goes_on = holds(op::Loop::goes_on);
+      std::vector<Array> next;
+      for (const LoopVariable& variable : variables) next.push_back(slots_.at(variable.next).array);
+      for (size_t i = 0; i < variables.size(); ++i) set(variables[i].carried, next[i]);
     }
   }
 
@@ -70,7 +88,8 @@ class Interpreter {
     if (--slot.uses == 0) slot.array = {};
   }
 
-  void bind_symbols(NodeId id, const Array& array) {
+  void set(NodeId id, const Array& array) {
+    slots_.at(id).array = array;
     for (size_t i = 0; i < symbols_.size(); ++i) {
       if (graph_.symbols[i].source == id) symbols_[i] = read<int64_t>(array, {})[0];
     }
@@ -94,8 +113,11 @@ class Interpreter {
         return given(environment_.states, primitive.position, call);
       } else if constexpr (std::is_same_v<Primitive, op::Constant>) {
         return Array(primitive.tensor.reshaped(call.shape));
-      } else {
+      } else if constexpr (requires { compute(primitive, call); }) {
         return compute(primitive, call);
+      } else {
+        ensure(false, "loops are run, not computed");
+        return Array();
       }
     };
     return std::visit(dispatch, node.op);
@@ -104,7 +126,8 @@ class Interpreter {
   const Graph& graph_;
   const Environment& environment_;
   SymbolValues symbols_;
-  std::map<NodeId, Slot> slots_;  ///< The needed nodes, in the order in which they run.
+  std::vector<Position> positions_;  ///< Empty if there is no loop.
+  std::map<NodeId, Slot> slots_;     ///< The needed nodes, in the order in which they run.
 };
 
 }  // namespace
@@ -113,8 +136,22 @@ std::vector<Tensor> evaluate(const Graph& graph, std::span<const NodeId> wanted,
   return Interpreter(graph, environment).run(wanted);
 }
 
+Tensor parts_of(const Tensor& tensor) {
+  if (!is_complex(tensor.dtype())) return tensor;
+  std::vector<int64_t> shape = tensor.shape();
+  shape.push_back(2);
+  return Tensor::borrow(tensor.dtype() == DType::c64 ? DType::f32 : DType::f64, std::move(shape), tensor.data(),
+                        std::make_shared<Tensor>(tensor));
+}
+
 Tensor convert(const Tensor& tensor, DType dtype) {
   if (tensor.dtype() == dtype) return tensor;
+  if (is_complex(tensor.dtype()) || is_complex(dtype)) {
+    ensure(is_complex(tensor.dtype()) && is_complex(dtype), "complex numbers are converted to complex numbers");
+    const auto parts =
+        std::make_shared<Tensor>(convert(parts_of(tensor), dtype == DType::c64 ? DType::f32 : DType::f64));
+    return Tensor::borrow(dtype, tensor.shape(), parts->data(), parts);
+  }
   Tensor result = Tensor::uninitialized(dtype, tensor.shape());
   for_each_box({tensor.element_count()}, [&](const Box& box) {
     cast_elements(tensor.dtype(), tensor.data() + box.start[0] * size_of(tensor.dtype()), box.extent[0], dtype,

@@ -96,14 +96,6 @@ Lane join(Combine combine, Lane a, Lane b) {
   }
 }
 
-Literal identity(Combine combine, DType dtype) {
-  if (combine == Combine::sum || combine == Combine::product) return int64_t{combine == Combine::product ? 1 : 0};
-  if (is_float(dtype)) return combine == Combine::min ? infinity : -infinity;
-  if (dtype == DType::boolean || dtype == DType::u8) return int64_t{combine == Combine::min ? 255 : 0};
-  const int64_t greatest = std::numeric_limits<int64_t>::max() >> (64 - 8 * size_of(dtype));
-  return combine == Combine::min ? greatest : -greatest - 1;
-}
-
 template <class Lane>
 bool sorts_before(Lane a, Lane b) {
   return a < b || (std::isnan(b) && !std::isnan(a));
@@ -131,7 +123,7 @@ Array scatter(const op::Scatter& op, const Call& call) {
 template <class Lane>
 Array reduce(const op::Reduce& op, const Call& call) {
   const Rows source(call.operands[0], op.axes);
-  if (source.length() == 0) return compute(op::Fill{identity(op.combine, call.dtype)}, call);
+  if (source.length() == 0) return compute(op::Fill{identity_of(op.combine, call.dtype)}, call);
   Rows result(call, {});
   source.each<Lane>([&](int64_t row, std::vector<Lane>& lanes) {
     Lane total = lanes[0];
@@ -243,15 +235,23 @@ Array compute(const op::Norm& op, const Call& call) {
 }
 
 Array compute(const op::Nms& op, const Call& call) {
-  const std::vector<float> boxes = read<float>(call.operands[0], {{0, 0}, call.operands[0].shape});
+  const auto whole = [](const Array& array) { return Box{Sizes(array.rank()), array.shape}; };
+  const std::vector<float> boxes = read<float>(call.operands[0], whole(call.operands[0]));
+  const int64_t length = call.shape.back(), columns = call.operands[0].shape.back();
   Tensor result(DType::boolean, call.shape);
-  std::vector<const float*> kept;
-  for (int64_t i = 0; i < call.shape[0]; ++i) {
-    const float* box = &boxes[4 * i];
-    const auto overlaps = [&](const float* earlier) { return intersection_over_union(earlier, box) > op.threshold; };
-    if (std::any_of(kept.begin(), kept.end(), overlaps)) continue;
-    kept.push_back(box);
-    result.data()[i] = std::byte{1};
+  std::vector<int64_t> counts(result.element_count() / length, length);
+  if (call.operands.size() > 1) counts = read<int64_t>(call.operands[1], whole(call.operands[1]));
+  for (int64_t batch = 0; batch < std::ssize(counts); ++batch) {
+    std::vector<const float*> kept;
+    for (int64_t i = batch * length; i < batch * length + std::min(counts[batch], length); ++i) {
+      const float* box = &boxes[columns * i];
+      const auto overlaps = [&](const float* earlier) {
+        return (columns == 4 || earlier[4] == box[4]) && intersection_over_union(earlier, box) > op.threshold;
+      };
+      if (std::any_of(kept.begin(), kept.end(), overlaps)) continue;
+      kept.push_back(box);
+      result.data()[i] = std::byte{1};
+    }
   }
   return Array(result);
 }

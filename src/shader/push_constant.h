@@ -27,6 +27,11 @@ struct Argument {
   bool operator==(const Argument&) const = default;
 };
 
+/// Which of the dispatch's repeats this is.
+struct Repeat {
+  bool operator==(const Repeat&) const = default;
+};
+
 /// The range of workgroups that this dispatch covers.
 struct FirstGroup {
   bool operator==(const FirstGroup&) const = default;
@@ -43,7 +48,7 @@ struct BindingOffset {
 
 }  // namespace push
 
-using PushConstant =
-    std::variant<push::Size, push::ViewOffset, push::Argument, push::FirstGroup, push::EndGroup, push::BindingOffset>;
+using PushConstant = std::variant<push::Size, push::ViewOffset, push::Argument, push::Repeat, push::FirstGroup,
+                                  push::EndGroup, push::BindingOffset>;
 
 }  // namespace pumice::shader

@@ -36,6 +36,11 @@ bool overlap(const VulkanRange& a, const VulkanRange& b) {
   return a.buffer == b.buffer && std::max(a.offset, b.offset) < std::min(a.offset + a.size, b.offset + b.size);
 }
 
+bool can_bind_each_tensor(const plan::Plan& plan) {
+  const auto shares = [&](const plan::Transfer& transfer) { return shares_a_binding(plan, padded(transfer.region)); };
+  return std::ranges::none_of(plan.inputs, shares) && std::ranges::none_of(plan.outputs, shares);
+}
+
 IoBindings::IoBindings(const plan::Plan& plan, const Workspace& workspace, uint64_t least_left)
     : workspace_(workspace) {
   for (const auto* transfers : {&plan.inputs, &plan.outputs}) {
@@ -48,23 +53,26 @@ IoBindings::IoBindings(const plan::Plan& plan, const Workspace& workspace, uint6
   }
 }
 
-IoBindings::IoBindings(const plan::Plan& plan, const Workspace& workspace, std::span<const Endpoint> inputs,
-                       std::span<const Endpoint> outputs)
+IoBindings::IoBindings(const plan::Plan& plan, const Workspace& workspace, const Endpoints& endpoints)
     : workspace_(workspace), has_endpoints_(true) {
-  for (size_t i = 0; i < inputs.size(); ++i) connect(plan, plan.inputs.at(i).region, inputs[i], false);
+  const std::vector<Endpoint>& inputs = endpoints.inputs;
+  const std::vector<Endpoint>& outputs = endpoints.outputs;
+  for (size_t i = 0; i < inputs.size(); ++i) connect(plan, plan.inputs.at(i), inputs[i], false);
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Region& region = plan.outputs.at(i).region;
     const VulkanRange written{outputs[i].range.buffer, outputs[i].range.offset, padded(region).size};
     const auto is_touched = [&](const Endpoint& other) {
       return &other != &outputs[i] && overlap(other.range, written);
     };
-    connect(plan, region, outputs[i],
+    connect(plan, plan.outputs[i], outputs[i],
             std::any_of(inputs.begin(), inputs.end(), is_touched) ||
                 std::any_of(outputs.begin(), outputs.end(), is_touched));
   }
 }
 
-void IoBindings::connect(const plan::Plan& plan, const Region& region, const Endpoint& endpoint, bool is_aliased) {
+void IoBindings::connect(const plan::Plan& plan, const plan::Transfer& transfer, const Endpoint& endpoint,
+                         bool is_aliased) {
+  const Region& region = transfer.region;
   if (region.size == 0) return;
   const Region whole = padded(region);
   const VulkanRange& range = endpoint.range;
@@ -72,6 +80,7 @@ void IoBindings::connect(const plan::Plan& plan, const Region& region, const End
   if (is_aliased || is_far || range.offset % plan::alignment != 0 || range.size < whole.size ||
       shares_a_binding(plan, whole)) {
     add_copy(region, range.buffer, range.offset);
+    if (transfer.is_state) after_.push_back({before_.back().to, before_.back().from});
   } else {
     moved_.emplace_back(whole, range);
   }

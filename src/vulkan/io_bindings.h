@@ -1,7 +1,6 @@
 // How a plan's inputs and outputs reach its kernels: in place, or by copies around them.
 #pragma once
 
-#include <span>
 #include <vector>
 
 #include "pumice/vulkan.h"
@@ -15,21 +14,26 @@ struct Endpoint {
   bool is_mapped = false;
 };
 
+/// One for each of a plan's inputs and outputs.
+struct Endpoints {
+  std::vector<Endpoint> inputs, outputs;
+};
+
 struct Copy {
   VulkanRange from, to;  ///< Of one size.
 };
 
 /// Whether the first `a.size` and `b.size` bytes share one.
 bool overlap(const VulkanRange& a, const VulkanRange& b);
+/// Whether every input and output has storage buffers of its own, and so can be reached wherever it lies.
+bool can_bind_each_tensor(const plan::Plan& plan);
 
 class IoBindings {
  public:
   /// Through the workspace's host buffers. Tensors of `least_left` bytes or more are left for the caller to copy, in
   /// submissions before and after.
   IoBindings(const plan::Plan& plan, const Workspace& workspace, uint64_t least_left = UINT64_MAX);
-  /// From and to an endpoint for each of the plan's inputs and outputs.
-  IoBindings(const plan::Plan& plan, const Workspace& workspace, std::span<const Endpoint> inputs,
-             std::span<const Endpoint> outputs);
+  IoBindings(const plan::Plan& plan, const Workspace& workspace, const Endpoints& endpoints);
 
   /// Where a kernel finds what the plan put in `region`.
   VulkanRange locate(const plan::Region& region) const;
@@ -41,7 +45,7 @@ class IoBindings {
 
  private:
   void add_copy(const plan::Region& region, VkBuffer other, uint64_t other_offset);
-  void connect(const plan::Plan& plan, const plan::Region& region, const Endpoint& endpoint, bool is_aliased);
+  void connect(const plan::Plan& plan, const plan::Transfer& transfer, const Endpoint& endpoint, bool is_aliased);
 
   const Workspace& workspace_;
   bool has_endpoints_ = false;

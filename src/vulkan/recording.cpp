@@ -34,26 +34,41 @@ Recording::Recording(Device& device, const plan::Plan& plan, const IoBindings& i
                      const PipelineSet& pipelines, const RecordOptions& options)
     : device_(device) {
   create_pools(plan, options.timing);
-  record_start(io_bindings, options);
-  const double budget =
-      options.submission_flops > 0 ? options.submission_flops : device.adapter().capabilities.submission_flops();
-  double spent = 0;
-  for (const plan::Dispatch& dispatch : plan.dispatches) {
-    if (spent > 0 && spent + cost_of(dispatch) > budget) {
-      start_submission();
-      spent = 0;
-    }
-    spent += cost_of(dispatch);
-    if (dispatch.barrier_before && options.timing != Timing::each) {
-      submissions_.back().barrier(Stage::kernels, Stage::kernels);
-    }
-    record_dispatch(dispatch, io_bindings, *pipelines.at(dispatch.module->hash));
-    if (options.timing == Timing::each) {
+  std::vector<VkDescriptorSet> sets;
+  for (const plan::Dispatch& dispatch : plan.dispatches)
+    sets.push_back(bind(dispatch, io_bindings, *pipelines.at(dispatch.module->hash)));
+  budget_ = options.submission_flops > 0 ? options.submission_flops : device.adapter().capabilities.submission_flops();
+  start_submission();
+  if (timestamp_count_ > 0)
+    device_.api().vkCmdResetQueryPool(submissions_.back().handle(), timestamps_.get(), 0, timestamp_count_);
+  if (options.timing == Timing::whole) stamp();
+  if (io_bindings.has_endpoints()) submissions_.back().barrier(Stage::all, Stage::all);
+  for (int round = 0; round < options.rounds; ++round) {
+    record_start(io_bindings, options);
+    for (size_t i = 0; i < sets.size(); ++i) {
+      const plan::Dispatch& dispatch = plan.dispatches[i];
+      for (uint32_t repeat = 0; repeat < dispatch.repeats; ++repeat) {
+        spend(cost_of(dispatch) / dispatch.repeats);
+        if (repeat > 0 || (dispatch.barrier_before && options.timing != Timing::each))
+          submissions_.back().barrier(Stage::kernels, Stage::kernels);
+        record_dispatch(dispatch, repeat, sets[i], *pipelines.at(dispatch.module->hash));
+      }
+      if (options.timing != Timing::each) continue;
       submissions_.back().barrier(Stage::kernels, Stage::kernels);
       stamp();
     }
+    record_end(io_bindings);
   }
-  record_end(io_bindings, options.timing);
+  if (options.timing == Timing::whole) stamp();
+  submissions_.back().end();
+}
+
+void Recording::spend(double flops) {
+  if (spent_ > 0 && spent_ + flops > budget_) {
+    start_submission();
+    spent_ = 0;
+  }
+  spent_ += flops;
 }
 
 void Recording::create_pools(const plan::Plan& plan, Timing timing) {
@@ -93,12 +108,7 @@ void Recording::stamp() {
 }
 
 void Recording::record_start(const IoBindings& io_bindings, const RecordOptions& options) {
-  start_submission();
-  if (timestamp_count_ > 0)
-    device_.api().vkCmdResetQueryPool(submissions_.back().handle(), timestamps_.get(), 0, timestamp_count_);
-  if (options.timing == Timing::whole) stamp();
   Commands& commands = submissions_.back();
-  if (io_bindings.has_endpoints()) commands.barrier(Stage::all, Stage::all);
   if (options.poison) {
     for (const Arena arena : {Arena::scratch, Arena::outputs}) {
       for (const Buffer& buffer : io_bindings.workspace().buffers(arena)) commands.fill(buffer, poison_word);
@@ -152,26 +162,27 @@ VkDescriptorSet Recording::bind(const plan::Dispatch& dispatch, const IoBindings
   return set;
 }
 
-void Recording::record_dispatch(const plan::Dispatch& dispatch, const IoBindings& io_bindings,
+void Recording::record_dispatch(const plan::Dispatch& dispatch, uint32_t repeat, VkDescriptorSet set,
                                 const Pipeline& pipeline) {
   const auto [x, y, z] = dispatch.groups;
   // Some drivers lose the device, or later writes, on an empty launch.
   if (x == 0 || y == 0 || z == 0) return;
   const DeviceApi& api = device_.api();
   VkCommandBuffer commands = submissions_.back().handle();
-  if (std::exchange(bound_, &pipeline) != &pipeline) {
-    api.vkCmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.handle.get());
-  }
-  VkDescriptorSet set = bind(dispatch, io_bindings, pipeline);
-  api.vkCmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.layout.get(), 0, 1, &set, 0, nullptr);
-  if (const uint32_t words = dispatch.module->push_constant_count; words > 0) {
-    api.vkCmdPushConstants(commands, pipeline.layout.get(), VK_SHADER_STAGE_COMPUTE_BIT, 0, words * 4,
-                           dispatch.push_constants.data());
+  const bool is_new = std::exchange(bound_, &pipeline) != &pipeline;
+  if (is_new) api.vkCmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.handle.get());
+  if (is_new || repeat == 0)
+    api.vkCmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.layout.get(), 0, 1, &set, 0,
+                                nullptr);
+  if (const uint32_t count = dispatch.module->push_constant_count; count > 0) {
+    std::vector<uint32_t> words = dispatch.push_constants;
+    if (dispatch.repeat_word) words[*dispatch.repeat_word] = repeat;
+    api.vkCmdPushConstants(commands, pipeline.layout.get(), VK_SHADER_STAGE_COMPUTE_BIT, 0, count * 4, words.data());
   }
   api.vkCmdDispatch(commands, x, y, z);
 }
 
-void Recording::record_end(const IoBindings& io_bindings, Timing timing) {
+void Recording::record_end(const IoBindings& io_bindings) {
   Commands& commands = submissions_.back();
   const bool copies = !io_bindings.copies_after().empty();
   if (copies) commands.barrier(Stage::kernels, Stage::copies);
@@ -185,8 +196,6 @@ void Recording::record_end(const IoBindings& io_bindings, Timing timing) {
       commands.barrier(Stage::kernels, Stage::host);
     }
   }
-  if (timing == Timing::whole) stamp();
-  submissions_.back().end();
 }
 
 void Recording::replay(const Patience& patience) {

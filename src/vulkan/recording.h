@@ -26,6 +26,8 @@ struct RecordOptions {
   bool poison = false;
   /// Roughly the floating-point operations in one submission; 0 takes the family's budget.
   double submission_flops = 0;
+  /// How often the plan runs in one replay. More than once needs endpoints, and no timing.
+  int rounds = 1;
 };
 
 class Recording {
@@ -47,10 +49,12 @@ class Recording {
  private:
   void create_pools(const plan::Plan& plan, Timing timing);
   void record_start(const IoBindings& io_bindings, const RecordOptions& options);
-  void record_dispatch(const plan::Dispatch& dispatch, const IoBindings& io_bindings, const Pipeline& pipeline);
-  void record_end(const IoBindings& io_bindings, Timing timing);
+  void record_dispatch(const plan::Dispatch& dispatch, uint32_t repeat, VkDescriptorSet set, const Pipeline& pipeline);
+  void record_end(const IoBindings& io_bindings);
   VkDescriptorSet bind(const plan::Dispatch& dispatch, const IoBindings& io_bindings, const Pipeline& pipeline);
   void start_submission();
+  /// Starts another submission if this work would take the present one past its budget.
+  void spend(double flops);
   void stamp();
 
   Device& device_;
@@ -59,6 +63,7 @@ class Recording {
   Owned<VkQueryPool> timestamps_;
   uint32_t timestamp_count_ = 0;
   uint32_t next_timestamp_ = 0;
+  double budget_ = 0, spent_ = 0;
   const Pipeline* bound_ = nullptr;
   std::deque<Commands> submissions_;
 };

@@ -444,16 +444,21 @@ void make_scatter(Case& test) {
 void make_nms(Case& test) {
   const int64_t count = test.awkward(2100);
   const int64_t field = test.random.pick({10, 60, 400});
+  const int64_t batches = count < 1100 ? test.random.pick({1, 3}) : 1;
+  const bool has_classes = test.random.one_in(2);
   std::vector<double> boxes;
-  for (int64_t i = 0; i < count; ++i) {
+  for (int64_t i = 0; i < batches * count; ++i) {
     const auto x = static_cast<double>(test.random.below(field));
     const auto y = static_cast<double>(test.random.below(field));
     boxes.insert(boxes.end(), {x, y, x + test.random.below(20), y + test.random.below(20)});
+    if (has_classes) boxes.push_back(test.random.below(3));
   }
   const Expr size = test.size(count);
-  const Value x = test.input(tensor_from(boxes, DType::f32), {size, 4});
+  std::vector<Value> operands{test.input(tensor_from(boxes, DType::f32), {batches, size, has_classes ? 5 : 4})};
+  if (test.random.one_in(2)) operands.push_back(test.integers(DType::i32, {batches}, 0, count + 1));
   // With whole coordinates, many overlaps are exactly at these thresholds.
-  add_output(add_node(test.graph, op::Nms{test.random.pick({0.0, 0.25, 0.3, 0.5, 0.7})}, {x}, DType::boolean, {size}));
+  add_output(add_node(test.graph, op::Nms{test.random.pick({0.0, 0.25, 0.3, 0.5, 0.7})}, operands, DType::boolean,
+                      {batches, size}));
 }
 
 }  // namespace pumice::test

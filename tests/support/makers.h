@@ -29,6 +29,8 @@ void make_scan(Case& test);
 void make_sort(Case& test);
 void make_scatter(Case& test);
 void make_nms(Case& test);
+void make_fft(Case& test);
+void make_recurrence(Case& test);
 /// A few dozen primitives of any kind, feeding each other.
 void make_random_graph(Case& test);
 

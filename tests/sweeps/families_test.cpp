@@ -60,6 +60,8 @@ std::vector<Family> families() {
   add("sort", make_sort, 6);
   add("scatter", make_scatter, 6);
   add("suppress", make_nms, 3);
+  add("fft", make_fft, 4);
+  add("recurrence", make_recurrence, 5);
   add("random_graph", make_random_graph, 15);
   return all;
 }

@@ -35,7 +35,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--device", help="an index, a part of a name, or 'reference'")
     add("--emulate", help="a device profile, such as android-baseline")
     add("--ops", nargs="+", metavar="PATTERN", help="OpInfo names, with * as a wildcard (default: the Core ATen ops)")
-    add("--dtypes", nargs="+", choices=DTYPES, default=list(DTYPES), metavar="DTYPE", help="(default: all nine)")
+    add("--dtypes", nargs="+", choices=DTYPES, default=list(DTYPES), metavar="DTYPE", help="(default: all ten)")
     add("--samples", type=int, metavar="N", help="at most this many for each op and dtype (default: all)")
     add("--other-samples", type=int, metavar="N", help="the same for the ops outside Core ATen (default: --samples)")
     add("--seed", type=int, default=0, help="chooses those samples")

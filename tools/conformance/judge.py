@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from conformance.aliasing import WrittenCase
-from conformance.samples import Case, tolerance
+from conformance.samples import Case, is_inexact, tolerance
 
 # Their elements are undefined.
 UNINITIALISED = ("empty", "new_empty")
@@ -21,9 +21,9 @@ def difference(case: Case, actual: Any, expected: Any) -> str | None:
     expected = expected.cpu()
     if case.op.name.startswith(UNINITIALISED) and not isinstance(case, WrittenCase):
         actual, expected = torch.zeros_like(actual), torch.zeros_like(expected)
-    # float64 is computed in float32.
-    rtol, atol = tolerance(case.op, torch.float32 if expected.dtype == torch.float64 else expected.dtype)
-    if not expected.is_floating_point():
+    computed = {torch.float64: torch.float32, torch.complex128: torch.complex64}.get(expected.dtype, expected.dtype)
+    rtol, atol = tolerance(case.op, computed)
+    if not is_inexact(expected):
         rtol = atol = 0
     try:
         torch.testing.assert_close(actual, expected, rtol=rtol, atol=atol, equal_nan=True)
@@ -65,7 +65,7 @@ def fault(case: Case, actual: list[Any]) -> str | None:
     expected = without_ties(case, case.expected())
     for i, (ours, theirs) in enumerate(zip(without_ties(case, actual), expected, strict=True)):
         why = difference(case, ours, theirs)
-        if why and not (isinstance(theirs, Tensor) and theirs.is_floating_point() and is_exact(case, i, ours, theirs)):
+        if why and not (is_inexact(theirs) and is_exact(case, i, ours, theirs)):
             return f"output {i}: {why}"
     return None
 

@@ -17,14 +17,13 @@ DTYPES = {
     str(dtype).removeprefix("torch."): dtype
     for dtype in (
         *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
-        *(torch.float16, torch.bfloat16, torch.float32),
+        *(torch.float16, torch.bfloat16, torch.float32, torch.complex64),
     )
 }
-# Inference meets none of these: they are random, complex, or serve the backward pass.
+# Their results are random, or they serve the backward pass, or they need a dtype or layout that Pumice lacks.
 LEFT_OUT = (
     *("rand", "normal", "uniform", "bernoulli", "multinomial", "exponential", "geometric", "cauchy", "log_normal"),
-    *("dropout", "rrelu", "fractional_max_pool", "fft.", "stft", "complex", "polar", "imag", "cfloat", "cdouble"),
-    *("chalf", "view_as_real", "backward", "jiterator", "sparse"),
+    *("dropout", "rrelu", "fractional_max_pool", "chalf", "backward", "jiterator", "sparse"),
 )
 # The OpInfos that test a Core ATen op under another name than the op's own.
 CORE_BY_OTHER_NAME = (
@@ -32,7 +31,7 @@ CORE_BY_OTHER_NAME = (
     *("nn.functional.embedding_bag", "nn.functional.pdist", "nn.functional.grid_sample", "nn.functional.batch_norm"),
     *("nn.functional.layer_norm", "nn.functional.group_norm", "nn.functional.upsample_", "softmax", "log_softmax"),
     *("nn.functional.interpolate.bilinear", "nn.functional.interpolate.nearest", "cdist", "item", "__getitem__"),
-    *("split", "to", "true_divide"),
+    *("split", "to", "true_divide", "fft.", "stft", "istft"),
 )
 
 
@@ -86,6 +85,10 @@ def tolerance(op: Any, dtype: torch.dtype) -> tuple[float, float]:
     return rtol, atol
 
 
+def is_inexact(value: Any) -> bool:
+    return isinstance(value, Tensor) and (value.is_floating_point() or value.is_complex())
+
+
 @dataclass
 class Case:
     """One sample. Its tensors become inputs of the exported model, and the rest is built into it."""
@@ -107,16 +110,16 @@ class Case:
         return self.call(iter(copy.deepcopy(self.tensors())))
 
     def in_double_precision(self) -> list[Any]:
-        return self.call(iter(x.double() if x.is_floating_point() else x.clone() for x in self.tensors()))
+        return self.call(iter(x.to(torch.promote_types(x.dtype, torch.float64)) if is_inexact(x) else x.clone() for x in self.tensors()))
 
     def describe(self) -> str:
         return f"#{self.number} " + str(tree_map_only(Tensor, lambda x: f"{x.dtype}{list(x.shape)}", self.arguments))
 
 
 def has_our_dtypes(values: list[Any]) -> bool:
-    ours = {*DTYPES.values(), torch.float64}
+    ours = {*DTYPES.values(), torch.float64, torch.complex128}
     tensors = [value for value in values if isinstance(value, Tensor)]
-    return all(x.dtype in ours and x.layout == torch.strided for x in tensors) and complex not in map(type, values)
+    return all(x.dtype in ours and x.layout == torch.strided for x in tensors)
 
 
 def runs_in_pytorch(case: Case) -> bool:

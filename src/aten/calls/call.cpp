@@ -99,6 +99,7 @@ std::vector<int64_t> Call::integers(Name name, int count) {
 
 double Call::real(Name name) {
   const std::optional<Literal> literal = scalar(name).literal;
+  if (is_complex(scalar(name).dtype)) refuse("'{}' that is complex", name);
   if (!literal) refuse("'{}' that changes from run to run", name);
   return to_double(*literal);
 }
@@ -117,6 +118,13 @@ DType Call::dtype(Name name, DType otherwise) {
   return narrowed(*item(name).as<DType>());
 }
 
+DType Call::requested_dtype(DType otherwise) {
+  const formats::Declaration* declared = declared_result();
+  if (is_float(otherwise) && declared != nullptr && declared->dtype && is_float(*declared->dtype))
+    otherwise = narrowed(*declared->dtype);
+  return dtype("dtype", otherwise);
+}
+
 int Call::axis(Name name, int rank) { return wrap_axis(integer(name), rank); }
 
 std::vector<int> Call::axes(Name name, int rank) {
@@ -129,6 +137,8 @@ std::vector<int> Call::axes(Name name, int rank) {
   return axes;
 }
 
-Item Call::alias(Alias::Step step) { return std::make_shared<Alias>(item(name_at(0)).handle(), std::move(step)); }
+Item Call::alias(Alias::Step step, Alias::WriteBack write_back) {
+  return std::make_shared<Alias>(item(name_at(0)).handle(), std::move(step), std::move(write_back));
+}
 
 }  // namespace pumice::aten

@@ -72,6 +72,9 @@ class Call {
   /// Empty if it is missing or None.
   std::string text(Name name);
   DType dtype(Name name, DType otherwise);
+  /// The argument "dtype", or else `otherwise`. A float then stands for the model's default dtype, which only the
+  /// declared result reveals.
+  DType requested_dtype(DType otherwise);
 
   /// A dimension of a tensor of this rank, made non-negative. As in PyTorch, a 0-d tensor has a dimension 0.
   int axis(Name name, int rank);
@@ -79,7 +82,7 @@ class Call {
   std::vector<int> axes(Name name, int rank);
 
   /// A view of the first argument, which shares its memory.
-  Item alias(Alias::Step step);
+  Item alias(Alias::Step step, Alias::WriteBack write_back = {});
   /// The first argument itself.
   Item same() { return item(name_at(0)); }
 

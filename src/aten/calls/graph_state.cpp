@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "aten/calls/loop_builder.h"
 #include "aten/formulas/tensor_math.h"
 
 namespace pumice::aten {
@@ -33,13 +34,13 @@ void GraphState::check(const Value& holds, const std::string& message) {
   if (element_count(holds.shape()) == Expr(0)) return;
   Value all = reduce_over(holds, Combine::min, all_axes(holds));
   if (is_taken) all = all | ~*is_taken;
-  if (std::ranges::find(graph.checks, all.id, &Check::holds) != graph.checks.end()) return;
-  graph.checks.push_back({all.id, message});
+  std::vector<Check>& checks = loop != nullptr ? loop->checks : graph.checks;
+  if (std::ranges::find(checks, all.id, &Check::holds) == checks.end()) checks.push_back({all.id, message});
 }
 
 void GraphState::require(const Expr& holds, const std::string& message) {
   if (holds.range().low > 0) return;
-  if (is_taken || depends_on_data(holds)) return check(index_value(graph, holds, DType::boolean), message);
+  if (is_conditional() || depends_on_data(holds)) return check(index_value(graph, holds, DType::boolean), message);
   if (holds.is_constant()) refuse("{}", message);
   if (std::ranges::find(graph.guards, holds, &Guard::holds) == graph.guards.end())
     graph.guards.push_back({holds, message});
@@ -53,7 +54,7 @@ bool GraphState::depends_on_data(const Expr& size) const {
 }
 
 Expr GraphState::size_of(const Scalar& number) {
-  if (is_float(number.dtype)) refuse("a float where an integer is needed");
+  if (is_inexact(number.dtype)) refuse("a float where an integer is needed");
   return number_of(number).integer();
 }
 
@@ -90,7 +91,10 @@ Expr GraphState::expression_of(const Value& integer, int depth) {
     return std::get<int64_t>(filled->value);
   }
   if (const auto known = known_ranges.find(integer.id); known != known_ranges.end()) {
-    return symbol_for(integer, known->second, "item");
+    const Range range = known->second;
+    check((size_like(integer, range.low) <= integer) & (integer <= size_like(integer, range.high)),
+          "a number from a tensor is outside the range that the model declares for it");
+    return symbol_for(integer, range, "item");
   }
   const std::string_view function = node.is<op::Elementwise>() ? python_name(node.as<op::Elementwise>()->function) : "";
   if (!function.empty() && depth < deepest) {
@@ -102,20 +106,33 @@ Expr GraphState::expression_of(const Value& integer, int depth) {
   return symbol_for(integer, {}, "item");
 }
 
-Expr GraphState::count_of(const Value& count, const Expr& most, const std::string& name) {
+Expr GraphState::count_of(const Value& count, const std::optional<Expr>& most, const std::string& name) {
   if (most == Expr(0)) return 0;
-  return symbol_for(cast(count, DType::i64), {0, most.range().high}, name);
+  return symbol_for(cast(count, DType::i64), {0, most ? most->range().high : Range::unbounded}, name, most);
 }
 
-Expr GraphState::symbol_for(const Value& integer, Range range, const std::string& name) {
+Value GraphState::random_key() {
+  // Any odd step meets every key once.
+  constexpr int64_t step = 0x1e3779b97f4a7c15;
+  if (!may_draw) refuse("a random op");
+  if (loop != nullptr) return loop->random_key();
+  if (graph.states.empty() || !graph.states.back().is_random_key) {
+    const Value key = add_node(graph, op::State{static_cast<int>(graph.states.size())}, {}, DType::i64, {});
+    graph.states.push_back({"random key", key.id, (key + fill_like(key, step)).id, Tensor(DType::i64, {}), true});
+  }
+  return {&graph, graph.states.back().node};
+}
+
+Expr GraphState::symbol_for(const Value& integer, Range range, const std::string& name,
+                            const std::optional<Expr>& bound) {
   Value source = integer;
   // A branch that is not taken may compute any number, which must not fail the run.
   if (is_taken) source = select(*is_taken, integer, fill_like(integer, std::clamp<int64_t>(0, range.low, range.high)));
   const auto found = std::ranges::find(graph.symbols, std::optional(source.id), &Symbol::source);
   if (found != graph.symbols.end()) return Expr::symbol(static_cast<int>(found - graph.symbols.begin()), found->range);
   constexpr int64_t typical = 64;
-  return graph.add_symbol(
-      {name + std::to_string(graph.symbols.size()), range, std::clamp(typical, range.low, range.high), source.id});
+  return graph.add_symbol({name + std::to_string(graph.symbols.size()), range,
+                           std::clamp(typical, range.low, range.high), source.id, bound});
 }
 
 }  // namespace pumice::aten

@@ -7,6 +7,7 @@ namespace {
 
 int category(DType dtype) {
   if (dtype == DType::boolean) return 0;
+  if (is_complex(dtype)) return 3;
   return is_float(dtype) ? 2 : 1;
 }
 
@@ -14,6 +15,8 @@ int category(DType dtype) {
 
 DType promote(DType a, DType b) {
   const auto [low, high] = std::minmax(a, b);
+  if (category(low) != category(high)) return category(low) > category(high) ? low : high;
+  if (low != high && (high == DType::u16 || high == DType::u32)) return DType::i64;
   if (low == DType::u8 && high == DType::i8) return DType::i16;
   if (low == DType::f16 && high == DType::bf16) return DType::f32;
   return high;

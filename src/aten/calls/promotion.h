@@ -3,15 +3,15 @@
 
 #include <optional>
 
-#include "pumice/tensor.h"
+#include "graph/primitives.h"
 
 namespace pumice::aten {
 
 /// As `torch.promote_types`.
 DType promote(DType a, DType b);
 
-/// As `torch.result_type`: a 0-d tensor counts only if it is of a higher category (bool, integer, float) than the
-/// tensors with dimensions, and a Python number only if it is of a higher one than every tensor.
+/// As `torch.result_type`: a 0-d tensor counts only if it is of a higher category (bool, integer, float, complex) than
+/// the tensors with dimensions, and a Python number only if it is of a higher one than every tensor.
 class Promotion {
  public:
   void add_tensor(DType dtype, int rank) { join(rank > 0 ? tensors_ : zero_dimensional_, dtype); }
@@ -25,15 +25,15 @@ class Promotion {
 };
 
 constexpr bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
-/// The type that stands for `dtype` in a graph.
-constexpr DType narrowed(DType dtype) { return dtype == DType::f64 ? DType::f32 : dtype; }
+/// Floats and complex numbers.
+constexpr bool is_inexact(DType dtype) { return is_float(dtype) || is_complex(dtype); }
 /// The result of a function such as `sin`.
-constexpr DType floating(DType dtype) { return is_float(dtype) ? dtype : DType::f32; }
+constexpr DType floating(DType dtype) { return is_inexact(dtype) ? dtype : DType::f32; }
 /// The type in which a formula of several steps is worked out, so that it rounds once.
 constexpr DType widened(DType dtype) { return is_half(dtype) ? DType::f32 : dtype; }
 /// The result of a sum or product.
 constexpr DType summed(DType dtype, bool keep_bool = false) {
-  return is_float(dtype) || (keep_bool && dtype == DType::boolean) ? dtype : DType::i64;
+  return is_inexact(dtype) || (keep_bool && dtype == DType::boolean) ? dtype : DType::i64;
 }
 
 }  // namespace pumice::aten

@@ -11,7 +11,7 @@ namespace pumice::aten {
 
 /// It has at least one of its three forms.
 struct Scalar {
-  DType dtype;  ///< bool, int64 or float32.
+  DType dtype;  ///< bool, int64, float32 or complex64.
   std::optional<Literal> literal;
   std::optional<formats::Number> exact;  ///< In terms of the symbols.
   std::optional<Value> node;             ///< 0-d, of `dtype`.

@@ -62,7 +62,7 @@ Alias::Step select_step(Call& call) {
   call.graph_state.require(is_less(-1, position) * is_less(position, size),
                            with_size_names(call.graph, fmt::format("select: the index {} must lie within the size {}",
                                                                    call.size("index").str(), size.str())));
-  const Expr inside = call.graph_state.depends_on_data(position) || call.graph_state.is_taken
+  const Expr inside = call.graph_state.depends_on_data(position) || call.graph_state.is_conditional()
                           ? max(min(position, size - 1), 0)
                           : position;
   return [=](const Value& x) { return element_at(x, axis, inside); };

@@ -10,17 +10,8 @@ Value size_like(const Value& x, const Expr& size) {
   return size.is_constant() ? fill(*x.graph, size.value(), x.dtype()) : index_value(*x.graph, size, x.dtype());
 }
 
-Literal lowest(DType dtype) {
-  if (is_float(dtype)) return -infinity;
-  return dtype == DType::boolean || dtype == DType::u8 ? 0 : -std::get<int64_t>(highest(dtype)) - 1;
-}
-
-Literal highest(DType dtype) {
-  if (is_float(dtype)) return infinity;
-  if (dtype == DType::boolean) return int64_t{1};
-  if (dtype == DType::u8) return int64_t{std::numeric_limits<uint8_t>::max()};
-  return std::numeric_limits<int64_t>::max() >> (64 - 8 * size_of(dtype));
-}
+Literal lowest(DType dtype) { return identity_of(Combine::max, dtype); }
+Literal highest(DType dtype) { return identity_of(Combine::min, dtype); }
 
 Value unary(Function function, const Value& x) { return apply(function, {x}); }
 Value binary(Function function, const Value& a, const Value& b) { return apply(function, {a, b}); }
@@ -46,12 +37,11 @@ Value equal(const Value& a, double b) { return equal(a, number_like(a, b)); }
 Value is_nan(const Value& x) { return binary(Function::not_equal, x, x); }
 
 Value is_infinite(const Value& x) {
+  if (is_complex(x.dtype())) return is_infinite(real(x)) | is_infinite(imag(x));
   return is_float(x.dtype()) ? equal(abs(x), infinity) : fill(*x.graph, int64_t{0}, DType::boolean, x.shape());
 }
 
-Value abs(const Value& x) {
-  return x.dtype() == DType::boolean || x.dtype() == DType::u8 ? x : unary(Function::abs, x);
-}
+Value abs(const Value& x) { return is_unsigned(x.dtype()) ? x : unary(Function::abs, x); }
 Value exp(const Value& x) { return unary(Function::exp, x); }
 Value log(const Value& x) { return unary(Function::log, x); }
 Value sqrt(const Value& x) { return unary(Function::sqrt, x); }
@@ -66,7 +56,7 @@ Value power(const Value& x, double exponent) {
   if (exponent == 1) return x;
   if (exponent == 2) return x * x;
   if (exponent == 3) return x * x * x;
-  if (is_float(x.dtype())) {
+  if (is_inexact(x.dtype())) {
     if (exponent == 0.5) return sqrt(x);
     if (exponent == -0.5) return unary(Function::rsqrt, x);
     if (exponent == -1 || exponent == -2) return 1 / power(x, -exponent);
@@ -83,6 +73,18 @@ Value log_add_exp(const Value& a, const Value& b) {
 
 Value shortening(const Value& length, double most) {
   return select(length > most, most / (length + 1e-7), number_like(length, 1));
+}
+
+Value converted(const Value& x, DType dtype) {
+  return cast(is_complex(dtype) || dtype == DType::boolean ? x : real(x), dtype);
+}
+
+Value squared_magnitude(const Value& x) {
+  return is_complex(x.dtype()) ? real(x) * real(x) + imag(x) * imag(x) : x * x;
+}
+
+Value as_pairs(const Value& z) {
+  return concat({unsqueeze(real(z), z.rank()), unsqueeze(imag(z), z.rank())}, z.rank());
 }
 
 Value widen(const Value& x) { return cast(x, widened(x.dtype())); }
@@ -156,6 +158,7 @@ Value mean_over(const Value& x, const std::vector<int>& axes, bool keep_dims) {
 }
 
 Value norm_over(const Value& x, double order, const std::vector<int>& axes, bool keep_dims) {
+  if (is_complex(x.dtype())) return norm_over(abs(x), order, axes, keep_dims);
   if (order == 0) return sum_over(cast(cast(x, DType::boolean), x.dtype()), axes, keep_dims);
   if (order == infinity) return at_least(reduce_over(abs(x), Combine::max, axes, keep_dims), 0);
   if (order == -infinity) return reduce_over(abs(x), Combine::min, axes, keep_dims);

@@ -6,7 +6,7 @@
 
 #include "aten/calls/promotion.h"
 #include "base/error.h"
-#include "graph/build.h"
+#include "graph/complex.h"
 
 namespace pumice::aten {
 
@@ -64,6 +64,12 @@ Value replace(const Value& x, const Value& condition, double number);
 Value log_add_exp(const Value& a, const Value& b);
 /// The factor by which `renorm` brings a vector of this length down to `most`.
 Value shortening(const Value& length, double most);
+/// As `Tensor.to`, which drops an imaginary part that the dtype has no room for.
+Value converted(const Value& x, DType dtype);
+/// The real and imaginary parts, along a new last dimension.
+Value as_pairs(const Value& z);
+/// |x|^2, which is real.
+Value squared_magnitude(const Value& x);
 /// A half-precision tensor as float32; any other as it is.
 Value widen(const Value& x);
 
@@ -90,7 +96,7 @@ std::vector<int> all_axes(const Value& x);
 Value reduce_over(const Value& x, Combine combine, const std::vector<int>& axes, bool keep_dims = false);
 Value sum_over(const Value& x, const std::vector<int>& axes, bool keep_dims = false);
 Value mean_over(const Value& x, const std::vector<int>& axes, bool keep_dims = false);
-/// The `order`-norm of float32 vectors.
+/// The `order`-norm of float32 or complex vectors.
 Value norm_over(const Value& x, double order, const std::vector<int>& axes, bool keep_dims = false);
 
 /// `x` with `axis` replaced by all the dimensions of `positions`, as in `index_select` and `embedding`.

@@ -78,7 +78,7 @@ Item divide(Call& call) {
 }
 
 Item raise(Call& call) {
-  const DType dtype = call.op() == "float_power" ? DType::f32 : common_dtype(call);
+  const DType dtype = call.op() == "float_power" ? promote(DType::f32, common_dtype(call)) : common_dtype(call);
   const auto* exponent = call.item("exponent").as<Scalar>();
   const auto [a, b, unused] = wide_pair(call, dtype);
   if (exponent == nullptr || !exponent->literal) return cast(binary(Function::pow, a, b), dtype);
@@ -143,7 +143,7 @@ Value are_close(Call& call) {
   const auto [a, b, dtype] = pair_in(call, common_dtype(call), common_dtype(call));
   const Value reference = cast(b, floating(dtype));
   const Value error = abs(cast(a, floating(dtype)) - reference);
-  const Value allowed = cast(abs(widen(reference) * call.real("rtol")), floating(dtype)) + call.real("atol");
+  const Value allowed = cast(abs(widen(reference) * call.real("rtol")), error.dtype()) + call.real("atol");
   const Value close = equal(a, b) | ((error < infinity) & (error <= allowed));
   return call.flag("equal_nan") ? close | (is_nan(a) & is_nan(b)) : close;
 }

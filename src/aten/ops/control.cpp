@@ -1,8 +1,11 @@
-// Nested graphs (`cond`, `map`, `no_grad` and autocast regions) and assertions.
+// Nested graphs: `cond`, loops, and `no_grad` and autocast regions.
 #include <algorithm>
 #include <utility>
 
+#include "aten/calls/loop_builder.h"
 #include "aten/calls/lowering.h"
+#include "graph/work.h"
+#include "reference/reference.h"
 
 namespace pumice::aten {
 namespace {
@@ -42,21 +45,77 @@ Item autocast_region(Call& call) {
   return region(call, 4);
 }
 
-Item::List run_branch(Call& call, size_t position, const Value& is_taken) {
+/// A tensor or a number, as a tensor.
+Value value_of(Call& call, const Item& item) {
+  const auto* number = item.as<Scalar>();
+  return number != nullptr ? number->to_value(call.graph, number->dtype) : item.tensor();
+}
+
+/// `value` in the place of `model`, with memory of its own.
+Item like(const Item& model, const Value& value) {
+  if (model.as<Scalar>() != nullptr) return Scalar::of_element(value);
+  const Item tensor(value);
+  tensor.handle()->declared = model.handle()->declared;
+  return tensor;
+}
+
+/// Whether the nodes from `first` on cost more than it does to wait for the predicate.
+bool is_worth_skipping(const Graph& graph, NodeId first) {
+  constexpr double least_work = 1 << 22;
+  constexpr double work_of_a_dispatch = least_work / 16;
+  const SymbolValues hints = graph.hints();
+  const std::vector<bool> known = graph.known_at_load();
+  const auto count_of = [&](const Shape& shape) { return static_cast<double>(element_count(shape).evaluate(hints)); };
+  double work = 0;
+  for (NodeId id = first; id < graph.size(); ++id) {
+    if (graph[id].is<op::Loop>()) return true;
+    if (!known[id]) work += work_of(graph, graph[id], count_of) + (is_anchor(graph[id]) ? work_of_a_dispatch : 0);
+  }
+  return work >= least_work;
+}
+
+/// One side of a `cond`, as a loop of one round or none. A cheap side is computed whether it is taken or not.
+Item::List run_branch(Call& call, size_t position, const Value& is_taken, const std::optional<Expr>& rounds) {
   GraphState& graph_state = call.graph_state;
   const Scoped<std::optional<Value>> scope(graph_state.is_taken,
                                            graph_state.is_taken ? *graph_state.is_taken & is_taken : is_taken);
   const Item::List& operands = argument_at(call, 3).list();
-  Item::List copies;
-  for (const Item& operand : operands) {
-    copies.push_back(operand.as<Item::Handle>() != nullptr ? Item(operand.tensor()) : operand);
-    if (operand.as<Item::Handle>() != nullptr) copies.back().handle()->declared = operand.handle()->declared;
+  const NodeId first = call.graph.size();
+  LoopBuilder loop(graph_state);
+  Item::List copies = operands;
+  for (Item& copy : copies) {
+    if (copy.as<Item::Handle>() != nullptr) copy = like(copy, copy.tensor());
   }
-  const Item::List results = run_graph(call, position, copies);
-  for (size_t i = 0; i < operands.size(); ++i) {
+  const std::vector<bool> is_fixed = fixed_nodes(call.graph);
+  for (Item& copy : copies) {
+    if (copy.as<Item::Handle>() != nullptr && !is_fixed[copy.tensor().id]) copy = like(copy, loop.carry(copy.tensor()));
+  }
+  Item::List results = run_graph(call, position, copies);
+
+  std::vector<Item*> leaving;
+  for (Item& result : results) {
+    if (!result.is_none()) leaving.push_back(&result);
+  }
+  std::vector<size_t> written;
+  for (size_t i = 0; i < copies.size(); ++i) {
     if (copies[i].as<Item::Handle>() == nullptr || !copies[i].handle()->was_written()) continue;
-    operands[i].handle()->write(select(is_taken, copies[i].tensor(), operands[i].tensor()));
+    written.push_back(i);
+    leaving.push_back(&copies[i]);
   }
+  const auto has_inner_size = [&](const Item* item) { return loop.has_inner_size(value_of(call, *item)); };
+  if (!is_worth_skipping(call.graph, first) || std::ranges::any_of(leaving, has_inner_size)) {
+    loop.dissolve();
+  } else {
+    std::vector<Value> variables;
+    for (const Item* item : leaving) {
+      variables.push_back(loop.carry(fill_like(value_of(call, *item), int64_t{0})));
+      loop.set_next(variables.back(), value_of(call, *item));
+    }
+    loop.finish(rounds.value_or(1), rounds ? std::nullopt : std::optional(is_taken));
+    for (size_t i = 0; i < leaving.size(); ++i) *leaving[i] = like(*leaving[i], loop.final_value(variables[i]));
+  }
+  for (const size_t i : written)
+    operands[i].handle()->write(select(is_taken, copies[i].tensor(), operands[i].tensor()));
   return results;
 }
 
@@ -81,66 +140,117 @@ Item either(Call& call, const Scalar& predicate, const Item& if_true, const Item
   return select(holds, resized(a), resized(b));
 }
 
-/// Both branches are computed and one is chosen, so that the host need not wait for the predicate.
 Item cond(Call& call) {
   const Scalar predicate = argument_at(call, 0).scalar();
   if (predicate.literal)
     return run_graph(call, to_double(*predicate.literal) != 0 ? 1 : 2, argument_at(call, 3).list());
   const Value holds = predicate.to_value(call.graph, DType::boolean);
-  Item::List results = run_branch(call, 1, holds);
-  const Item::List otherwise = run_branch(call, 2, ~holds);
+  const std::optional<Expr> truth = predicate.exact ? std::optional(predicate.exact->truth()) : std::nullopt;
+  Item::List results = run_branch(call, 1, holds, truth);
+  const Item::List otherwise = run_branch(call, 2, ~holds, truth ? std::optional(1 - *truth) : std::nullopt);
   for (size_t i = 0; i < results.size(); ++i) results[i] = either(call, predicate, results[i], otherwise.at(i));
   return results;
 }
 
-/// `map` and `scan`, unrolled. The graph takes what is carried, a row of each sequence, and the shared operands.
-Item unrolled(Call& call, Item::List carried, const Item::List& sequences, const Item::List& shared) {
-  constexpr int64_t most_rounds = 1 << 12;
+/// Runs a loop's graph on `own` and on the operands that all rounds share, which it must leave as they are.
+Item::List run_round(Call& call, size_t position, Item::List own, const Item::List& shared) {
+  const size_t first = own.size();
+  for (const Item& item : shared) own.push_back(item.as<Item::Handle>() != nullptr ? like(item, item.tensor()) : item);
+  const Item::List results = run_graph(call, position, own);
+  for (const Item& item : std::span(own).subspan(first)) {
+    if (item.as<Item::Handle>() != nullptr && item.handle()->was_written())
+      refuse("a loop that writes to a tensor which it does not carry");
+  }
+  return results;
+}
+
+/// The variables of a loop, as its graph takes and gives them.
+class Variables {
+ public:
+  Variables(Call& call, LoopBuilder& loop, const Item::List& initial) : call_(call), loop_(loop), initial_(initial) {
+    for (const Item& item : initial) carried.push_back(loop.carry(value_of(call, item)));
+  }
+
+  Item::List as_items(const std::vector<Value>& values) const {
+    Item::List items;
+    for (size_t i = 0; i < initial_.size(); ++i) items.push_back(like(initial_[i], values[i]));
+    return items;
+  }
+
+  void set_next(const Item::List& results) {
+    for (size_t i = 0; i < carried.size(); ++i) {
+      next.push_back(value_of(call_, results.at(i)));
+      loop_.set_next(carried[i], next.back());
+    }
+  }
+
+  Item::List final_items() const {
+    std::vector<Value> values;
+    for (const Value& variable : carried) values.push_back(loop_.final_value(variable));
+    return as_items(values);
+  }
+
+  std::vector<Value> carried, next;
+
+ private:
+  Call& call_;
+  LoopBuilder& loop_;
+  const Item::List& initial_;
+};
+
+/// `map` and `scan`. The graph takes what is carried, a row of each sequence, and the shared operands.
+Item over_rows(Call& call, const Item::List& initial, const Item::List& sequences, const Item::List& shared) {
   const Expr length = sequences.at(0).tensor().size(0);
-  if (!length.is_constant() || length.value() < 1 || length.value() > most_rounds)
-    refuse("a length that is not a fixed number from 1 to {}", most_rounds);
-  std::vector<std::vector<Value>> rows;
-  for (int64_t round = 0; round < length.value(); ++round) {
-    Item::List operands = carried;
-    for (const Item& sequence : sequences) operands.emplace_back(element_at(sequence.tensor(), 0, round));
-    operands.insert(operands.end(), shared.begin(), shared.end());
-    const Item::List results = run_graph(call, 0, operands);
-    for (size_t i = 0; i < carried.size(); ++i) carried[i] = results.at(i);
-    rows.resize(results.size() - carried.size());
-    for (size_t i = 0; i < rows.size(); ++i) rows[i].push_back(unsqueeze(results[carried.size() + i].tensor(), 0));
-  }
-  for (const std::vector<Value>& parts : rows) carried.emplace_back(concat(parts, 0));
-  return carried;
+  LoopBuilder loop(call.graph_state);
+  Variables variables(call, loop, initial);
+  Item::List operands = variables.as_items(variables.carried);
+  for (const Item& sequence : sequences) operands.emplace_back(take(sequence.tensor(), 0, loop.round()));
+  const Item::List results = run_round(call, 0, operands, shared);
+  variables.set_next(results);
+  std::vector<Value> stacks;
+  for (const Item& row : std::span(results).subspan(initial.size())) stacks.push_back(loop.stack(row.tensor(), length));
+  loop.finish(length);
+  Item::List finals = variables.final_items();
+  for (const Value& stack : stacks) finals.emplace_back(loop.final_value(stack));
+  return finals;
 }
 
-bool is_made_up(const GraphState& state, const Expr& holds) {
-  return std::ranges::any_of(state.nms_counts, [&](const Expr& count) { return holds == 1 - is_less(count, 2); });
+/// The 0-d integer `x`, if it follows from the sizes.
+std::optional<Expr> as_size(const Value& x) {
+  if (x.dtype() != DType::i32 && x.dtype() != DType::i64) return std::nullopt;
+  if (const auto* value = x.node().as<op::IndexValue>()) return value->expression;
+  if (!x.graph->known_at_load()[x.id]) return std::nullopt;
+  const int64_t number =
+      reference::convert(reference::evaluate(*x.graph, {&x.id, 1})[0], DType::i64).elements<int64_t>()[0];
+  return number >= INT32_MIN && number < INT32_MAX ? std::optional<Expr>(number) : std::nullopt;
 }
 
-Item assertion(Call& call) {
-  const std::string message = call.has("assert_msg") ? call.text("assert_msg") : "an assertion of the model failed";
-  const Scalar holds = call.scalar("self");
-  if (!holds.exact) {
-    call.graph_state.check(holds.to_value(call.graph, DType::boolean), message);
-  } else if (!is_made_up(call.graph_state, holds.exact->truth())) {
-    call.graph_state.require(holds.exact->truth(), message);
-  }
-  return {};
+/// The rounds of a loop whose condition is `i < n`, with `i` counting up. The host then never waits for the condition.
+std::optional<Expr> counted_rounds(const Value& goes_on, const Variables& variables) {
+  if (!goes_on.node().is_any_of({Function::less, Function::less_equal})) return std::nullopt;
+  const Value next = goes_on.operand(0);
+  const auto found = std::ranges::find(variables.next, next.id, &Value::id);
+  if (found == variables.next.end() || !next.node().is(Function::add)) return std::nullopt;
+  const Value& counter = variables.carried[found - variables.next.begin()];
+  const std::optional<Expr> first = as_size(counter.operand(0)), end = as_size(goes_on.operand(1));
+  if (next.operand(0).id != counter.id || as_size(next.operand(1)) != Expr(1) || !first || !end) return std::nullopt;
+  return max(*end - *first + (goes_on.node().is(Function::less) ? 0 : 1), 0);
 }
 
-Item constrain_range(Call& call) {
-  const Value number = call.operand("size", DType::i64);
-  const std::string message = "a number is outside the range that the model declares for it";
-  if (call.op().ends_with("size")) call.graph_state.check(number >= 0, message);
-  if (call.has("min")) call.graph_state.check(call.operand("min", DType::i64) <= number, message);
-  if (call.has("max")) call.graph_state.check(number <= call.operand("max", DType::i64), message);
-  return {};
-}
-
-/// Every result has been held against its declaration already.
-Item assert_metadata(Call& call) {
-  call.ignore({"a", "size", "stride", "dtype"});
-  return {};
+Item while_loop(Call& call) {
+  const Item::List& initial = argument_at(call, 2).list();
+  const Item::List& shared = argument_at(call, 3).list();
+  const auto condition = [&](const Item::List& items) {
+    return run_round(call, 0, items, shared).at(0).scalar().to_value(call.graph, DType::boolean);
+  };
+  const Value starts = condition(initial);
+  LoopBuilder loop(call.graph_state);
+  Variables variables(call, loop, initial);
+  variables.set_next(run_round(call, 1, variables.as_items(variables.carried), shared));
+  const Value goes_on = condition(variables.as_items(variables.next));
+  const std::optional<Expr> rounds = counted_rounds(goes_on, variables);
+  rounds ? loop.finish(rounds) : loop.finish(std::nullopt, starts, goes_on);
+  return variables.final_items();
 }
 
 }  // namespace
@@ -150,15 +260,13 @@ Lowerings control_lowerings() {
       {"higher_order.wrap_with_set_grad_enabled", [](Call& call) { return region(call, 1); }},
       {"higher_order.wrap_with_autocast", autocast_region},
       {"higher_order.cond", cond},
+      {"higher_order.while_loop", while_loop},
       {"higher_order.map_impl",
-       [](Call& call) { return unrolled(call, {}, argument_at(call, 1).list(), argument_at(call, 2).list()); }},
+       [](Call& call) { return over_rows(call, {}, argument_at(call, 1).list(), argument_at(call, 2).list()); }},
       {"higher_order.scan",
        [](Call& call) {
-         return unrolled(call, argument_at(call, 1).list(), argument_at(call, 2).list(), argument_at(call, 3).list());
+         return over_rows(call, argument_at(call, 1).list(), argument_at(call, 2).list(), argument_at(call, 3).list());
        }},
-      {"_assert_scalar _assert_async", assertion},
-      {"sym_constrain_range sym_constrain_range_for_size", constrain_range},
-      {"_assert_tensor_metadata", assert_metadata},
   };
 }
 

@@ -1,4 +1,5 @@
 // Tensors made from numbers. What `empty` leaves undefined is zero here, so that runs repeat.
+#include <array>
 #include <cmath>
 #include <numbers>
 
@@ -8,18 +9,10 @@
 namespace pumice::aten {
 namespace {
 
-/// The dtype asked for, or else the model's default dtype, which only the declared result reveals.
-DType requested_dtype(Call& call, DType otherwise) {
-  const formats::Declaration* declared = call.declared_result();
-  if (is_float(otherwise) && declared != nullptr && declared->dtype && is_float(*declared->dtype))
-    otherwise = narrowed(*declared->dtype);
-  return call.dtype("dtype", otherwise);
-}
-
 Value filled_with(Call& call, const Scalar& value, DType otherwise) {
   call.ignore({"stride", "physical_layout"});
   const bool has_model = call.takes("self");
-  const DType dtype = has_model ? call.dtype("dtype", call.input().dtype()) : requested_dtype(call, otherwise);
+  const DType dtype = has_model ? call.dtype("dtype", call.input().dtype()) : call.requested_dtype(otherwise);
   Shape shape = has_model ? call.input().shape() : Shape();
   if (call.takes("size")) shape = call.sizes("size");
   return expand(value.to_value(call.graph, dtype), shape);
@@ -35,7 +28,12 @@ Item full(Call& call) {
   return filled_with(call, value, value.dtype);
 }
 
-Item copy(Call& call) { return broadcast_into(call.operand("src", call.input().dtype()), call.input().shape()); }
+Item copy(Call& call) {
+  const DType dtype = call.input().dtype();
+  const bool is_tensor = call.item("src").as<Item::Handle>() != nullptr;
+  return broadcast_into(is_tensor ? converted(call.tensor("src"), dtype) : call.operand("src", dtype),
+                        call.input().shape());
+}
 
 Expr range_length(Call& call, const Scalar& start, const Scalar& end, const Scalar& step, DType dtype) {
   if (start.literal && end.literal && step.literal) {
@@ -84,7 +82,7 @@ Item arange(Call& call) {
   Scalar step = call.has("step") ? call.scalar("step") : Scalar::of_integer(1);
   const Scalar end = call.scalar("end");
   const bool is_whole = !is_float(start.dtype) && !is_float(step.dtype);
-  const DType dtype = requested_dtype(call, is_whole && !is_float(end.dtype) ? DType::i64 : DType::f32);
+  const DType dtype = call.requested_dtype(is_whole && !is_float(end.dtype) ? DType::i64 : DType::f32);
   const Expr length = range_length(call, start, end, step, dtype);
   if (is_whole && start.exact && step.exact) {
     // Expressions keep the top bits of an int64 for their bounds.
@@ -104,11 +102,11 @@ Item arange(Call& call) {
 }
 
 Item spaced(Call& call) {
-  const DType dtype = requested_dtype(call, DType::f32);
+  const DType dtype = call.requested_dtype(DType::f32);
   const Expr count = call.size("steps");
   const bool is_linear = !call.takes("base");
   const DType bound_type = is_linear && !is_float(dtype) ? dtype : DType::f32;
-  if (call.scalar("start").literal && call.scalar("end").literal && is_small(count)) {
+  if (!is_complex(dtype) && call.scalar("start").literal && call.scalar("end").literal && is_small(count)) {
     const auto bound = [&](Call::Name name) {
       return is_float(bound_type) ? call.real(name) : std::trunc(call.real(name));
     };
@@ -120,18 +118,19 @@ Item spaced(Call& call) {
       return is_linear ? point : std::pow(call.real("base"), point);
     });
   }
-  const Value start = cast(call.operand("start", bound_type), DType::f32);
-  const Value end = cast(call.operand("end", bound_type), DType::f32);
-  const Value position = iota(call.graph, count, DType::f32);
+  const DType computed = is_complex(dtype) ? dtype : DType::f32;
+  const Value start = cast(call.operand("start", is_complex(dtype) ? dtype : bound_type), computed);
+  const Value end = cast(call.operand("end", is_complex(dtype) ? dtype : bound_type), computed);
+  const Value position = iota(call.graph, count, computed);
   const Value last = size_like(position, max(count - 1, 1));
   const Value step = (end - start) / last;
-  const Value point = select(position * 2 < last, start + step * position, end - step * (last - position));
+  const Value point = select(real(position) * 2 < real(last), start + step * position, end - step * (last - position));
   return cast(is_linear ? point : binary(Function::pow, number_like(point, call.real("base")), point), dtype);
 }
 
 Item eye(Call& call) {
   const Shape shape{call.size("n"), call.size(call.takes("m") ? "m" : "n")};
-  return index_value(call.graph, is_equal(axes_of(shape)[0], axes_of(shape)[1]), requested_dtype(call, DType::f32),
+  return index_value(call.graph, is_equal(axes_of(shape)[0], axes_of(shape)[1]), call.requested_dtype(DType::f32),
                      shape);
 }
 
@@ -153,16 +152,42 @@ Item triangle_positions(Call& call) {
               call.dtype("dtype", DType::i64));
 }
 
-Item cosine_window(Call& call) {
-  const int64_t length = call.integer("window_length");
-  if (!is_small(length)) refuse("a window of {} elements", length);
-  const bool is_hann = call.op() == "hann_window";
-  const double alpha = call.has("alpha") ? call.real("alpha") : (is_hann ? 0.5 : 0.54);
-  const double beta = call.has("beta") ? call.real("beta") : (is_hann ? 0.5 : 0.46);
-  const auto period = static_cast<double>(!call.has("periodic") || call.flag("periodic") ? length : length - 1);
-  return tabulated(call, length, requested_dtype(call, DType::f32), [&](double i) {
-    return length == 1 ? 1 : alpha - beta * std::cos(2 * std::numbers::pi * i / period);
-  });
+/// The modified Bessel function of order 0, by its series.
+double bessel_i0(double x) {
+  double sum = 1, term = 1;
+  for (double k = 1; term > sum * 1e-17 && std::isfinite(sum); ++k) {
+    term *= x * x / (4 * k * k);
+    sum += term;
+  }
+  return sum;
+}
+
+Item window(Call& call) {
+  const Expr length = call.size("window_length");
+  const DType dtype = call.requested_dtype(DType::f32);
+  const Expr period = !call.has("periodic") || call.flag("periodic") ? length : length - 1;
+  const auto given = [&](Call::Name name, double otherwise) { return call.has(name) ? call.real(name) : otherwise; };
+  // Of 1, cos(x) and cos(2 x).
+  std::array<double, 3> weights{0.5, -0.5};
+  if (call.op() == "hamming_window") weights = {given("alpha", 0.54), -given("beta", 0.46)};
+  if (call.op() == "blackman_window") weights = {0.42, -0.5, 0.08};
+  const bool is_kaiser = call.op() == "kaiser_window", is_triangle = call.op() == "bartlett_window";
+  if (is_small(length)) {
+    const double beta = given("beta", 12);
+    return tabulated(call, length.value(), dtype, [&](double i) {
+      if (length == 1) return 1.0;
+      const double x = 2 * i / static_cast<double>(period.value());
+      if (is_kaiser) return bessel_i0(beta * std::sqrt(x * (2 - x))) / bessel_i0(beta);
+      if (is_triangle) return 1 - std::abs(x - 1);
+      return weights[0] + weights[1] * std::cos(std::numbers::pi * x) + weights[2] * std::cos(2 * std::numbers::pi * x);
+    });
+  }
+  if (is_kaiser) refuse("a window whose length is not a fixed number up to 2^20");
+  const Value place = iota(call.graph, length, DType::f32);
+  const Value x = place * 2 / size_like(place, period);
+  const auto wave = [&](double cycles) { return unary(Function::cos, x * (cycles * std::numbers::pi)); };
+  const Value shape = is_triangle ? 1 - abs(x - 1) : wave(1) * weights[1] + wave(2) * weights[2] + weights[0];
+  return cast(replace(shape, equal(size_like(x, length), 1), 1), dtype);
 }
 
 }  // namespace
@@ -179,7 +204,7 @@ Lowerings creation_lowerings() {
       {"linspace logspace", spaced},
       {"eye", eye},
       {"tril_indices triu_indices", triangle_positions},
-      {"hann_window hamming_window", cosine_window},
+      {"hann_window hamming_window blackman_window bartlett_window kaiser_window", window},
   };
 }
 

@@ -17,7 +17,8 @@ Item multiplied(Call& call) {
   const DType dtype = call.op() == "_int_mm" ? DType::i32 : call.dtype("out_dtype", call.input().dtype());
   if (call.op() != "_int_mm" && call.input().dtype() != call.tensor(call.name_at(1)).dtype())
     refuse("operands of two dtypes");
-  return product(call.operand(call.name_at(0), dtype), call.operand(call.name_at(1), dtype));
+  const Value a = call.operand(call.name_at(0), dtype);
+  return product(call.op() == "vdot" ? conjugate(a) : a, call.operand(call.name_at(1), dtype));
 }
 
 Value outer(const Value& a, const Value& b) { return along(a, 0, 2) * along(b, 1, 2); }
@@ -103,7 +104,7 @@ Item outer_product(Call& call) {
 }
 
 Item vector_dot(Call& call) {
-  const Value products = widen(call.tensor("x")) * widen(call.tensor("y"));
+  const Value products = widen(conjugate(call.tensor("x"))) * widen(call.tensor("y"));
   return cast(sum_over(products, call.axes("dim", products.rank())), call.input().dtype());
 }
 

@@ -73,11 +73,11 @@ Item spread(Call& call) {
   if (call.has("correction")) correction = call.real("correction");
   const Value x = widen(call.input());
   const Value centered = x - mean_over(x, reduction.axes, true);
-  const Value freedom = at_least(size_like(x, element_count(pick(x.shape(), reduction.axes))) - correction, 0);
-  const Value variance = reduction.of(centered * centered, Combine::sum) / freedom;
-  const Value result = cast(call.op().starts_with("std") ? sqrt(variance) : variance, call.input().dtype());
+  const Value freedom = at_least(size_like(real(x), element_count(pick(x.shape(), reduction.axes))) - correction, 0);
+  const Value variance = reduction.of(squared_magnitude(centered), Combine::sum) / freedom;
+  const Value result = cast(call.op().starts_with("std") ? sqrt(variance) : variance, real(call.input()).dtype());
   if (!call.op().ends_with("mean")) return result;
-  return Item::List{result, cast(reshape(mean_over(x, reduction.axes, true), result.shape()), result.dtype())};
+  return Item::List{result, cast(reshape(mean_over(x, reduction.axes, true), result.shape()), call.input().dtype())};
 }
 
 Item log_sum_exp(Call& call) {
@@ -101,8 +101,9 @@ Value induced_norm(Call& call, const Value& x, double order) {
 
 Item vector_or_matrix_norm(Call& call) {
   const Reduction reduction(call);
-  const DType dtype = call.dtype("dtype", call.input().dtype());
-  const Value x = widen(cast(call.input(), dtype));
+  const Value given = cast(call.input(), call.dtype("dtype", call.input().dtype()));
+  const DType dtype = real(given).dtype();
+  const Value x = widen(given);
   const Call::Name name = call.takes("p") ? "p" : "ord";
   const bool is_named = call.has(name) && call.item(name).as<std::string>() != nullptr;
   if (is_named && call.text(name) != "fro") refuse("a matrix norm that needs singular values");

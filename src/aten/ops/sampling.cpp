@@ -1,7 +1,6 @@
-// Sampling images at positions that are themselves tensors: `grid_sample`, `roi_align` and deformable convolution.
+// Sampling images at positions that are themselves tensors: `grid_sample` and deformable convolution.
 #include "aten/calls/lowering.h"
 #include "aten/formulas/interpolation.h"
-#include "aten/formulas/positions.h"
 
 namespace pumice::aten {
 namespace {
@@ -88,58 +87,6 @@ Item affine_grid(Call& call) {
   return cast(grid, call.input().dtype());
 }
 
-/// Sampling happens on [box, channel, bin row, bin column, sample row, sample column].
-constexpr int roi_rank = 6;
-
-struct RoiAxis {
-  Taps taps;
-  Value is_used;
-  Value samples;  ///< In each bin.
-};
-
-RoiAxis roi_axis(Call& call, const Value& boxes, int d) {
-  const auto edge = [&](int column) {
-    return along(element_at(boxes, 1, column), 0, roi_rank) * call.real("spatial_scale") -
-           (call.flag("aligned") ? 0.5 : 0);
-  };
-  const Expr bins = call.size(d == 0 ? "pooled_height" : "pooled_width");
-  const Value start = edge(2 - d);
-  const Value extent = call.flag("aligned") ? edge(4 - d) - start : at_least(edge(4 - d) - start, 1);
-  const Value bin = extent / size_like(extent, bins);
-  Expr most = call.size("sampling_ratio");
-  Value samples = size_like(bin, most);
-  if (most.range().high <= 0) {
-    // Each box has a number of its own, so all are sampled as densely as the largest needs.
-    samples = at_least(unary(Function::ceil, bin), 0);
-    const Value counts = cast(flat(replace(samples, is_nan(samples), 0)), DType::i32);
-    most = call.graph_state.count_of(at_least(reduce_over(counts, Combine::max, {0}), 1), Range::unbounded, "samples");
-  }
-  const Value sample = iota(call.graph, most, DType::f32, 4 + d, roi_rank);
-  const Value coordinate =
-      start + iota(call.graph, bins, DType::f32, 2 + d, roi_rank) * bin + (sample + 0.5) * bin / at_least(samples, 1);
-  const Value size = size_like(coordinate, call.input().size(2 + d));
-  return {linear_taps(minimum(at_least(coordinate, 0), size - 1)),
-          (sample < samples) & (coordinate >= -1) & (coordinate <= size), samples};
-}
-
-Item roi_align(Call& call) {
-  const Value x = call.input();
-  const Value boxes = call.operand("rois", DType::f32);
-  const Value images = along(checked(call, cast(element_at(boxes, 1, 0), DType::i32), x.size(0)), 0, roi_rank);
-  const RoiAxis rows = roi_axis(call, boxes, 0);
-  const RoiAxis columns = roi_axis(call, boxes, 1);
-  const Value is_used = rows.is_used & columns.is_used;
-  const Shape shape = with_size(is_used.shape(), 1, x.size(1));
-  const Value samples = interpolate({rows.taps, columns.taps}, [&](const std::vector<Value>& at) {
-    return cast(gather(x, shape, {std::nullopt, axes_of(shape)[1], std::nullopt, std::nullopt},
-                       {images, cast(at[0], DType::i32), cast(at[1], DType::i32)}),
-                DType::f32);
-  });
-  const Value total =
-      sum_over(replace(samples, ~is_used, 0), {4, 5}, true) / at_least(rows.samples * columns.samples, 1);
-  return cast(reshape(total, part_of(shape, 0, 4)), x.dtype());
-}
-
 Item deformable_convolution(Call& call) {
   call.ignore({"mask"});
   const Value x = call.input();
@@ -176,7 +123,6 @@ Lowerings sampling_lowerings() {
   return {
       {"grid_sampler grid_sampler_2d grid_sampler_3d", grid_sample},
       {"affine_grid_generator", affine_grid},
-      {"torchvision.roi_align", roi_align},
       {"torchvision.deform_conv2d", deformable_convolution},
   };
 }

@@ -61,12 +61,6 @@ std::optional<Combine> combine_named(const std::string& name) {
   return Combine::min;
 }
 
-Literal identity_of(Combine combine, DType dtype) {
-  if (combine == Combine::min || combine == Combine::max)
-    return combine == Combine::min ? highest(dtype) : lowest(dtype);
-  return int64_t{combine == Combine::product ? 1 : 0};
-}
-
 /// `put`, with the reduction that the call names and its `include_self`.
 Value put_reducing(Call& call, Value base, int axis, const Value& positions, const Value& updates) {
   const std::string name = call.op().ends_with("_add") ? "sum" : call.text("reduce");

@@ -147,6 +147,13 @@ Item nms(Call& call) {
   return take(order, 0, first_true_positions(is_kept, count));
 }
 
+/// The op that `pumice.export` puts in torchvision's detectors.
+Item suppress(Call& call) {
+  const Value boxes = call.operand("boxes", DType::f32);
+  return add_node(call.graph, op::Nms{call.real("threshold")}, {boxes, call.operand("counts", DType::i32)},
+                  DType::boolean, part_of(boxes.shape(), 0, boxes.rank() - 1));
+}
+
 }  // namespace
 
 Lowerings sorting_lowerings() {
@@ -163,6 +170,7 @@ Lowerings sorting_lowerings() {
       {"isin", is_in},
       {"_unique _unique2 unique_consecutive", unique},
       {"torchvision.nms", nms},
+      {"pumice.suppress", suppress},
   };
 }
 

@@ -22,11 +22,16 @@ bool returns_its_input(Call& call) {
   return input->typical->device == result->typical->device && input->typical->strides == result->typical->strides;
 }
 
-Item converted(Call& call) {
+Item to_dtype(Call& call) {
   const Value x = call.input();
   const DType dtype = call.has("other") ? call.tensor("other").dtype() : call.dtype("dtype", x.dtype());
   const bool copies = call.flag("copy") || call.op() == "_to_copy" || dtype != x.dtype();
-  return !copies && returns_its_input(call) ? call.same() : cast(x, dtype);
+  return !copies && returns_its_input(call) ? call.same() : converted(x, dtype);
+}
+
+Item::Handle base_of_plain_view(const Item::Handle& tensor) {
+  if (!tensor->is_plain_view()) refuse("a conjugate, or a view of another dtype; clone it first");
+  return Alias::base_of(tensor);
 }
 
 /// Takes the elements of `base` in the order of its memory, of which they must be all.
@@ -59,7 +64,7 @@ Alias::Step strided_step(Call& call, Alias& base, const Expr& default_offset) {
 
 Item as_strided(Call& call) {
   const Item::Handle self = call.same().handle();
-  const Item::Handle base = Alias::base_of(self);
+  const Item::Handle base = base_of_plain_view(self);
   return std::make_shared<Alias>(base, strided_step(call, *base, strides_of(*self).offset));
 }
 
@@ -75,7 +80,7 @@ Item resized(Call& call) {
   if (shape == call.input().shape()) return call.same();
   if (call.has("memory_format") && call.text("memory_format") != "contiguous") refuse("a memory format");
   const Item::Handle self = call.same().handle();
-  const Item::Handle base = Alias::base_of(self);
+  const Item::Handle base = base_of_plain_view(self);
   const Expr start = strides_of(*self).offset - strides_of(*base).offset;
   return std::make_shared<Alias>(base, [=, memory = memory_of(call, *base)](const Value& x) {
     const Value elements = memory(x);
@@ -102,7 +107,7 @@ Item is_contiguous(Call& call) {
 
 Lowerings strided_lowerings() {
   return {
-      {"to _to_copy type_as contiguous", converted},
+      {"to _to_copy type_as contiguous", to_dtype},
       {"as_strided", as_strided},
       {"as_strided_copy", [](Call& call) -> Item { return as_strided(call).tensor(); }},
       {"as_strided_scatter", as_strided_scatter},

@@ -23,7 +23,7 @@ Item by_formula(Call& call) {
 template <Function Primitive>
 Item rounded(Call& call) {
   const Value x = call.input();
-  return is_float(x.dtype()) ? unary(Primitive, x) : x;
+  return is_inexact(x.dtype()) ? unary(Primitive, x) : x;
 }
 
 Item round_to_decimals(Call& call) {
@@ -38,6 +38,7 @@ Item round_to_decimals(Call& call) {
 /// Exact at the powers of two, whose logarithms are often floored.
 Value binary_logarithm(const Value& x) {
   constexpr double fraction_bits = 0x7fffff;
+  if (is_complex(x.dtype())) return log(x) * std::numbers::log2e;
   const Value bits = bitcast(x, DType::i32);
   const Value result = log(x) * std::numbers::log2e;
   return select(equal(bits & number_like(bits, fraction_bits), 0), unary(Function::round, result), result);
@@ -68,6 +69,7 @@ Item logit(Call& call) {
 
 Item sign(Call& call) {
   const Value x = call.input();
+  if (is_complex(x.dtype())) return replace(x / cast(abs(x), x.dtype()), equal(x, 0), 0);
   return x.dtype() == DType::boolean ? x : cast(x > 0, x.dtype()) - cast(x < 0, x.dtype());
 }
 
@@ -79,7 +81,7 @@ Item sign_bit(Call& call) {
 
 Item is_finite(Call& call) {
   const Value x = call.input();
-  return is_float(x.dtype()) ? abs(x) < infinity : ~is_infinite(x);
+  return is_float(x.dtype()) ? abs(x) < infinity : ~(is_infinite(x) | is_nan(x));
 }
 
 Item nan_to_num(Call& call) {
@@ -88,10 +90,13 @@ Item nan_to_num(Call& call) {
   double largest = std::numeric_limits<float>::max();
   if (is_half(x.dtype())) largest = x.dtype() == DType::f16 ? 0x1.ffcp15 : 0x1.fep127;
   call.ignore({"nan", "posinf", "neginf"});
-  if (!is_float(x.dtype())) return x;
-  const Value bounded =
-      replace(replace(x, equal(x, infinity), given("posinf", largest)), equal(x, -infinity), given("neginf", -largest));
-  return replace(bounded, is_nan(x), given("nan", 0));
+  const auto cleaned = [&](const Value& part) {
+    const Value bounded = replace(replace(part, equal(part, infinity), given("posinf", largest)),
+                                  equal(part, -infinity), given("neginf", -largest));
+    return replace(bounded, is_nan(part), given("nan", 0));
+  };
+  if (is_complex(x.dtype())) return complex(cleaned(real(x)), cleaned(imag(x)));
+  return is_float(x.dtype()) ? cleaned(x) : x;
 }
 
 Item fake_quantize(Call& call) {

@@ -103,9 +103,12 @@ Value reinterpreted(const Value& x, DType dtype) {
 Item view_of(Call& call) {
   if (!call.takes("dtype")) return viewed_as(call, requested_shape(call));
   for (const formats::Declaration* side : {call.same().handle()->declared, call.declared_result()}) {
-    if (side != nullptr && side->dtype == DType::f64) refuse("the bits of float64, which is computed as float32");
+    if (side != nullptr && side->dtype && narrowed(*side->dtype) != side->dtype)
+      refuse("the bits of {}, which is computed as {}", name_of(*side->dtype), name_of(narrowed(*side->dtype)));
   }
-  return call.alias([dtype = call.dtype("dtype", DType::f32)](const Value& x) { return reinterpreted(x, dtype); });
+  return call.alias(
+      [dtype = call.dtype("dtype", DType::f32)](const Value& x) { return reinterpreted(x, dtype); },
+      [](const Value& whole, const Value& part) { return reshape(reinterpreted(part, whole.dtype()), whole.shape()); });
 }
 
 Item flattened(Call& call) {
@@ -178,6 +181,12 @@ Item transposed(Call& call) {
 Item matrix_transposed(Call& call) {
   const int rank = call.input().rank();
   return rank < 2 ? call.same() : with_swapped(call, rank - 2, rank - 1);
+}
+
+Item conjugate_view(const Item& tensor) {
+  if (!is_complex(tensor.tensor().dtype())) return tensor;
+  return std::make_shared<Alias>(tensor.handle(), conjugate,
+                                 [](const Value& /*whole*/, const Value& part) { return conjugate(part); });
 }
 
 Item reversed(Call& call) {
@@ -340,7 +349,7 @@ Item diagonal(Call& call) { return call.alias(diagonal_step(call)); }
 
 Lowerings view_lowerings() {
   return {
-      {"alias detach lift_fresh positive real conj _conj resolve_conj resolve_neg conj_physical", identical},
+      {"alias detach lift_fresh positive resolve_conj resolve_neg", identical},
       {"view view_as _unsafe_view", view_of},
       {"reshape reshape_as", [](Call& call) { return reshaped_as(call, requested_shape(call)); }},
       {"flatten", flattened},
@@ -350,7 +359,9 @@ Lowerings view_lowerings() {
       {"unsqueeze", unsqueezed},
       {"permute", permuted},
       {"transpose swapaxes swapdims", transposed},
-      {"t mT mH adjoint matrix_H", matrix_transposed},
+      {"t mT", matrix_transposed},
+      {"mH adjoint matrix_H", [](Call& call) { return conjugate_view(matrix_transposed(call)); }},
+      {"conj _conj", [](Call& call) { return conjugate_view(call.same()); }},
       {"numpy_T", reversed},
       {"movedim moveaxis", moved},
       {"expand expand_as broadcast_to", expanded},

@@ -41,6 +41,7 @@ Binding::~Binding() {
 
 const std::vector<DeviceTensor>& Binding::inputs() const { return run_->inputs(); }
 const std::vector<DeviceTensor>& Binding::outputs() const { return run_->outputs(); }
+std::vector<std::vector<int64_t>> Binding::output_shapes() const { return run_->output_shapes(); }
 
 void Binding::run() {
   const engine::DeviceCall call(*engine_->runtime());

@@ -110,6 +110,11 @@ void Model::reset() {
   engine_->reset();
 }
 
+void Model::prepare(const InputShapes& shapes) {
+  const DeviceCall call(*engine_->runtime());
+  engine_->prepare_all(shapes);
+}
+
 const std::vector<TensorSpec>& Model::inputs() const { return engine_->inputs(); }
 const std::vector<TensorSpec>& Model::outputs() const { return engine_->outputs(); }
 const std::string& Model::input_structure() const { return engine_->graph().input_structure; }

@@ -157,8 +157,8 @@ std::vector<double> output_distances(const Graph& changed, const Graph& original
   std::vector<double> distances(actual.size(), HUGE_VAL);
   for (size_t i = 0; i < actual.size(); ++i) {
     if (actual[i].shape() != expected[i].shape()) continue;
-    Tensor moved = reference::convert(actual[i], DType::f32);
-    Tensor exact = reference::convert(expected[i], DType::f32);
+    Tensor moved = reference::convert(reference::parts_of(actual[i]), DType::f32);
+    Tensor exact = reference::convert(reference::parts_of(expected[i]), DType::f32);
     const std::span<const float> ours = moved.elements<float>();
     const std::span<const float> theirs = exact.elements<float>();
     double error = 0;

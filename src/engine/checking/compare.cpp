@@ -58,6 +58,8 @@ std::optional<std::string> find_difference(const Tensor& actual, const Tensor& e
     return fmt::format("it is {}{} in place of {}{}", name_of(actual.dtype()), to_string(to_shape(actual.shape())),
                        name_of(expected.dtype()), to_string(to_shape(expected.shape())));
   }
+  if (is_complex(expected.dtype()))
+    return find_difference(reference::parts_of(actual), reference::parts_of(expected), tolerance);
   if (is_float(expected.dtype())) {
     return find_float_difference(reference::convert(actual, DType::f32), reference::convert(expected, DType::f32),
                                  tolerance);

@@ -43,7 +43,7 @@ class Isolated {
     for (const plan::Place& place : step.reads) {
       // The reference prepares weights anew, so that a damaged upload shows too.
       if (place.region.arena == plan::Arena::weights) continue;
-      const bool is_state = place.region.arena == plan::Arena::state;
+      const bool is_state = whole_[place.node].is<op::State>();
       inputs.push_back(read(subject, place, is_state ? snapshot.state_before : after(snapshot, place)));
       copies_[place.node] =
           add_input(graph, whole_[place.node].origin, inputs.back().dtype(), whole_[place.node].shape).id;

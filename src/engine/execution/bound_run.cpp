@@ -5,6 +5,8 @@
 #include "base/error.h"
 #include "engine/api/tensor_memory.h"
 #include "engine/inputs.h"
+#include "graph/data_sizes.h"
+#include "plan/memory.h"
 
 namespace pumice::engine {
 
@@ -28,7 +30,12 @@ BoundRun::BoundRun(const Graph& graph, const Device& device, Runtime& runtime, s
   bind_outputs(device, std::move(outputs), residence);
   if (!graph.checks.empty()) {
     flags_ = vulkan::Buffer(runtime.device(), graph.checks.size() * plan::alignment, vulkan::Memory::readback);
+    std::fill_n(flags_.mapped(), flags_.size(), std::byte{1});
+    flags_.flush();
   }
+  last_sizes_.resize(reported_sizes(graph).size());
+  if (!last_sizes_.empty())
+    sizes_ = {runtime.device(), plan::padded_size(last_sizes_.size() * sizeof(int64_t)), vulkan::Memory::readback};
 }
 
 void BoundRun::require_port(const char* role, size_t position, const Port& port, const DeviceTensor& tensor) const {
@@ -51,7 +58,14 @@ void BoundRun::bind_outputs(const Device& device, std::optional<std::vector<Devi
   };
   for (size_t i = 0; i < graph_.outputs.size(); ++i) {
     const Port& port = graph_.outputs[i];
-    const std::vector<int64_t> shape = evaluate(graph_[port.node].shape, symbols_);
+    const std::optional<Shape> bound = largest(graph_, graph_[port.node].shape, data_symbols(graph_));
+    if (!bound && !given) {
+      fail(ErrorKind::unsupported,
+           "the size of output {} ('{}') depends on data and has no bound; give it one with torch._check, or bind "
+           "outputs that are large enough",
+           i, port.name);
+    }
+    const std::vector<int64_t> shape = bound ? evaluate(*bound, symbols_) : (*given)[i].shape();
     const DeviceTensor tensor = given ? (*given)[i] : DeviceTensor(device, graph_[port.node].dtype, shape, residence);
     require_port("output", i, port, tensor);
     if (tensor.shape() != shape) {
@@ -67,37 +81,57 @@ void BoundRun::bind_outputs(const Device& device, std::optional<std::vector<Devi
   }
 }
 
+vulkan::Endpoints BoundRun::endpoints() const {
+  vulkan::Endpoints all;
+  for (const DeviceTensor& tensor : inputs_) all.inputs.push_back({tensor.range(), tensor.is_mapped()});
+  for (const DeviceTensor& tensor : outputs_) all.outputs.push_back({tensor.range(), tensor.is_mapped()});
+  if (!last_sizes_.empty()) all.outputs.push_back({{sizes_.handle(), 0, sizes_.size()}, true});
+  for (size_t i = 0; i < graph_.checks.size(); ++i)
+    all.outputs.push_back({{flags_.handle(), i * plan::alignment, plan::alignment}, true});
+  return all;
+}
+
 void BoundRun::record(const PlanInstance& instance, const vulkan::Workspace& workspace,
                       const vulkan::RecordOptions& options, const vulkan::Patience& patience) {
-  std::vector<vulkan::Endpoint> inputs;
-  std::vector<vulkan::Endpoint> outputs;
-  for (const DeviceTensor& tensor : inputs_) inputs.push_back({tensor.range(), tensor.is_mapped()});
-  for (const DeviceTensor& tensor : outputs_) outputs.push_back({tensor.range(), tensor.is_mapped()});
-  for (size_t i = 0; i < graph_.checks.size(); ++i) {
-    outputs.push_back({{flags_.handle(), i * plan::alignment, plan::alignment}, true});
-  }
   const std::lock_guard lock(mutex_);
   patience_ = patience;
   pipelines_ = instance.pipelines;
-  recording_ = std::make_unique<vulkan::Recording>(runtime_.device(), instance.plan,
-                                                   vulkan::IoBindings(instance.plan, workspace, inputs, outputs),
-                                                   pipelines_, options);
+  recording_ = std::make_unique<vulkan::Recording>(
+      runtime_.device(), instance.plan, vulkan::IoBindings(instance.plan, workspace, endpoints()), pipelines_, options);
 }
 
-void BoundRun::submit(vulkan::Pace pace) {
+void BoundRun::hand_tensors_to_device() const {
   for (const auto& [position, value] : fixed_) {
     if (std::equal(value.data(), value.data() + value.byte_count(), inputs_[position].view_.data())) continue;
     fail(ErrorKind::invalid_argument, "the plan depends on input {} ('{}'), which has changed; bind it again", position,
          graph_.inputs[position].name);
   }
-  const std::lock_guard lock(mutex_);
-  recording_->settle(patience_);
   // What the host wrote to an output must not leave its cache later, on top of the result.
   for (const auto* tensors : {&inputs_, &outputs_}) {
     for (const DeviceTensor& tensor : *tensors) tensor.memory_->buffer.flush();
   }
+}
+
+void BoundRun::submit(vulkan::Pace pace) {
+  const std::lock_guard lock(mutex_);
+  recording_->settle(patience_);
+  hand_tensors_to_device();
   recording_->submit(patience_, pace);
   has_verdict_due_ = true;
+}
+
+void BoundRun::run_to_its_end(const std::function<void(const vulkan::Endpoints&)>& work) {
+  const std::lock_guard lock(mutex_);
+  hand_tensors_to_device();
+  vulkan::Endpoints exact = endpoints();
+  for (size_t i = 0; i < outputs_.size(); ++i) exact.outputs[i].range.size = outputs_[i].byte_count();
+  work(exact);
+  has_verdict_due_ = true;
+}
+
+std::vector<std::vector<int64_t>> BoundRun::output_shapes() {
+  const std::lock_guard lock(mutex_);
+  return pumice::output_shapes(graph_, symbols_, last_sizes_);
 }
 
 void BoundRun::settle() {
@@ -123,6 +157,8 @@ void BoundRun::wait() {
   for (const DeviceTensor& output : outputs_) output.memory_->buffer.invalidate();
   flags_.invalidate();
   for (size_t i = 0; i < graph_.checks.size(); ++i) enforce(graph_.checks[i], flags_.mapped() + i * plan::alignment);
+  sizes_.invalidate();
+  std::copy_n(reinterpret_cast<const int64_t*>(sizes_.mapped()), last_sizes_.size(), last_sizes_.begin());
 }
 
 }  // namespace pumice::engine

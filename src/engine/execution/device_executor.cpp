@@ -1,10 +1,12 @@
 #include "engine/execution/device_executor.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
 #include "engine/checking/snapshots.h"
 #include "engine/loading/dump.h"
+#include "engine/loading/size_sweep.h"
 #include "engine/tuning/tuner.h"
 #include "plan/halve_inputs.h"
 
@@ -18,13 +20,37 @@ DeviceExecutor::DeviceExecutor(const Graph& graph, Runtime& runtime, const Setti
       io_(graph, runtime, settings.model, program_),
       plans_(program_.builder()) {}
 
-PlanCache::Entry& DeviceExecutor::ready(const SymbolValues& symbols) {
+PlanCache::Entry& DeviceExecutor::built(const SymbolValues& symbols) {
   settle();
   if (!plans_.is_built(symbols)) {
+    wait();
     program_.build([&]() -> PlanInstance& { return plans_.at(symbols).instance; });
     plans_.at(symbols).is_built = true;
   }
-  PlanCache::Entry& entry = plans_.at(symbols);
+  return plans_.at(symbols);
+}
+
+void DeviceExecutor::prepare(const SymbolValues& symbols) { settings_.binds_states ? built(symbols) : ready(symbols); }
+
+void DeviceExecutor::prepare_all(const std::vector<Range>& ranges) {
+  settle();
+  const auto is_prepared = [&](const plan::Dispatch& dispatch) { return prepared_.contains(dispatch.module->hash); };
+  for (const SymbolValues& symbols : sizes_within(graph_, ranges)) {
+    try {
+      PlanInstance instance = program_.builder().instantiate(symbols);
+      if (!std::ranges::all_of(instance.plan.dispatches, is_prepared))
+        program_.build([&]() -> PlanInstance& { return instance; });
+      if (!settings_.binds_states) halve_inputs_of(instance.plan, instance.pipelines);
+      prepared_.merge(instance.pipelines);
+    } catch (const Error& error) {
+      // A range may reach past the device's limits, or the memory limit. A run at such a size says so.
+      if (error.kind() != ErrorKind::device && error.kind() != ErrorKind::out_of_memory) throw;
+    }
+  }
+}
+
+PlanCache::Entry& DeviceExecutor::ready(const SymbolValues& symbols) {
+  PlanCache::Entry& entry = built(symbols);
   program_.fill_state();
   if (!entry.recording) {
     const Stopwatch recording;
@@ -34,14 +60,18 @@ PlanCache::Entry& DeviceExecutor::ready(const SymbolValues& symbols) {
   return entry;
 }
 
-void DeviceExecutor::record_plain_run(PlanCache::Entry& entry) {
-  plan::Plan plan = entry.instance.plan;
+void DeviceExecutor::halve_inputs_of(plan::Plan& plan, vulkan::PipelineSet& pipelines) {
   // The halves take memory of their own, and `locate` reads the inputs where the plan has them.
   const bool may_halve = program_.workspace().is_far(plan::Arena::inputs, least_streamed_bytes) &&
                          can_round_quickly() && settings_.model.memory_limit == 0 && settings_.reuse_memory;
   if (const auto module =
           may_halve ? halve_inputs(plan, program_.builder().capabilities(), least_streamed_bytes) : nullptr)
-    entry.instance.pipelines[module->hash] = runtime_.pipelines().get(*module, settings_.saves_pipelines);
+    pipelines[module->hash] = runtime_.pipelines().get(*module, settings_.saves_pipelines);
+}
+
+void DeviceExecutor::record_plain_run(PlanCache::Entry& entry) {
+  plan::Plan plan = entry.instance.plan;
+  halve_inputs_of(plan, entry.instance.pipelines);
   entry.recording = program_.record(plan, entry.instance.pipelines, vulkan::Timing::none);
   entry.transfers = {.inputs = std::move(plan.inputs), .outputs = std::move(plan.outputs)};
 }
@@ -54,7 +84,11 @@ void DeviceExecutor::reset() {
 }
 
 void DeviceExecutor::forget_recordings() {
-  for (PlanCache::Entry& entry : plans_.entries()) entry.recording.reset();
+  enqueued_.clear();
+  for (PlanCache::Entry& entry : plans_.entries()) {
+    entry.recording.reset();
+    entry.of_segment.clear();
+  }
   for (BoundRun* run : std::exchange(bound_runs_, {})) run->forget_recording();
 }
 
@@ -83,6 +117,28 @@ void DeviceExecutor::record(BoundRun& run) {
   bound_runs_.reserve(bound_runs_.size() + 1);
   run.record(entry.instance, program_.workspace(), program_.record_options(vulkan::Timing::none), program_.patience());
   bound_runs_.push_back(&run);
+}
+
+void DeviceExecutor::submit(BoundRun& run, vulkan::Pace pace) {
+  record(run);
+  run.submit(pace);
+}
+
+void DeviceExecutor::enqueue(const SymbolValues& symbols, const Endpoints& endpoints, int rounds) {
+  PlanCache::Entry& entry = built(symbols);
+  if (!entry.of_segment.contains(rounds)) {
+    std::shared_ptr made = program_.record(entry.instance, endpoints, rounds);
+    entry.of_segment[rounds] = std::move(made);
+  }
+  const std::shared_ptr<vulkan::Recording>& recording = entry.of_segment[rounds];
+  if (std::ranges::count(enqueued_, recording) == 0) enqueued_.push_back(recording);
+  recording->settle(program_.patience());
+  recording->submit(program_.patience(), vulkan::Pace::cancellable);
+}
+
+void DeviceExecutor::wait() {
+  for (const std::shared_ptr<vulkan::Recording>& recording : enqueued_) recording->settle(program_.patience());
+  enqueued_.clear();
 }
 
 void DeviceExecutor::release(BoundRun& run) {

@@ -16,7 +16,8 @@ class DeviceExecutor final : public Executor {
 
   std::vector<Tensor> run(std::span<const Tensor> inputs, const SymbolValues& symbols) override;
   void reset() override;
-  void prepare(const SymbolValues& symbols) override { ready(symbols); }
+  void prepare(const SymbolValues& symbols) override;
+  void prepare_all(const std::vector<Range>& ranges) override;
   Summary summary(const SymbolValues& symbols) override;
   std::vector<DumpFile> dump(const SymbolValues& symbols) override;
   Profile profile(std::span<const Tensor> inputs, const SymbolValues& symbols, int repeats) override;
@@ -25,12 +26,21 @@ class DeviceExecutor final : public Executor {
 
   void require_bindable() const override {}
   void record(BoundRun& run) override;
+  void submit(BoundRun& run, vulkan::Pace pace) override;
   void release(BoundRun& run) override;
 
+  /// Starts `rounds` runs of a segment. The endpoints must be the same for the same sizes, until `forget_recordings`.
+  void enqueue(const SymbolValues& symbols, const Endpoints& endpoints, int rounds);
+  /// Waits for what `enqueue` has started.
+  void wait();
+  void forget_recordings();
+
  private:
+  PlanCache::Entry& built(const SymbolValues& symbols);
   PlanCache::Entry& ready(const SymbolValues& symbols);
   void record_plain_run(PlanCache::Entry& entry);
-  void forget_recordings();
+  /// Lets the host round large inputs of `plan` to halves, where that pays, and adds the pipeline that this takes.
+  void halve_inputs_of(plan::Plan& plan, vulkan::PipelineSet& pipelines);
   /// Waits until the device is done with the workspace.
   void settle();
 
@@ -40,6 +50,8 @@ class DeviceExecutor final : public Executor {
   DeviceProgram program_;
   HostIo io_;
   PlanCache plans_;
+  vulkan::PipelineSet prepared_;
+  std::vector<std::shared_ptr<vulkan::Recording>> enqueued_;
   bool is_unsettled_ = false;          ///< A run failed, and may have left work in flight.
   std::vector<BoundRun*> bound_runs_;  ///< Those that are recorded.
 };

@@ -17,6 +17,7 @@ plan::Options Settings::plan_options(decltype(plan::Options::borrow) borrow) con
   return {.precision = precision(),
           .reuse_memory = reuse_memory,
           .shared_states = shared_states,
+          .binds_states = binds_states,
           .borrow = std::move(borrow),
           .checkpoint = [patience = vulkan::Patience{.cancelled = model.cancelled}] { patience.throw_if_cancelled(); }};
 }
@@ -33,7 +34,13 @@ Tensor copy_of(const Tensor& tensor) {
 
 std::unique_ptr<Executor> make_executor(const Graph& graph, Runtime& runtime, const Settings& settings) {
   if (runtime.is_reference()) return make_reference_executor(graph, settings);
-  if (has_data_dependent_sizes(graph)) return make_segmented_executor(graph, runtime, settings);
+  const auto has_source = [](const Symbol& symbol) { return symbol.source.has_value(); };
+  if (std::ranges::any_of(graph.symbols, has_source)) return make_padded_executor(graph, runtime, settings);
+  return make_planned_executor(graph, runtime, settings);
+}
+
+std::unique_ptr<Executor> make_planned_executor(const Graph& graph, Runtime& runtime, const Settings& settings) {
+  if (needs_segments(graph)) return make_segmented_executor(graph, runtime, settings);
   return make_segment_executor(graph, runtime, settings, nullptr);
 }
 

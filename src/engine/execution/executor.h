@@ -11,6 +11,10 @@
 #include "plan/program.h"
 #include "pumice/model.h"
 
+namespace pumice::vulkan {
+enum class Pace : uint8_t;
+}
+
 namespace pumice::engine {
 
 class BoundRun;
@@ -48,6 +52,10 @@ struct Settings {
   size_t shared_states = 0;
   /// Holds those states, and belongs to `file`. If null, the executor has its own.
   SharedState* shared_state = nullptr;
+  /// For a segment; as in `plan::Options`.
+  bool binds_states = false;
+  /// Without it, the host reads every size that depends on data.
+  bool pads_sizes = true;
 
   /// As `ModelFile::require_unchanged`.
   void require_unchanged_file() const;
@@ -66,6 +74,8 @@ class Executor {
   virtual void reset() = 0;
   /// Does now what the first run with these symbols would have to.
   virtual void prepare(const SymbolValues& symbols) = 0;
+  /// Builds the pipelines for the sizes within these ranges, which are by symbol.
+  virtual void prepare_all(const std::vector<Range>& /*ranges*/) {}
   virtual Summary summary(const SymbolValues& symbols) = 0;
   virtual std::vector<DumpFile> dump(const SymbolValues& symbols) = 0;
   // These three leave the state undefined.
@@ -74,10 +84,11 @@ class Executor {
   /// The first kernel that is wrong, or unstable within `repeats` runs. Memory reuse must be off.
   virtual std::optional<Fault> locate(std::span<const Tensor> inputs, const SymbolValues& symbols, int repeats) = 0;
 
-  /// Throws, with the reason, if it cannot run on the caller's device tensors. The other two are then never called.
+  /// Throws, with the reason, if it cannot run on the caller's device tensors. The other three are then never called.
   virtual void require_bindable() const = 0;
   /// Records `run`, unless that is done. It must be released before it is destroyed.
   virtual void record(BoundRun& /*run*/) {}
+  virtual void submit(BoundRun& /*run*/, vulkan::Pace /*pace*/) {}
   virtual void release(BoundRun& /*run*/) {}
 };
 
@@ -88,13 +99,17 @@ Tensor copy_of(const Tensor& tensor);
 // The graph, the runtime and the settings must outlive an executor.
 std::unique_ptr<Executor> make_executor(const Graph& graph, Runtime& runtime, const Settings& settings);
 std::unique_ptr<Executor> make_reference_executor(const Graph& graph, const Settings& settings = {});
-/// For a graph with no size that depends on data. `model_bytes` is as for `MemoryBudget`.
+/// For a graph with sizes that depend on data.
+std::unique_ptr<Executor> make_padded_executor(const Graph& graph, Runtime& runtime, const Settings& settings);
+/// For a graph whose outputs the caller takes as they are planned: one of the next two.
+std::unique_ptr<Executor> make_planned_executor(const Graph& graph, Runtime& runtime, const Settings& settings);
+/// For a graph with loops, or with sizes that the host must read.
+std::unique_ptr<Executor> make_segmented_executor(const Graph& graph, Runtime& runtime, const Settings& settings);
+/// For a graph with neither. `model_bytes` is as for `MemoryBudget`.
 std::unique_ptr<Executor> make_segment_executor(const Graph& graph, Runtime& runtime, const Settings& settings,
                                                 uint64_t* model_bytes);
 /// The same, where the runtime is a target.
 std::unique_ptr<Executor> make_target_executor(const Graph& graph, Runtime& runtime, const Settings& settings,
                                                uint64_t* model_bytes);
-/// For a graph with sizes that depend on data.
-std::unique_ptr<Executor> make_segmented_executor(const Graph& graph, Runtime& runtime, const Settings& settings);
 
 }  // namespace pumice::engine

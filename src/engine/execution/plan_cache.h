@@ -17,6 +17,7 @@ class PlanCache {
     /// Of a plain run. Its inputs may be halves where the plan's are not.
     plan::Plan transfers;
     std::unique_ptr<vulkan::Recording> recording;
+    std::map<int, std::shared_ptr<vulkan::Recording>> of_segment;  ///< By the number of rounds.
   };
 
   explicit PlanCache(Builder& builder) : builder_(builder) {}

@@ -19,7 +19,8 @@ class ReferenceExecutor final : public Executor {
   std::vector<Tensor> run(std::span<const Tensor> inputs, const SymbolValues& symbols) override {
     settings_.require_unchanged_file();
     std::vector<Tensor> states = state_.read();
-    const std::vector<Tensor> values = reference::evaluate(graph_, wanted_, {inputs, states, symbols});
+    const std::vector<Tensor> values =
+        reference::evaluate(graph_, wanted_, {inputs, states, symbols, settings_.plan_options().checkpoint});
     auto value = values.begin();
     for (const Check& check : graph_.checks) enforce(check, (value++)->data());
     // Results may share memory with inputs, constants and each other.

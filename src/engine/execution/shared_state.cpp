@@ -18,18 +18,6 @@ std::vector<Tensor> initial_values(std::span<const StateSlot> slots) {
 SharedState::SharedState(std::span<const StateSlot> slots, std::shared_ptr<Runtime> runtime)
     : runtime_(std::move(runtime)), initial_(initial_values(slots)), on_host_(initial_) {}
 
-std::vector<Tensor>& SharedState::on_host(const vulkan::Patience& patience) {
-  if (on_host_) return *on_host_;
-  const std::vector<Tensor> buffers = workspace_.value().download(plan::Arena::state, patience);
-  std::vector<Tensor> values;
-  for (size_t i = 0; i < initial_.size(); ++i) {
-    const auto whole = std::make_shared<const Tensor>(buffers.at(regions_[i].buffer));
-    values.push_back(
-        Tensor::borrow(initial_[i].dtype(), initial_[i].shape(), whole->data() + regions_[i].offset, whole));
-  }
-  return on_host_.emplace(std::move(values));
-}
-
 const std::vector<vulkan::Buffer>& SharedState::on_device(const plan::Residents& residents,
                                                           const vulkan::Patience& patience) {
   if (!workspace_) {
@@ -52,8 +40,19 @@ const std::vector<vulkan::Buffer>& SharedState::on_device(const plan::Residents&
   return workspace_->buffers(plan::Arena::state);
 }
 
-HostState::HostState(const Graph& graph, SharedState* shared, vulkan::Patience patience)
-    : graph_(graph), shared_(shared), patience_(std::move(patience)), values_(initial_values(graph.states)) {}
+void fill_own_states(vulkan::Workspace& workspace, const plan::Residents& residents, SharedState* shared,
+                     const vulkan::Patience& patience) {
+  std::span<const plan::Upload> uploads = residents.states;
+  if (shared != nullptr) {
+    const std::vector<vulkan::Buffer>& buffers = shared->on_device(residents, patience);
+    if (workspace.buffers(plan::Arena::state).empty()) workspace.borrow(plan::Arena::state, buffers);
+    uploads = uploads.subspan(shared->count());
+  }
+  workspace.fill(plan::Arena::state, residents.state_buffers, uploads, patience, [] {});
+}
+
+HostState::HostState(const Graph& graph, SharedState* shared)
+    : graph_(graph), shared_(shared), values_(initial_values(graph.states)) {}
 
 void HostState::reset() {
   values_ = initial_values(graph_.states);
@@ -61,14 +60,14 @@ void HostState::reset() {
 }
 
 std::vector<Tensor> HostState::read() {
-  if (shared_ != nullptr) std::ranges::copy(shared_->on_host(patience_), values_.begin());
+  if (shared_ != nullptr) std::ranges::copy(shared_->on_host(), values_.begin());
   return values_;
 }
 
 void HostState::write(std::vector<Tensor> values) {
   values_ = std::move(values);
   if (shared_ == nullptr) return;
-  std::vector<Tensor>& shared = shared_->on_host(patience_);
+  std::vector<Tensor>& shared = shared_->on_host();
   std::copy_n(values_.begin(), shared.size(), shared.begin());
 }
 

@@ -10,8 +10,7 @@
 
 namespace pumice::engine {
 
-/// Methods that keep state on the device all bind the same buffers. The values move to the host and back only for a
-/// method that keeps state there.
+/// On a device, the methods all bind the same buffers. On the reference, the values stay on the host.
 class SharedState {
  public:
   SharedState(std::span<const StateSlot> slots, std::shared_ptr<Runtime> runtime);
@@ -20,7 +19,8 @@ class SharedState {
   std::mutex& mutex() { return mutex_; }
   void reset() { on_host_ = initial_; }
 
-  std::vector<Tensor>& on_host(const vulkan::Patience& patience);
+  size_t count() const { return initial_.size(); }
+  std::vector<Tensor>& on_host() { return on_host_.value(); }
   bool is_on_device() const { return !on_host_; }
   /// The first of the state's buffers in `residents`. Every method's program lays those out alike.
   const std::vector<vulkan::Buffer>& on_device(const plan::Residents& residents, const vulkan::Patience& patience);
@@ -35,10 +35,14 @@ class SharedState {
   std::vector<plan::Region> regions_;
 };
 
-/// All the states of a graph, for an executor that keeps them on the host.
+/// Gives the states that no other method shares their first values in `workspace`, and lends it the shared ones.
+void fill_own_states(vulkan::Workspace& workspace, const plan::Residents& residents, SharedState* shared,
+                     const vulkan::Patience& patience);
+
+/// All the states of a graph, for the reference.
 class HostState {
  public:
-  HostState(const Graph& graph, SharedState* shared, vulkan::Patience patience = {});
+  HostState(const Graph& graph, SharedState* shared);
 
   void reset();
   std::vector<Tensor> read();
@@ -48,7 +52,6 @@ class HostState {
  private:
   const Graph& graph_;
   SharedState* shared_;
-  vulkan::Patience patience_;
   std::vector<Tensor> values_;
 };
 

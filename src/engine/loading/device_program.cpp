@@ -1,5 +1,6 @@
 #include "engine/loading/device_program.h"
 
+#include <algorithm>
 #include <future>
 
 #include "engine/execution/shared_state.h"
@@ -17,7 +18,6 @@ DeviceProgram::DeviceProgram(const Graph& graph, Runtime& runtime, const Setting
                              std::function<void()> before_growth)
     : runtime_(runtime),
       settings_(settings),
-      // A segment's graph has no states.
       shared_state_(graph.states.empty() ? nullptr : settings.shared_state),
       patience_(patience_for(settings.model, runtime.info())),
       builder_(graph, runtime, settings),
@@ -74,20 +74,9 @@ bool DeviceProgram::has_state() const {
 }
 
 void DeviceProgram::fill_state() {
-  if (!has_state_) fill_own_state();
-  if (!has_state()) shared_state_->on_device(builder_.residents(), patience_);
-}
-
-void DeviceProgram::fill_own_state() {
-  const plan::Residents& residents = builder_.residents();
-  std::span<const plan::Upload> uploads = residents.states;
-  if (shared_state_ != nullptr) {
-    const std::vector<vulkan::Buffer>& shared = shared_state_->on_device(residents, patience_);
-    if (workspace_.buffers(plan::Arena::state).empty()) workspace_.borrow(plan::Arena::state, shared);
-    uploads = uploads.subspan(settings_.shared_states);
-  }
-  workspace_.fill(plan::Arena::state, residents.state_buffers, uploads, patience_, [] {});
+  if (!has_state_) fill_own_states(workspace_, builder_.residents(), shared_state_, patience_);
   has_state_ = true;
+  if (!has_state()) shared_state_->on_device(builder_.residents(), patience_);
 }
 
 Summary DeviceProgram::summary_within_limit(const plan::Plan& plan) const {
@@ -98,11 +87,11 @@ Summary DeviceProgram::summary_within_limit(const plan::Plan& plan) const {
   return summary;
 }
 
-void DeviceProgram::make_room(const plan::Plan& plan) {
-  if (workspace_.fits(plan) && budget_.has_claim()) return;
+void DeviceProgram::make_room(const plan::Plan& plan, const plan::Plan& room) {
+  if (workspace_.fits(room) && budget_.has_claim()) return;
   const uint64_t bytes = total_bytes(summary_within_limit(plan));
   before_growth_();
-  workspace_.grow(plan, settings_.model.memory_limit != 0, patience_);
+  workspace_.grow(room, settings_.model.memory_limit != 0, patience_);
   budget_.claim(bytes);
 }
 
@@ -112,10 +101,26 @@ vulkan::RecordOptions DeviceProgram::record_options(vulkan::Timing timing) const
 
 std::unique_ptr<vulkan::Recording> DeviceProgram::record(const plan::Plan& plan, const vulkan::PipelineSet& pipelines,
                                                          vulkan::Timing timing) {
-  make_room(plan);
+  make_room(plan, plan);
   return std::make_unique<vulkan::Recording>(runtime_.device(), plan,
                                              vulkan::IoBindings(plan, workspace_, least_streamed_bytes), pipelines,
                                              record_options(timing));
+}
+
+std::unique_ptr<vulkan::Recording> DeviceProgram::record(const PlanInstance& instance, const Endpoints& endpoints,
+                                                         int rounds) {
+  const plan::Plan& plan = instance.plan;
+  plan::Plan room{plan.buffers};
+  if (vulkan::can_bind_each_tensor(plan)) {
+    for (const plan::Arena arena : {plan::Arena::inputs, plan::Arena::outputs})
+      std::ranges::fill(room.buffers.at(static_cast<size_t>(arena)), plan::alignment);
+  }
+  summary_within_limit(plan);
+  make_room(plan, room);
+  vulkan::RecordOptions options = record_options(vulkan::Timing::none);
+  options.rounds = rounds;
+  return std::make_unique<vulkan::Recording>(runtime_.device(), plan, vulkan::IoBindings(plan, workspace_, endpoints),
+                                             instance.pipelines, options);
 }
 
 }  // namespace pumice::engine

@@ -12,6 +12,8 @@ constexpr uint64_t least_streamed_bytes = uint64_t{256} << 10U;
 
 vulkan::Patience patience_for(const ModelOptions& options, const DeviceInfo& device);
 
+using vulkan::Endpoints;
+
 class DeviceProgram {
  public:
   /// `before_growth` must drop every recording, since those name the buffers that are about to be replaced.
@@ -36,13 +38,14 @@ class DeviceProgram {
   /// Makes room for the plan, and records it.
   std::unique_ptr<vulkan::Recording> record(const plan::Plan& plan, const vulkan::PipelineSet& pipelines,
                                             vulkan::Timing timing);
+  /// The same for a segment, which needs no room for the tensors that it reaches where they are.
+  std::unique_ptr<vulkan::Recording> record(const PlanInstance& instance, const Endpoints& endpoints, int rounds);
   vulkan::RecordOptions record_options(vulkan::Timing timing) const;
 
  private:
   void upload_weights(Progress& progress);
-  /// Fills the states that no other method shares.
-  void fill_own_state();
-  void make_room(const plan::Plan& plan);
+  /// `room` has the buffers to allocate, which may be less than the plan's.
+  void make_room(const plan::Plan& plan, const plan::Plan& room);
 
   Runtime& runtime_;
   const Settings& settings_;

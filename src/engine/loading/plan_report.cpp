@@ -25,6 +25,7 @@ uint64_t bytes_in(const plan::Plan& plan, std::initializer_list<Arena> arenas) {
 
 uint64_t hash_of(uint64_t hash, const plan::Dispatch& dispatch) {
   hash = hash_mix(hash_mix(hash, dispatch.module->hash), static_cast<uint64_t>(dispatch.barrier_before));
+  if (dispatch.repeats > 1) hash = hash_mix(hash, dispatch.repeats);
   for (const uint32_t count : dispatch.groups) hash = hash_mix(hash, count);
   for (const uint32_t word : dispatch.push_constants) hash = hash_mix(hash, word);
   for (const plan::Region& region : dispatch.bindings) {

@@ -48,6 +48,8 @@ class Context {
   const Expr& group() const { return group_; }
   const Expr& thread() const { return thread_; }
   U32 argument(int position) const { return shader_.push_constant(shader::push::Argument{position}); }
+  /// Which of `Stage::repeats` this is.
+  U32 repeat() const { return shader_.push_constant(shader::push::Repeat{}); }
   /// `min(position, extent - 1)`, as an index that is known to be in range.
   Expr clamped(const Expr& position, const Expr& extent) const;
   /// One component of the vector that starts at the aligned position `first`. Where `extent` allows, the vector is

@@ -1,9 +1,8 @@
 // Non-maximum suppression, a block of boxes at a time, so that memory does not grow with the square of their number.
 //
 // For each block, one stage finds every overlap in parallel: with the block's earlier boxes, as bits, and with the
-// boxes kept from earlier blocks. Then one workgroup settles the block, 32 boxes at a time.
+// boxes kept from earlier blocks. Then one workgroup for each batch settles the block, a word of 32 boxes at a time.
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "base/integer.h"
@@ -22,40 +21,87 @@ constexpr uint32_t largest_block = 1024;
 enum Memory : uint8_t { overlaps, kept };
 enum Argument : uint8_t { block_start, block_size };
 
-using Box = std::array<F32, 4>;
-
-Box box_at(Context& context, U32 number) {
-  const Expr row = context.shader().index(number, context.problem().node().shape[0]);
-  Box box;
-  for (int i = 0; i < 4; ++i) box.at(i) = context.load(0, {row, i}).f32();
-  return box;
-}
-
-/// Rounded at each step as torchvision's is, so that an overlap at the threshold falls on the same side.
-Bool overlap(Context& context, const Box& a, const Box& b) {
-  const double threshold = context.problem().node().as<op::Nms>()->threshold;
-  const auto nearest = static_cast<float>(threshold);
-  F32 ratio;
-  context.shader().exactly([&] {
-    const auto area = [](const Box& box) { return (box[2] - box[0]) * (box[3] - box[1]); };
-    const F32 shared = max(min(a[2], b[2]) - max(a[0], b[0]), 0.0F) * max(min(a[3], b[3]) - max(a[1], b[1]), 0.0F);
-    ratio = math::divide(shared, area(a) + area(b) - shared);
-  });
-  return ratio > (nearest > threshold ? std::nextafter(nearest, -INFINITY) : nearest);
-}
-
 U32 words_for(U32 boxes) { return (boxes + 31U) >> 5U; }
+int64_t overlap_count(int64_t boxes) { return boxes * divide_up(boxes, 32); }
+
+/// One block of one batch.
+class Block {
+ public:
+  using Box = std::vector<F32>;
+
+  Block(Context& context, U32 batch)
+      : start(context.argument(block_start)),
+        size(context.argument(block_size)),
+        context_(context),
+        shader_(context.shader()),
+        shape_(context.problem().node().shape),
+        batch_(batch) {
+    const Shape batches(shape_.begin(), shape_.end() - 1);
+    leading_ = unflatten(shader_.index(batch, element_count(batches)), batches);
+    if (context.problem().node().inputs.size() < 2) return;
+    const U32 count = shader::bitcast<uint32_t>(max(shader::bitcast<int32_t>(context.load(1, leading_).word()), 0));
+    size = min(max(count, start) - start, size);
+  }
+
+  Index index_of(U32 box) const {
+    Index index = leading_;
+    index.push_back(shader_.index(box, shape_.back()));
+    return index;
+  }
+
+  Box box_at(U32 number) const {
+    Index index = index_of(number);
+    index.emplace_back();
+    Box box;
+    for (int i = 0; i < context_.problem().operand(0).shape.back().value(); ++i) {
+      index.back() = i;
+      box.push_back(context_.load(0, index).f32());
+    }
+    return box;
+  }
+
+  /// Rounded at each step as torchvision's is, so that an overlap at the threshold falls on the same side.
+  Bool overlap(const Box& a, const Box& b) const {
+    const double threshold = context_.problem().node().as<op::Nms>()->threshold;
+    const auto nearest = static_cast<float>(threshold);
+    F32 ratio;
+    shader_.exactly([&] {
+      const auto area = [](const Box& box) { return (box[2] - box[0]) * (box[3] - box[1]); };
+      const F32 shared = max(min(a[2], b[2]) - max(a[0], b[0]), 0.0F) * max(min(a[3], b[3]) - max(a[1], b[1]), 0.0F);
+      ratio = math::divide(shared, area(a) + area(b) - shared);
+    });
+    const Bool is_above = ratio > (nearest > threshold ? std::nextafter(nearest, -INFINITY) : nearest);
+    return a.size() > 4 ? is_above && a[4] == b[4] : is_above;
+  }
+
+  /// Positions in the two temporaries.
+  U32 overlaps_at(U32 word, U32 box) const {
+    const U32 room = context_.argument(block_size);
+    return (batch_ * words_for(room) + word) * room + box;
+  }
+  U32 kept_at(U32 word) const { return batch_ * shader_.value(ceil_div(shape_.back(), 32)) + word; }
+
+  U32 start;
+  U32 size;  ///< Of the boxes that count.
+
+ private:
+  Context& context_;
+  Shader& shader_;
+  const Shape& shape_;
+  U32 batch_;
+  Index leading_;
+};
 
 /// Whether a kept box in every `stride`-th word of the earlier blocks, from `first`, overlaps `box`.
-Bool is_suppressed_earlier(Context& context, const Box& box, U32 first, U32 stride) {
+Bool is_suppressed_earlier(Context& context, const Block& block, const Block::Box& box, U32 first, U32 stride) {
   Shader& shader = context.shader();
   const shader::Variable<bool> found(shader.boolean(false));
-  shader.loop(first, context.argument(block_start) >> 5U, stride, [&](U32 word) {
-    const shader::Variable<uint32_t> left(context.temporary(kept, Usage::read).load(word, 1)[0]);
+  shader.loop(first, block.start >> 5U, stride, [&](U32 word) {
+    const shader::Variable<uint32_t> left(context.temporary(kept, Usage::read).load(block.kept_at(word), 1)[0]);
     shader.loop_while([&] { return left.get() != 0U && !found.get(); },
                       [&] {
                         const U32 bit = shader::bitcast<uint32_t>(highest_bit(left.get()));
-                        found.set(overlap(context, box_at(context, word * 32U + bit), box));
+                        found.set(block.overlap(block.box_at(word * 32U + bit), box));
                         left.set(left.get() ^ (shader.u32(1) << bit));
                       });
   });
@@ -64,20 +110,23 @@ Bool is_suppressed_earlier(Context& context, const Box& box, U32 first, U32 stri
 
 void write_overlaps(Context& context, bool is_first) {
   Shader& shader = context.shader();
-  const U32 start = context.argument(block_start);
-  const U32 size = context.argument(block_size);
-  const U32 job = shader.value(context.group() * threads + context.thread());
-  const U32 word = job / size;
-  const U32 mine = job % size;
-  shader.when(word < words_for(size), [&] {
-    const Box box = box_at(context, start + mine);
+  const U32 room = context.argument(block_size);
+  const U32 groups = (room * words_for(room) + (threads - 1)) / threads;
+  const Block block(context, shader.value(context.group()) / groups);
+  const U32 job = shader.value(context.group()) % groups * threads + shader.value(context.thread());
+  const U32 word = job / room;
+  const U32 mine = job % room;
+  shader.when(word < words_for(block.size) && mine < block.size, [&] {
+    const Block::Box box = block.box_at(block.start + mine);
     const shader::Variable<uint32_t> bits(shader.u32(0));
     shader.loop(word * 32U, min(word * 32U + 32U, mine), 1U, [&](U32 other) {
       bits.set(bits.get() |
-               select(overlap(context, box_at(context, start + other), box), shader.u32(1) << (other & 31U), 0U));
+               select(block.overlap(block.box_at(block.start + other), box), shader.u32(1) << (other & 31U), 0U));
     });
-    const Bool is_gone = is_first ? shader.boolean(false) : is_suppressed_earlier(context, box, word, words_for(size));
-    context.temporary(overlaps, Usage::write).store(job, {bits.get(), select(is_gone, shader.u32(1), 0U)});
+    const Bool is_gone =
+        is_first ? shader.boolean(false) : is_suppressed_earlier(context, block, box, word, words_for(block.size));
+    context.temporary(overlaps, Usage::write)
+        .store(block.overlaps_at(word, mine), {bits.get(), select(is_gone, shader.u32(1), 0U)});
   });
 }
 
@@ -87,36 +136,35 @@ class Settler {
       : context_(context),
         shader_(context.shader()),
         thread_(shader_.value(context.thread())),
-        size_(context.argument(block_size)),
+        block_(context, shader_.value(context.group())),
         kept_(shader_, largest_block / 32),
         gone_(shader_, threads),
         rivals_(shader_, 32) {}
 
   void write() {
-    const U32 start = context_.argument(block_start);
-    shader_.loop(0U, words_for(size_), 1U, [&](U32 word) {
+    shader_.loop(0U, words_for(block_.size), 1U, [&](U32 word) {
       gather(word);
       shader_.barrier();
       shader_.when(thread_ == 0U, [&] {
         const U32 bits = settle();
         kept_.store(word, {bits});
-        context_.temporary(kept, Usage::write).store((start >> 5U) + word, {bits});
+        context_.temporary(kept, Usage::write).store(block_.kept_at((block_.start >> 5U) + word), {bits});
       });
       shader_.barrier();
     });
-    shader_.loop(thread_, size_, threads, [&](U32 box) {
-      const Bool is_kept = ((kept_.load(box >> 5U)[0] >> (box & 31U)) & 1U) != 0U;
-      context_.store({{shader_.index(start + box, context_.problem().node().shape[0])}}, {Element::of(is_kept)});
+    shader_.loop(thread_, context_.argument(block_size), threads, [&](U32 box) {
+      const Bool is_kept = box < block_.size && ((kept_.load(box >> 5U)[0] >> (box & 31U)) & 1U) != 0U;
+      context_.store({block_.index_of(block_.start + box)}, {Element::of(is_kept)});
     });
   }
 
  private:
   /// For each box of `word`, four threads share the search for a settled box that suppresses it.
   void gather(U32 word) {
-    const U32 box = min(word * 32U + (thread_ & 31U), size_ - 1U);
+    const U32 box = min(word * 32U + (thread_ & 31U), block_.size - 1U);
     const shader::Variable<uint32_t> gone(shader_.u32(0));
-    shader_.loop(thread_ >> 5U, words_for(size_), threads / 32, [&](U32 other) {
-      const std::vector<U32> found = context_.temporary(overlaps, Usage::read).load(other * size_ + box, 2);
+    shader_.loop(thread_ >> 5U, words_for(block_.size), threads / 32, [&](U32 other) {
+      const std::vector<U32> found = context_.temporary(overlaps, Usage::read).load(block_.overlaps_at(other, box), 2);
       gone.set(gone.get() | found[1]);
       shader_.when(other < word, [&] { gone.set(gone.get() | (found[0] & kept_.load(other)[0])); });
       shader_.when(other == word, [&] { rivals_.store(thread_ & 31U, {found[0]}); });
@@ -136,27 +184,30 @@ class Settler {
 
   Context& context_;
   Shader& shader_;
-  U32 thread_, size_;
+  U32 thread_;
+  Block block_;
   shader::Shared kept_, gone_, rivals_;
 };
-
-int64_t overlap_count(int64_t boxes) { return boxes * divide_up(boxes, 32); }
 
 }  // namespace
 
 std::vector<Recipe> nms_recipes(const Problem& problem) {
-  const int64_t count = problem.now(problem.node().shape[0]);
+  const int64_t count = problem.now(problem.node().shape.back());
+  const int64_t batches = problem.now(element_count(problem.node().shape)) / count;
   int64_t block = largest_block;
-  while (block > 32 && overlap_count(block) * 8 > static_cast<int64_t>(problem.capabilities.max_binding_bytes))
+  while (block > 32 &&
+         batches * overlap_count(block) * 8 > static_cast<int64_t>(problem.capabilities.max_binding_bytes))
     block /= 2;
-  Recipe recipe{"blocks", {}, {{overlap_count(std::min(block, count)) * 8}, {divide_up(count, 32) * 4}}};
+  Recipe recipe{
+      "blocks", {}, {{batches * overlap_count(std::min(block, count)) * 8}, {batches * divide_up(count, 32) * 4}}};
   for (int64_t start = 0; start < count; start += block) {
     const int64_t size = std::min(block, count - start);
     const std::vector<uint32_t> arguments{static_cast<uint32_t>(start), static_cast<uint32_t>(size)};
-    recipe.stages.push_back({threads, divide_up(overlap_count(size), threads),
+    recipe.stages.push_back({threads, batches * divide_up(overlap_count(size), threads),
                              [is_first = start == 0](Context& context) { write_overlaps(context, is_first); },
                              start == 0 ? "first overlaps" : "overlaps", arguments});
-    recipe.stages.push_back({threads, 1, [](Context& context) { Settler(context).write(); }, "settle", arguments});
+    recipe.stages.push_back(
+        {threads, batches, [](Context& context) { Settler(context).write(); }, "settle", arguments});
   }
   return {recipe};
 }

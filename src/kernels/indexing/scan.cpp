@@ -21,7 +21,6 @@ constexpr int64_t most_tiles = 1024;
 enum Argument : uint8_t { block_count, tiles_in_block };
 
 DType accumulator(DType dtype) { return is_float(dtype) ? DType::f32 : dtype; }
-int words_in(DType dtype) { return dtype == DType::i64 ? 2 : 1; }
 
 class Scanner {
  public:

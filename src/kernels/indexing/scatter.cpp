@@ -249,7 +249,7 @@ void join_sorted(Context& context, const Index& index, Combine how, bool has_chu
   const auto take_chunk = [&] {
     const Element so_far = result.get();
     const BufferView totals = context.temporary(SortedUpdates::chunk_totals, Usage::read);
-    const auto words = totals.load(sorted.chunk_place(next.get() / chunk), so_far.dtype == DType::i64 ? 2 : 1);
+    const auto words = totals.load(sorted.chunk_place(next.get() / chunk), words_in(so_far.dtype));
     result.set(combine(how, so_far, from_bits(words, so_far.dtype)));
     next.set(next.get() + chunk);
   };

@@ -176,6 +176,7 @@ std::vector<uint32_t> arguments_of(const Runs& after, const Runs& before) {
 std::vector<U32> key_of(const Element& x) {
   constexpr uint32_t sign = 0x80000000U;
   if (x.dtype == DType::i64) return {x.high_word() ^ sign, x.word()};
+  if (x.dtype == DType::u32) return {x.word()};
   if (!is_float(x.dtype)) return {convert(x, DType::i32).word() ^ sign};
   const U32 bits = shader::bitcast<uint32_t>(x.f32());
   const U32 magnitude = bits & ~sign;
@@ -215,7 +216,7 @@ std::vector<Recipe> sort_recipes(const Problem& problem) {
   const op::ArgSort op = *problem.node().as<op::ArgSort>();
   const Lines lines(problem, op.axis);
   SortJob job{lines.count(), problem.operand(0).shape[op.axis], problem.node().shape[op.axis],
-              problem.operand(0).dtype == DType::i64 ? 2 : 1};
+              words_in(problem.operand(0).dtype)};
   job.key = [=](Context& context, const Expr& line, const Expr& position) {
     std::vector<U32> key = key_of(context.load(0, lines.index(line, position)));
     for (U32& word : key) word = op.descending ? ~word : word;

@@ -32,6 +32,12 @@ struct Angle {
   F32 sine, cosine;  ///< Of the rest.
 };
 
+Angle with_rest(U32 quarters, F32 rest) {
+  const F32 square = rest * rest;
+  return {quarters, fma(rest * square, polynomial(square, {-1.0F / 6, 1.0F / 120, -1.0F / 5040, 1.0F / 362880}), rest),
+          polynomial(square, {1, -1.0F / 2, 1.0F / 24, -1.0F / 720, 1.0F / 40320})};
+}
+
 /// Payne and Hanek's reduction: only the digits of 1 / (2 pi) that reach the fraction of a turn are multiplied in, in
 /// integers, so it is as exact for 1e38 as for 1.
 Angle angle_of(F32 x) {
@@ -46,10 +52,7 @@ Angle angle_of(F32 x) {
   const Bool is_near = abs(x) < pi / 4;
   const F32 rest = replaced_if(magnitude >= infinity_bits, not_a_number,
                                select(is_near, abs(x), negated_if(is_negative(past_quarter), far)));
-  const F32 square = rest * rest;
-  return {select(!is_near, (turns.high + 0x20000000U) >> 30U, 0U),
-          fma(rest * square, polynomial(square, {-1.0F / 6, 1.0F / 120, -1.0F / 5040, 1.0F / 362880}), rest),
-          polynomial(square, {1, -1.0F / 2, 1.0F / 24, -1.0F / 720, 1.0F / 40320})};
+  return with_rest(select(!is_near, (turns.high + 0x20000000U) >> 30U, 0U), rest);
 }
 
 F32 sine_after(const Angle& angle, uint32_t more_quarters) {
@@ -74,6 +77,12 @@ F32 small_atan(F32 x) {
 F32 sin(F32 x) { return negated_if(has_sign(x), sine_after(angle_of(x), 0)); }
 F32 cos(F32 x) { return sine_after(angle_of(x), 1); }
 F32 tan(F32 x) { return sin(x) / cos(x); }
+
+std::pair<F32, F32> cos_and_sin_of_turns(U32 turns) {
+  const Angle angle =
+      with_rest((turns + 0x20000000U) >> 30U, to_float(bitcast<int32_t>(turns << 2U)) * (pi * 0x1p-33F));
+  return {sine_after(angle, 1), sine_after(angle, 0)};
+}
 
 F32 asin(F32 x) {
   const F32 folded = folded_asin(x);

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/half.h"
+#include "base/threefry.h"
 #include "kernels/math/math.h"
 #include "shader/wide.h"
 
@@ -21,8 +22,8 @@ using shader::Wide;
 
 /// The low bits of `word` as an integer type of up to 32 bits.
 Element wrapped(U32 word, DType dtype) {
-  if (dtype == DType::i32) return Element::of(word, dtype);
-  if (dtype == DType::u8) return Element::of(word & 0xffU, dtype);
+  if (size_of(dtype) == 4) return Element::of(word, dtype);
+  if (is_unsigned(dtype)) return Element::of(word & (dtype == DType::u8 ? 0xffU : 0xffffU), dtype);
   const uint32_t spare = dtype == DType::i8 ? 24 : 16;
   return Element::of(bitcast<uint32_t>(bitcast<int32_t>(word << spare) >> spare), dtype);
 }
@@ -30,6 +31,7 @@ Element wrapped(U32 word, DType dtype) {
 /// All integers are computed as `Wide`. For the narrow ones, nothing then reads the high word.
 Wide wide_of(const Element& x) {
   if (x.dtype == DType::i64) return {x.word(), x.high_word()};
+  if (x.dtype == DType::u32) return {x.word(), x.shader->u32(0)};
   return widen(x.dtype == DType::boolean ? select(x.truth(), x.shader->u32(1), 0U) : x.word());
 }
 
@@ -164,6 +166,7 @@ Element literal(Shader& shader, const Literal& value, DType dtype) {
     if (dtype == DType::bf16) number = bf16_to_float(float_to_bf16(number));
     return Element::of(shader.f32(number), dtype);
   }
+  if (dtype == DType::c64) return Element::of(to_bits(literal(shader, value, DType::f32))[0], shader.u32(0), dtype);
   const auto bits = static_cast<uint64_t>(integer_of(value));
   if (dtype == DType::i64) return Element::of(shader.u32(bits), shader.u32(bits >> 32U));
   if (dtype == DType::i8) return Element::of(shader.u32(static_cast<int8_t>(bits)), dtype);
@@ -191,6 +194,13 @@ Element apply(Function function, DType result, const std::vector<Element>& opera
   if (function == Function::cast) return convert(a, result);
   if (function == Function::bitcast) return from_bits(to_bits(a), result);
   if (function == Function::select) return choose(a.truth(), operands[1], b);
+  if (function == Function::real) return from_bits({a.word()}, result);
+  if (function == Function::imag) return from_bits({a.high_word()}, result);
+  if (function == Function::complex) return Element::of(to_bits(a)[0], to_bits(b)[0], result);
+  if (function == Function::threefry) {
+    const auto [low, high] = threefry<U32>({a.word(), a.high_word()}, {b.word(), b.high_word()});
+    return Element::of(low, high);
+  }
   if (traits_of(function).compares) return Element::of(compare(function, a, b));
   if (is_float(a.dtype)) {
     const std::optional<F32> exact = exact_function(function, a.f32(), b.f32());
@@ -213,8 +223,8 @@ Element choose(Bool condition, const Element& where_true, const Element& where_f
   if (dtype == DType::boolean) return Element::of(select(condition, where_true.truth(), where_false.truth()));
   if (is_float(dtype)) return Element::of(select(condition, where_true.f32(), where_false.f32()), dtype);
   const U32 low = select(condition, where_true.word(), where_false.word());
-  if (dtype != DType::i64) return Element::of(low, dtype);
-  return Element::of(low, select(condition, where_true.high_word(), where_false.high_word()));
+  if (words_in(dtype) == 1) return Element::of(low, dtype);
+  return Element::of(low, select(condition, where_true.high_word(), where_false.high_word()), dtype);
 }
 
 Element combine(Combine how, const Element& a, const Element& b) {
@@ -225,15 +235,7 @@ Element combine(Combine how, const Element& a, const Element& b) {
   return apply(function, a.dtype, {a, b});
 }
 
-Element identity(Shader& shader, Combine how, DType dtype) {
-  if (how == Combine::sum) return literal(shader, int64_t{0}, dtype);
-  if (how == Combine::product) return literal(shader, int64_t{1}, dtype);
-  if (is_float(dtype)) return literal(shader, how == Combine::min ? HUGE_VAL : -HUGE_VAL, dtype);
-  if (dtype == DType::boolean || dtype == DType::u8)
-    return literal(shader, int64_t{how == Combine::min ? 255 : 0}, dtype);
-  const int64_t greatest = std::numeric_limits<int64_t>::max() >> (64 - 8 * size_of(dtype));
-  return literal(shader, how == Combine::min ? greatest : -greatest - 1, dtype);
-}
+Element identity(Shader& shader, Combine how, DType dtype) { return literal(shader, identity_of(how, dtype), dtype); }
 
 U32 pack_rounded(const GpuFamily& family, F32 low, F32 high) {
   return pack_halves(low, high, family.rounds_halves ? nullptr : math::round_to_f16);
@@ -245,7 +247,7 @@ std::vector<U32> to_bits(const Element& x) {
     case DType::boolean: return {wide_of(x).low};
     case DType::i8: return {x.word() & 0xffU};
     case DType::i16: return {x.word() & 0xffffU};
-    case DType::i64: return {x.word(), x.high_word()};
+    case DType::i64: case DType::c64: return {x.word(), x.high_word()};
     case DType::f16: return {pack_halves(x.f32(), x.shader->f32(0))};
     case DType::bf16: return {bitcast<uint32_t>(x.f32()) >> 16U};
     case DType::f32: return {bitcast<uint32_t>(x.f32())};
@@ -258,7 +260,7 @@ Element from_bits(const std::vector<U32>& words, DType dtype) {
   // clang-format off
   switch (dtype) {
     case DType::boolean: return Element::of((words[0] & 0xffU) != 0U);
-    case DType::i64: return Element::of(words[0], words[1]);
+    case DType::i64: case DType::c64: return Element::of(words[0], words[1], dtype);
     case DType::f16: return Element::of(unpack_half(words[0], 0), dtype);
     case DType::bf16: return Element::of(bitcast<float>(words[0] << 16U), dtype);
     case DType::f32: return Element::of(bitcast<float>(words[0]));
@@ -274,7 +276,7 @@ ElementVariable::ElementVariable(const Element& initial) : dtype_(initial.dtype)
     float_.emplace(initial.f32());
   } else {
     words_.emplace_back(initial.word());
-    if (dtype_ == DType::i64) words_.emplace_back(initial.high_word());
+    if (words_in(dtype_) == 2) words_.emplace_back(initial.high_word());
   }
 }
 
@@ -282,7 +284,7 @@ Element ElementVariable::get() const {
   if (truth_) return Element::of(truth_->get());
   if (float_) return Element::of(float_->get(), dtype_);
   const U32 low = words_[0].get();
-  return dtype_ == DType::i64 ? Element::of(low, words_[1].get()) : Element::of(low, dtype_);
+  return words_.size() > 1 ? Element::of(low, words_[1].get(), dtype_) : Element::of(low, dtype_);
 }
 
 void ElementVariable::set(const Element& value) const {

@@ -16,7 +16,7 @@ using shader::Shader;
 using shader::U32;
 
 /// bool is a `Bool`. Floats are an `F32` that holds a value of their dtype. Integers up to 32 bits are a `U32`,
-/// extended by their sign, and int64 is two of them.
+/// extended by their sign, and int64 is two of them. So is complex64, as the bits of its parts.
 struct Element {
   DType dtype = DType::f32;
   Shader* shader = nullptr;
@@ -26,12 +26,15 @@ struct Element {
   static Element of(Bool value) { return {DType::boolean, value.shader, value.id}; }
   static Element of(F32 value, DType dtype = DType::f32) { return {dtype, value.shader, value.id}; }
   static Element of(U32 value, DType dtype) { return {dtype, value.shader, value.id}; }
-  static Element of(U32 low, U32 high) { return {DType::i64, low.shader, low.id, high.id}; }
+  static Element of(U32 low, U32 high, DType dtype = DType::i64) { return {dtype, low.shader, low.id, high.id}; }
   Bool truth() const { return {shader, low}; }
   F32 f32() const { return {shader, low}; }
   U32 word() const { return {shader, low}; }
   U32 high_word() const { return {shader, high}; }
 };
+
+/// The words that an element takes in registers and in temporaries.
+inline int words_in(DType dtype) { return size_of(dtype) == 8 ? 2 : 1; }
 
 Element literal(Shader& shader, const Literal& value, DType dtype);
 /// `Function::cast`. To float16 and bfloat16 it rounds to the nearest even value, whatever the driver would do.
@@ -47,7 +50,7 @@ Element identity(Shader& shader, Combine how, DType dtype);
 /// Two floats as halves in one word, rounded to the nearest on every GPU.
 U32 pack_rounded(const GpuFamily& family, F32 low, F32 high);
 
-/// The bits that memory holds, in one word (two for int64). A narrow type is in the low bits, with zeros above.
+/// The bits that memory holds, in one word (two for 64 bits). A narrow type is in the low bits, with zeros above.
 std::vector<U32> to_bits(const Element& x);
 /// The inverse; the bits above a narrow type are ignored.
 Element from_bits(const std::vector<U32>& words, DType dtype);

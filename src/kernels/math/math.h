@@ -49,6 +49,8 @@ F32 erfc(F32 x);
 F32 sin(F32 x);
 F32 cos(F32 x);
 F32 tan(F32 x);
+/// `turns` is in units of 2^-32 of a full turn.
+std::pair<F32, F32> cos_and_sin_of_turns(shader::U32 turns);
 F32 asin(F32 x);
 F32 acos(F32 x);
 F32 atan(F32 x);

@@ -100,8 +100,7 @@ void write_matvec(Rows& rows) {
 std::vector<Recipe> matvec_recipes(const Problem& problem) {
   // The space is [batch..., rows, columns, depth], walked as the larger factor lies in memory.
   const int columns = columns_together(problem);
-  RowSpace space{
-      problem.node().shape, {}, {problem.node().rank()}, (problem.node().dtype == DType::i64 ? 2 : 1) * columns};
+  RowSpace space{problem.node().shape, {}, {problem.node().rank()}, words_in(problem.node().dtype) * columns};
   const bool left_is_larger = problem.now(space.shape[space.shape.size() - 2]) > problem.now(space.shape.back());
   space.shape.back() = space.shape.back() / columns;
   space.shape.push_back(problem.operand(0).shape.back());

@@ -67,7 +67,7 @@ void write_arg_reduce(Rows& rows) {
 }  // namespace
 
 std::vector<Recipe> reduce_recipes(const Problem& problem) {
-  const int words = problem.operand(0).dtype == DType::i64 ? 2 : 1;
+  const int words = words_in(problem.operand(0).dtype);
   if (const auto* op = problem.node().as<op::Reduce>())
     return row_recipes(problem, operand_space(problem, op->axes, words), write_reduce);
   return row_recipes(problem, operand_space(problem, problem.node().as<op::ArgReduce>()->axes, words + 1),

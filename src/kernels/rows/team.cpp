@@ -17,7 +17,7 @@ Team::Values from_words(const std::vector<U32>& words, const Team::Values& like)
   Team::Values values;
   auto next = words.begin();
   for (const Element& value : like) {
-    const auto end = next + (value.dtype == DType::i64 ? 2 : 1);
+    const auto end = next + words_in(value.dtype);
     values.push_back(from_bits({next, end}, value.dtype));
     next = end;
   }

@@ -47,7 +47,10 @@ std::vector<Region> allocate(const Structure& structure, std::vector<ScheduledTa
   buffers(Arena::weights) = structure.residents.weight_buffers;
   buffers(Arena::state) = structure.residents.state_buffers;
   std::vector<Region> regions = structure.resident_regions;
-  for (const int index : structure.placement.inputs)
+  std::vector<int> inputs = structure.placement.inputs;
+  if (structure.options.binds_states)
+    inputs.insert(inputs.end(), structure.placement.states.begin(), structure.placement.states.end());
+  for (const int index : inputs)
     regions[index] = append(Arena::inputs, structure.placement.allocations[index].bytes(symbols));
   for (const int index : structure.placement.outputs)
     regions[index] = append(Arena::outputs, structure.placement.allocations[index].bytes(symbols));
@@ -87,9 +90,12 @@ std::vector<Region> allocate(const Structure& structure, std::vector<ScheduledTa
   const std::vector<Region> overlaid =
       overlay_blocks(Arena::scratch, blocks, structure.capabilities.max_buffer_bytes, buffers(Arena::scratch));
   for (size_t i = 0; i < owners.size(); ++i) *owners[i] = overlaid[i];
-  plan.inputs = transfers(structure, structure.placement.inputs, regions, symbols);
-  for (size_t i = 0; i < plan.inputs.size(); ++i)
-    plan.inputs[i].is_rounded = is_only_rounded(structure, tasks, structure.graph.inputs[i].node);
+  plan.inputs = transfers(structure, inputs, regions, symbols);
+  for (size_t i = 0; i < plan.inputs.size(); ++i) {
+    plan.inputs[i].is_state = i >= structure.graph.inputs.size();
+    plan.inputs[i].is_rounded =
+        !plan.inputs[i].is_state && is_only_rounded(structure, tasks, structure.graph.inputs[i].node);
+  }
   plan.outputs = transfers(structure, structure.placement.outputs, regions, symbols);
   return regions;
 }

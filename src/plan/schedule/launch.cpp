@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "base/error.h"
 #include "base/integer.h"
@@ -96,7 +97,7 @@ class Launcher {
 
   std::vector<Dispatch> run(double flops) {
     // A dispatch cannot be interrupted, so none may be longer than a submission.
-    const double budget = problem_.capabilities.submission_flops();
+    const double budget = problem_.capabilities.submission_flops() * static_cast<double>(stage_.repeats);
     const int64_t most_groups = divide_up(groups_, std::max<int64_t>(1, std::llround(std::ceil(flops / budget))));
     std::vector<Slice> slices;
     if (assign_bindings(tensors_, tensors_, problem_.capabilities)) {
@@ -117,10 +118,27 @@ class Launcher {
       dispatch.flops = flops * share;
       dispatch.bytes *= share;
     }
-    return dispatches;
+    return repeated(std::move(dispatches));
   }
 
  private:
+  /// Slices take turns, so they are written out for each repeat.
+  std::vector<Dispatch> repeated(std::vector<Dispatch> slices) const {
+    if (slices.size() == 1) slices[0].repeats = static_cast<uint32_t>(stage_.repeats);
+    if (slices.size() == 1 || stage_.repeats == 1) return slices;
+    std::vector<Dispatch> dispatches;
+    for (uint32_t repeat = 0; repeat < stage_.repeats; ++repeat) {
+      for (Dispatch dispatch : slices) {
+        if (const std::optional<size_t> word = std::exchange(dispatch.repeat_word, {}))
+          dispatch.push_constants[*word] = repeat;
+        dispatch.barrier_before = !dispatches.empty();
+        dispatch.flops /= static_cast<double>(stage_.repeats);
+        dispatches.push_back(std::move(dispatch));
+      }
+    }
+    return dispatches;
+  }
+
   const BuiltStage& shader_for(BuiltStage wanted) {
     const auto found = std::find_if(cache_.begin(), cache_.end(), [&](const auto& built) {
       return built->folded == wanted.folded && built->sliced == wanted.sliced && built->bindings == wanted.bindings &&
@@ -134,6 +152,7 @@ class Launcher {
     if (const auto* size = std::get_if<push::Size>(&key)) return problem_.now(size->value);
     if (const auto* offset = std::get_if<push::ViewOffset>(&key)) return problem_.now(offset->value);
     if (const auto* argument = std::get_if<push::Argument>(&key)) return stage_.arguments.at(argument->position);
+    if (std::holds_alternative<push::Repeat>(key)) return 0;
     if (std::holds_alternative<push::FirstGroup>(key)) return slice.first;
     if (std::holds_alternative<push::EndGroup>(key)) return slice.first + slice.count;
     const size_t tensor = std::get<push::BindingOffset>(key).tensor;
@@ -152,6 +171,9 @@ class Launcher {
     for (const NodeId id : built.nodes_read) add(dispatch.reads, problem_.layout.homes[id].value(), id);
     for (const kernels::Use& use : built.uses) {
       if (use.id.kind == kernels::MemoryId::Kind::temporary) {
+        // What a stage also writes, it reads from its own earlier repeats.
+        if (use.usage == Usage::read && std::ranges::count(built.uses, kernels::Use{use.id, Usage::write}) > 0)
+          continue;
         (use.usage == Usage::read ? dispatch.reads : dispatch.writes).push_back({region_of_(use.id)});
       } else if (use.usage == Usage::write) {
         add(dispatch.writes, problem_.group.destination, problem_.group.root);
@@ -174,8 +196,10 @@ class Launcher {
                                           .bindings = bindings->of_tensors,
                                           .folded = slice.count > capabilities.max_groups[0],
                                           .sliced = slice.count != groups_});
-    for (const shader::PushConstant& key : built.push_constants)
+    for (const shader::PushConstant& key : built.push_constants) {
+      if (std::holds_alternative<push::Repeat>(key)) dispatch.repeat_word = dispatch.push_constants.size();
       dispatch.push_constants.push_back(static_cast<uint32_t>(value_of(key, slice, *bindings)));
+    }
     dispatch.module = built.module;
     dispatch.bindings = bindings->regions;
     add_footprints(built, slice, dispatch);

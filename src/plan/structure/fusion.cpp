@@ -20,6 +20,7 @@ bool is_one_to_one(const Node& node) { return node.is<op::View>() && node.as<op:
 /// Whether an anchor's kernel reads each element of this operand more than once.
 bool reads_repeatedly(const Node& node, size_t operand) {
   if (node.is<op::Attention>()) return operand != op::Attention::queries;
+  if (node.is<op::Recurrence>()) return operand != op::Recurrence::input_gates;
   return node.is<op::Matmul, op::ArgSort, op::Scatter, op::Nms>() && !(is_in_place(node) && operand == 2);
 }
 

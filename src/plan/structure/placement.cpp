@@ -25,9 +25,9 @@ class Placer {
     result_.layout = {std::vector<std::optional<Storage>>(graph.size()), arrangement_.strides};
   }
 
-  Placement run() {
+  Placement run(Arena state_arena) {
     for (const Port& input : graph_.inputs) result_.inputs.push_back(settle(input.node, Arena::inputs));
-    for (const StateSlot& state : graph_.states) place_state(state);
+    for (const StateSlot& state : graph_.states) place_state(state, state_arena);
     place_outputs();
     // Later concats go first, so that earlier ones can lie inside them.
     for (NodeId id = graph_.size() - 1; id >= 0; --id) {
@@ -71,9 +71,9 @@ class Placer {
 
   int settle(NodeId id, Arena arena) { return home(id).emplace(allocate(id, arena)).allocation; }
 
-  void place_state(const StateSlot& state) {
+  void place_state(const StateSlot& state, Arena arena) {
     const std::optional<NodeId> update = update_in_place(graph_, state);
-    result_.states.push_back(settle(state.node, Arena::state));
+    result_.states.push_back(settle(state.node, arena));
     if (!update) return;
     const Node& node = graph_[*update];
     home(*update) = {result_.states.back(), dtypes_[state.node], 0,
@@ -206,8 +206,8 @@ class Placer {
 
 }  // namespace
 
-Placement place(const Graph& graph, const Fusion& fusion, std::vector<DType> dtypes) {
-  return Placer(graph, fusion, std::move(dtypes)).run();
+Placement place(const Graph& graph, const Fusion& fusion, std::vector<DType> dtypes, Arena state_arena) {
+  return Placer(graph, fusion, std::move(dtypes)).run(state_arena);
 }
 
 }  // namespace pumice::plan

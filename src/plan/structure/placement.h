@@ -44,7 +44,7 @@ struct Placement {
 };
 
 /// `dtypes` says how each activation and state is stored.
-Placement place(const Graph& graph, const Fusion& fusion, std::vector<DType> dtypes);
+Placement place(const Graph& graph, const Fusion& fusion, std::vector<DType> dtypes, Arena state_arena);
 
 /// Fills in a task's reads, structure and origin.
 void analyze_task(const Graph& graph, const kernels::Layout& layout, Task& task);

@@ -26,11 +26,11 @@ Structure::Structure(const Graph& source, const Capabilities& device, const Opti
       graph(passes::optimize(source, device, wanted.precision, wanted.shared_states,
                              [&](std::string_view, const Graph&) { wanted.checkpoint(); })),
       precision(passes::assign_precision(graph, wanted.precision, wanted.shared_states)),
-      placement(place(graph, fuse(graph), precision.storage)),
+      placement(place(graph, fuse(graph), precision.storage, wanted.binds_states ? Arena::inputs : Arena::state)),
       only_readers(find_only_readers(graph)),
       resident_regions(placement.allocations.size()) {
   place_weights();
-  place_states();
+  if (!options.binds_states) place_states();
 }
 
 kernels::Problem Structure::problem(size_t task, const SymbolValues& symbols) const {
@@ -72,14 +72,10 @@ Region Structure::place_weight(NodeId id, const Allocation& allocation) {
 
 void Structure::place_states() {
   for (size_t i = 0; i < graph.states.size(); ++i) {
-    if (i > 0 && i == options.shared_states) residents.state_buffers.push_back(0);
-    const int index = placement.states[i];
-    const Allocation& allocation = placement.allocations[index];
-    resident_regions[index] =
-        append_block(Arena::state, allocation.bytes({}), capabilities.max_buffer_bytes, residents.state_buffers);
-    residents.states.push_back({resident_regions[index], [this, i, dtype = allocation.dtype] {
-                                  return reference::convert(graph.states[i].initial, dtype);
-                                }});
+    const Allocation& allocation = placement.allocations[placement.states[i]];
+    resident_regions[placement.states[i]] = append_state(
+        residents, allocation.bytes({}), options.shared_states, capabilities.max_buffer_bytes,
+        [this, i, dtype = allocation.dtype] { return reference::convert(graph.states[i].initial, dtype); });
   }
 }
 

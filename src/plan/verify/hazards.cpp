@@ -131,7 +131,10 @@ class HazardFinder {
     // A dispatch may read back what it has itself written, as the last workgroup of a split sum does.
     for (const Footprint& write : plan_.dispatches[index].writes) {
       const Arena arena = write.region.arena;
-      if (arena == Arena::weights || arena == Arena::inputs)
+      const auto is_this_state = [&](const Transfer& input) {
+        return input.is_state && contains(input.region, write.region);
+      };
+      if (arena == Arena::weights || (arena == Arena::inputs && std::ranges::none_of(plan_.inputs, is_this_state)))
         report(index, "writes", write.region, "which is read-only");
       written_.push_back(write);
     }

@@ -100,6 +100,17 @@ def test_in_place_changes_of_shape():
     assert_matches(function, torch.randn(2, 3))
 
 
+def test_writes_through_a_view_of_another_dtype():
+    def function(x):
+        y = x * 2
+        y.view(torch.int32)[0].bitwise_and_(0x7FFFFFFF)
+        y.view(torch.uint8)[1, 3::4] ^= 0x80
+        y.view(torch.int64)[2] = 0
+        return y
+
+    assert_matches(function, torch.randn(4, 2))
+
+
 def test_out_arguments():
     def function(x):
         y = torch.zeros(2, 3)

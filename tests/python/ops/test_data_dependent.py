@@ -5,10 +5,10 @@ import torch
 import torch.nn.functional as F
 from torch import randn, tensor
 from torch.export import Dim
-from torchvision.ops import batched_nms, nms, roi_align
+from torchvision.ops import batched_nms, nms, ps_roi_align, ps_roi_pool, roi_align, roi_pool
 
 import pumice
-from eager import assert_matches, models
+from eager import assert_matches, devices, export, models
 
 
 def random_boxes(count):
@@ -60,6 +60,57 @@ def test_roi_align(sampling_ratio, aligned):
         return roi_align(x, boxes, (3, 2), 0.5, sampling_ratio, aligned)
 
     assert_matches(function, randn(2, 3, 11, 13), boxes, others=[(randn(2, 3, 11, 13), boxes.flip(0))])
+
+
+def test_the_other_region_ops():
+    boxes = torch.cat([torch.randint(2, (9, 1)), random_boxes(9) * 2 - 5], 1)
+    boxes[0, 1:] = tensor([-1, 3, 5, 99])
+
+    def function(x, boxes):
+        return [pool(x, boxes, (3, 2), 0.5) for pool in (roi_pool, ps_roi_pool, ps_roi_align)]
+
+    assert_matches(function, randn(2, 12, 11, 13), boxes)
+
+
+def test_many_filtered_pieces_are_joined_in_one_segment():
+    def function(scores):
+        return torch.cat([column[column > 0.5] for column in scores.T])
+
+    model = pumice.compile(export(function, torch.rand(7, 40)), device=devices()[-1])
+    assert model.summary().segments == 1
+    for scores in (torch.rand(7, 40), torch.zeros(7, 40), torch.ones(7, 40)):
+        torch.testing.assert_close(model(scores), function(scores))
+
+
+class Tally(torch.nn.Module):
+    """With `is_costly`, the bound of the product is too large to plan for."""
+
+    def __init__(self, is_costly):
+        super().__init__()
+        self.is_costly = is_costly
+        self.register_buffer("total", torch.zeros(2))
+
+    def forward(self, x):
+        rows = x[x[:, 0] > 2]
+        return self.total.add_(rows.sum(0)).clone(), (rows @ rows.T).amax(1) if self.is_costly else rows.T
+
+
+@pytest.mark.parametrize("is_costly", [False, True])
+def test_sizes_from_data_and_state_in_a_binding(is_costly):
+    module = Tally(is_costly)
+    model = pumice.compile(module, (randn(9000, 2),), device=devices()[-1])
+    assert model.summary().segments == 1 + is_costly
+    given = pumice.DeviceTensor(model.shared_device, "float32", (9000, 2), "device")
+    binding = model.bind(given)
+    assert binding.outputs[1].shape == ((9000,) if is_costly else (2, 9000))
+    for x in (randn(9000, 2), randn(9000, 2) * 1.2):
+        given.upload(x)
+        binding.run()
+        for output, shape, expected in zip(binding.outputs, binding.output_shapes, module(x), strict=True):
+            front = torch.from_numpy(output.host()).flatten()[: expected.numel()]
+            torch.testing.assert_close(front.view(shape), expected, rtol=1e-5, atol=1e-4)
+    model.reset()
+    torch.testing.assert_close(model(x), Tally(is_costly)(x), rtol=1e-5, atol=1e-4)
 
 
 def test_position_read_from_a_tensor():
@@ -127,9 +178,12 @@ def test_an_index_out_of_range_raises(name):
 def test_assertions_raise_their_message():
     def function(x):
         torch._assert_async((x > 0).all(), "x must be positive")
+        torch._check_tensor_all(x < 9)
         return x.log()
 
     for model in models(function, torch.ones(2)):
         assert model(torch.ones(2)).tolist() == [0, 0]
         with pytest.raises(pumice.InvalidArgumentError, match="x must be positive"):
             model(-torch.ones(2))
+        with pytest.raises(pumice.InvalidArgumentError, match="assertion"):
+            model(tensor([1.0, 9]))

@@ -194,15 +194,34 @@ def test_every_unsupported_op_is_named_at_once():
         assert words in str(caught.value)
 
 
-def test_a_draw_that_nothing_reads_is_dropped():
-    def layer_drop(x):
+def test_a_call_that_nothing_reads_is_dropped():
+    def function(x):
         torch.rand([])
+        torch.linalg.svdvals(x).sum().item()
+        x[x > 0].float()
         return x + 1
 
-    assert_matches(layer_drop, randn(4))
-    for read in (torch.rand_like, lambda x: torch.cond(x.sum() > 0, torch.rand_like, torch.sin, (x,))):
-        with pytest.raises(pumice.UnsupportedError, match="a random op"):
-            models(read, randn(4))
+    for model in models(function, randn(4, 4)):
+        assert (model.summary().state_bytes, model.summary().segments) == (0, 1)
+        assert model(torch.ones(4, 4)).sum() == 32
+
+
+def test_foreach_ops():
+    def function(a, b):
+        parts = [a.clone(), b.clone()]
+        torch._foreach_add_(parts, [b[0], a], alpha=2)
+        torch._foreach_addcmul_(parts, parts, parts, [0.5, -1])
+        torch._foreach_maximum_(parts, -1)
+        return parts, torch._foreach_norm(parts, 1), torch._foreach_pow(2.0, [a]), torch._foreach_lerp(parts, [a, b], 0.3)
+
+    assert_matches(function, randn(3), randn(2, 3))
+
+
+def test_wide_unsigned_integers():
+    def function(depth, ids):
+        return depth / 1000, depth.to(torch.int32) - 1, depth.flip(0), ids.long(), ids.float(), ids == ids[0], ids.sort()[0], (depth.long() * 70000).to(torch.uint32)
+
+    assert_matches(function, tensor([0, 40000, 65535], dtype=torch.uint16), tensor([2**32 - 1, 7, 2**31], dtype=torch.uint32))
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

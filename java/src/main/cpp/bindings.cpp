@@ -82,6 +82,16 @@ JNIEXPORT void JNICALL Java_org_pumice_Native_await(JNIEnv* env, jclass bridge, 
           [&](const Call& call) { call.check(pumice_binding_wait(from_handle<pumice_binding>(binding))); });
 }
 
+JNIEXPORT jlongArray JNICALL Java_org_pumice_Native_outputShape(JNIEnv* env, jclass bridge, jlong binding,
+                                                                jint position, jint rank) {
+  return guarded(env, bridge, [&](const Call& call) {
+    std::vector<jlong> sizes(rank);
+    call.check(pumice_binding_output_shape(from_handle<pumice_binding>(binding), position,
+                                           reinterpret_cast<int64_t*>(sizes.data())));
+    return call.to_java(sizes.data(), sizes.size());
+  });
+}
+
 JNIEXPORT void JNICALL Java_org_pumice_Native_freeBinding(JNIEnv* /*env*/, jclass /*bridge*/, jlong binding) {
   pumice_binding_free(from_handle<pumice_binding>(binding));
 }

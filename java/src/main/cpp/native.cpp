@@ -110,6 +110,22 @@ JNIEXPORT void JNICALL Java_org_pumice_Native_reset(JNIEnv* env, jclass bridge, 
   guarded(env, bridge, [&](const Call& call) { call.check(pumice_model_reset(from_handle<pumice_model>(model))); });
 }
 
+JNIEXPORT void JNICALL Java_org_pumice_Native_prepare(JNIEnv* env, jclass bridge, jlong model, jobjectArray given) {
+  guarded(env, bridge, [&](const Call& call) {
+    std::vector<std::vector<jlong>> sizes(env->GetArrayLength(given));
+    std::vector<const int64_t*> shapes;
+    std::vector<size_t> ranks;
+    for (std::vector<jlong>& own : sizes) {
+      auto* shape = static_cast<jlongArray>(env->GetObjectArrayElement(given, static_cast<jsize>(ranks.size())));
+      if (shape != nullptr) own = call.numbers(shape);
+      env->DeleteLocalRef(shape);
+      shapes.push_back(own.empty() ? nullptr : reinterpret_cast<const int64_t*>(own.data()));
+      ranks.push_back(own.size());
+    }
+    call.check(pumice_model_prepare(from_handle<pumice_model>(model), shapes.data(), ranks.data(), ranks.size()));
+  });
+}
+
 JNIEXPORT void JNICALL Java_org_pumice_Native_freeModel(JNIEnv* /*env*/, jclass /*bridge*/, jlong model) {
   pumice_model_free(from_handle<pumice_model>(model));
 }

@@ -29,6 +29,14 @@ public final class Binding implements AutoCloseable {
   /** They belong to this binding, and are closed with it. */
   public DeviceTensor[] outputs() { return outputs.clone(); }
 
+  /**
+   * The shape of an output in the last run that was waited for. Where a size depends on data it may be smaller than the
+   * tensor's. The elements then lie at the tensor's front, dense and row-major.
+   */
+  public synchronized long[] outputShape(int position) {
+    return Native.outputShape(handle(), position, outputs[position].shape().length);
+  }
+
   /** Runs, and waits for that. */
   public synchronized void run() {
     start();

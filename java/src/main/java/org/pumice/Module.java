@@ -117,7 +117,18 @@ public final class Module implements AutoCloseable {
     return 0;
   }
 
-  /** Sets the mutable buffers of all methods back to their first values. */
+  /** {@link #prepareMethod} for what {@link #forward} runs. */
+  public void prepare(long[]... shapes) { prepareMethod(mainMethod, shapes); }
+
+  /**
+   * Builds a method's kernels for inputs of these shapes now, so that no run waits for the driver's compiler. The sizes
+   * of an input whose shape is null or missing are prepared over their exported ranges.
+   */
+  public synchronized void prepareMethod(String method, long[]... shapes) {
+    Native.prepare(model(method), shapes != null ? shapes : new long[0][]);
+  }
+
+  /** Sets the mutable buffers of all methods back to their first values, and restarts their random numbers. */
   public synchronized void reset() {
     requireOpen();
     for (long model : models.values()) Native.reset(model);

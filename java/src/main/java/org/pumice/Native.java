@@ -23,6 +23,7 @@ final class Native {
   static native long loadMethod(long model, byte[] name);
   static native void run(long model, int[] dtypes, long[][] shapes, Buffer[] inputs, List<EValue> outputs);
   static native void reset(long model);
+  static native void prepare(long model, long[][] shapes);
   static native void freeModel(long model);
 
   static native long allocateTensor(long device, int dtype, long[] shape, int residence);
@@ -39,6 +40,7 @@ final class Native {
   static native void start(long binding);
   static native boolean isDone(long binding);
   static native void await(long binding);
+  static native long[] outputShape(long binding, int position, int rank);
   static native void freeBinding(long binding);
 
   static byte[] encode(List<String> words) {

@@ -45,6 +45,9 @@ public final class Options {
   /** The most bytes of device memory for each method. */
   public Options memoryLimit(long bytes) { return add(forModel, "memory_limit", Long.toString(bytes)); }
 
+  /** Decides the model's random numbers, as an unsigned number. The default is 0. */
+  public Options seed(long seed) { return add(forModel, "seed", Long.toUnsignedString(seed)); }
+
   /** The longest wait for one submission to the device. */
   public Options timeoutMillis(long time) { return add(forModel, "timeout_ms", Long.toString(time)); }
 

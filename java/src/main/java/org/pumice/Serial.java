@@ -14,7 +14,8 @@ final class Serial {
   private static final byte NONE = 0, TENSOR = 1, STRING = 2, DOUBLE = 3, INT = 4, BOOL = 5;
   /** By PyTorch's codes. */
   private static final DType[] DTYPES = {DType.UINT8, DType.INT8, DType.INT16, DType.INT32, DType.INT64, DType.HALF,
-      DType.FLOAT, DType.DOUBLE, null, null, null, DType.BOOL, null, null, null, DType.BFLOAT16};
+      DType.FLOAT, DType.DOUBLE, null, DType.COMPLEX_FLOAT, DType.COMPLEX_DOUBLE, DType.BOOL, null, null, null,
+      DType.BFLOAT16, null, null, null, null, null, null, null, null, null, null, null, DType.UINT16, DType.UINT32};
 
   private Serial() {}
 
@@ -57,7 +58,7 @@ final class Serial {
     require(Tensor.numel(shape) <= bytes.remaining() / dtype.bytes, "they end within a tensor's elements");
     ByteBuffer elements = Tensor.allocateByteBuffer((int) Tensor.numel(shape) * dtype.bytes);
     // Each element's bytes are reversed on a little-endian machine.
-    int flip = ByteOrder.nativeOrder() == ByteOrder.LITTLE_ENDIAN ? dtype.bytes - 1 : 0;
+    int flip = ByteOrder.nativeOrder() == ByteOrder.LITTLE_ENDIAN ? dtype.stored().bytes - 1 : 0;
     for (int i = 0; i < elements.capacity(); ++i) elements.put(i ^ flip, bytes.get());
     return Tensor.fromBlob(elements, shape, dtype);
   }

@@ -16,7 +16,7 @@ import java.util.Arrays;
  *
  * <p>An array is copied. A buffer is not, so each run sees what it holds then. It must be direct and in native byte
  * order, as those of the {@code allocate} functions are, and its capacity must be the number of elements. Shorts hold
- * the bits of float16.
+ * the bits of float16. The buffer of a complex tensor holds two numbers for each element.
  */
 public final class Tensor {
   private final Buffer data;
@@ -30,7 +30,7 @@ public final class Tensor {
     if (!data.isDirect() || order != ByteOrder.nativeOrder()) {
       throw new IllegalArgumentException("a tensor's buffer must be direct and in native byte order");
     }
-    if (data.capacity() != numel()) {
+    if (data.capacity() != numel() * (dtype.bytes / dtype.stored().bytes)) {
       throw new IllegalArgumentException(this + " needs " + numel() + " elements, but got " + data.capacity());
     }
   }
@@ -66,7 +66,7 @@ public final class Tensor {
       throw new IllegalArgumentException(data.capacity() + " bytes are no whole number of " + dtype + " elements");
     }
     ByteBuffer bytes = whole(data.duplicate()).order(ByteOrder.nativeOrder());
-    return new Tensor(view(bytes, dtype), bytes.order(), shape, dtype);
+    return new Tensor(view(bytes, dtype.stored()), bytes.order(), shape, dtype);
   }
 
   public static Tensor fromBlob(byte[] data, long[] shape) {
@@ -103,14 +103,15 @@ public final class Tensor {
 
   public static Tensor ones(long[] shape, DType dtype) {
     ByteBuffer one = allocate(1, dtype);
+    DType part = dtype.stored();
     if (dtype.bytes == 1)
       one.put((byte) 1);
     else if (dtype.bytes == 2)
       one.putShort((short) (dtype == DType.HALF ? 0x3c00 : dtype == DType.BFLOAT16 ? 0x3f80 : 1));
-    else if (dtype.bytes == 4)
-      one.putInt(dtype == DType.FLOAT ? Float.floatToIntBits(1) : 1);
+    else if (part.bytes == 4)
+      one.putInt(part == DType.FLOAT ? Float.floatToIntBits(1) : 1);
     else
-      one.putLong(dtype == DType.DOUBLE ? Double.doubleToLongBits(1) : 1);
+      one.putLong(part == DType.DOUBLE ? Double.doubleToLongBits(1) : 1);
     ByteBuffer bytes = allocate(numel(shape), dtype);
     while (bytes.hasRemaining()) bytes.put(whole(one));
     return fromBlob(bytes, shape, dtype);
@@ -138,7 +139,8 @@ public final class Tensor {
   /** The elements themselves, as a buffer of their own type; of shorts for any of 16 bits. */
   public Buffer getData() { return data; }
 
-  // These copy, and throw IllegalStateException for another dtype.
+  // These copy, and throw IllegalStateException for another dtype. UINT16 and UINT32 come as the bits of shorts and
+  // ints.
   public byte[] getDataAsByteArray() { return bytes(DType.INT8); }
   public byte[] getDataAsUnsignedByteArray() { return bytes(DType.UINT8); }
 
@@ -207,7 +209,7 @@ public final class Tensor {
 
   public void copyDataInto(FloatBuffer target) {
     require(DType.FLOAT, DType.HALF, DType.BFLOAT16);
-    if (dtype == DType.FLOAT) {
+    if (dtype.stored() == DType.FLOAT) {
       target.put(whole(((FloatBuffer) data).duplicate()));
       return;
     }
@@ -236,11 +238,11 @@ public final class Tensor {
       target.duplicate().put(elements(dtype));
     else if (dtype.bytes == 2)
       copyDataInto(target.asShortBuffer());
-    else if (dtype == DType.INT32)
+    else if (dtype.stored() == DType.INT32)
       copyDataInto(target.asIntBuffer());
-    else if (dtype == DType.INT64)
+    else if (dtype.stored() == DType.INT64)
       copyDataInto(target.asLongBuffer());
-    else if (dtype == DType.FLOAT)
+    else if (dtype.stored() == DType.FLOAT)
       copyDataInto(target.asFloatBuffer());
     else
       copyDataInto(target.asDoubleBuffer());
@@ -269,7 +271,7 @@ public final class Tensor {
   }
 
   private void require(DType... wanted) {
-    if (!Arrays.asList(wanted).contains(dtype))
+    if (!Arrays.asList(wanted).contains(dtype.stored()))
       throw new IllegalStateException(this + " holds no " + wanted[0]);
   }
 
