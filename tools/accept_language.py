@@ -46,11 +46,13 @@ def check_generation(name: str) -> list[bool]:
 
 
 def check_transcription(name: str, path: Path) -> bool:
-    processor = transformers.WhisperProcessor.from_pretrained(name)
+    processor: Any = transformers.WhisperProcessor.from_pretrained(name)
     whisper = transformers.WhisperForConditionalGeneration.from_pretrained(name)
-    features = transcribe.read_features(str(path), processor)
+    samples = transcribe.read_samples(str(path))
+    features = processor(samples.numpy(), sampling_rate=transcribe.RATE, return_tensors="pt").input_features
     expected = processor.decode(whisper.generate(features, language="en")[0], skip_special_tokens=True)
-    actual = processor.decode(transcribe.transcribe(whisper, features, "en", pumice.Device()), skip_special_tokens=True)
+    tokens = transcribe.transcribe(whisper, processor.feature_extractor, samples, "en", pumice.Device())
+    actual = processor.decode(tokens, skip_special_tokens=True)
     print(f"{path.name}: {actual!r}{'' if actual == expected else f', but Transformers has {expected!r}'}", flush=True)
     return bool(actual == expected)
 

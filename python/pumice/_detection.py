@@ -196,22 +196,33 @@ def paste_masks(masks: Tensor, boxes: Tensor, img_shape: Size, padding: int = 1)
     return torch.bmm(torch.bmm(rows, masks[:, 0]), columns.mT)[:, None]
 
 
-def find_keypoints(maps: Tensor, rois: Tensor) -> tuple[Tensor, Tensor]:
-    from torch._higher_order_ops.map import map as for_each_row
+def cubic_weights(size: Any, maps: Tensor, axis: int) -> Tensor:
+    """[size, source]: bicubic resizing along one axis. `interpolate` cannot be exported to a size from data."""
+    source = maps.shape[axis]
+    place = (torch.arange(size, device=maps.device) + 0.5) * (source / maps.new_full((), size)) - 0.5
+    taps = place.floor()[:, None] + torch.arange(-1, 3, device=maps.device)
+    x = (place[:, None] - taps).abs()
+    weights = torch.where(x <= 1, (1.25 * x - 2.25) * x * x + 1, ((3.75 - 0.75 * x) * x - 6) * x + 3)
+    return (weights[..., None] * (taps.clamp(0, source - 1)[..., None] == torch.arange(source, device=maps.device))).sum(1)
 
+
+def find_keypoints(maps: Tensor, rois: Tensor) -> tuple[Tensor, Tensor]:
     extents = (rois[:, 2:] - rois[:, :2]).clamp(min=1)
     sizes = extents.ceil().long()
 
-    def peaks(row: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-        width, height = row[1][0].item(), row[1][1].item()
+    def add_peaks(row: Tensor, scores: Tensor, places: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        width, height = (size.item() for size in sizes.index_select(0, row[None])[0].unbind())
         torch._check(width >= 1)
         torch._check(height >= 1)
-        enlarged = torch.ops.aten.upsample_bicubic2d(row[0][None], [height, width], False)[0]
-        values, places = enlarged.flatten(1).max(1)
-        return values, places
+        rows, columns = (cubic_weights(size, maps, axis) for size, axis in ((height, 2), (width, 3)))
+        enlarged = (rows[None, :, :, None] * maps.index_select(0, row[None])[0, :, None]).sum(2) @ columns.T
+        best_of_rows, best_columns = enlarged.max(2)
+        values, best_rows = best_of_rows.max(1)
+        peaks = best_rows * width + best_columns.gather(1, best_rows[:, None])[:, 0]
+        return row + 1, scores.index_copy(0, row[None], values[None]), places.index_copy(0, row[None], peaks[None])
 
-    # A first row that is dropped again, since a map over no rows cannot be traced.
-    scores, places = (x[1:] for x in for_each_row(peaks, (F.pad(maps, (0,) * 6 + (1, 0)), F.pad(sizes, (0, 0, 1, 0), value=1))))
+    start = sizes.new_zeros(()), maps.new_zeros(maps.shape[:2]), sizes.new_zeros(maps.shape[:2])
+    _, scores, places = torch.while_loop(lambda row, scores, _: row < scores.shape[0], add_peaks, start)
     pixels = torch.stack([places % sizes[:, :1], places // sizes[:, :1]], -1)
     points = (pixels + 0.5) * (extents / sizes)[:, None] + rois[:, None, :2]
     return F.pad(points, (0, 1), value=1.0).float(), scores.float()

@@ -1,9 +1,10 @@
 """Stands exportable equivalents in for the parts of PyTorch's libraries that cannot be exported or saved."""
 
+import copy
 import math
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -40,8 +41,41 @@ def replaced(function: Any, equivalent: Callable[..., Any]) -> Iterator[None]:
 
 
 @contextmanager
-def detector_equivalents() -> Iterator[None]:
+def shapes_without_unrolling(op: Any) -> Iterator[None]:
+    """PyTorch finds the shapes of a recurrent layer by running each step, which fixes the length and takes long."""
+    import torch
+    from torch._subclasses.fake_tensor import is_fake
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+    original = op.py_kernels[key]
+
+    def results(x: Any, hx: Any, *rest: Any) -> Any:
+        # Under a proxy mode the steps themselves are wanted.
+        if get_proxy_mode() is not None or not is_fake(x):
+            return original(x, hx, *rest)
+        states = list(hx) if isinstance(hx, Sequence) else [hx]
+        width = states[0].shape[2] * (2 if rest[5] else 1)
+        is_batch_first = rest[6]
+        outputs = x.new_empty(x.shape[is_batch_first], x.shape[not is_batch_first], width)
+        return outputs.transpose(0, 1) if is_batch_first else outputs, *(x.new_empty(state.shape) for state in states)
+
+    op.py_kernels[key] = results
+    op._dispatch_cache.clear()
+    try:
+        yield
+    finally:
+        op.py_kernels[key] = original
+        op._dispatch_cache.clear()
+
+
+@contextmanager
+def exportable_libraries() -> Iterator[None]:
+    import torch
+
     with EXPORTING, ExitStack() as stack:
+        for name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
+            stack.enter_context(shapes_without_unrolling(getattr(torch.ops.aten, name).input))
         if "torchvision" in sys.modules:
             from pumice._detection import EQUIVALENTS
 
@@ -50,43 +84,54 @@ def detector_equivalents() -> Iterator[None]:
         yield
 
 
-def plain_attention(query: Any, key: Any, value: Any, score_mod: Any, block_mask: Any, scale: float, _options: Any, score_buffers: Any = (), mask_buffers: Any = ()) -> Any:
-    """What the op behind `flex_attention` gives: the result, and each row's log-sum-exp and maximum, both in base 2."""
+def over_positions(function: Callable[..., Any], scores: Any, takes_score: bool, buffers: Sequence[Any]) -> Any:
+    """A `score_mod` or `mask_mod` at every batch, head, query and key."""
     import torch
 
-    key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value))
-    scores = (query.float() @ key.float().mT) * scale
-    positions = [torch.arange(size, device=query.device) for size in scores.shape]
+    def at_one(*args: Any) -> Any:
+        return function(*args, *buffers)
 
-    def over_positions(function: Any, has_score: bool, buffers: Any) -> Any:
-        mapped = lambda *args: function(*args, *buffers)  # noqa: E731
-        for axis in reversed(range(4)):
-            mapped = torch.vmap(mapped, (0,) * has_score + tuple(0 if d == axis else None for d in range(4)))
-        return mapped(*[scores] * has_score, *positions)
+    mapped = at_one
+    for axis in reversed(range(4)):
+        mapped = torch.vmap(mapped, (0,) * takes_score + tuple(0 if d == axis else None for d in range(4)))
+    return mapped(*[scores] * takes_score, *(torch.arange(size, device=scores.device) for size in scores.shape))
 
-    scores = torch.where(over_positions(block_mask[-1], False, mask_buffers), over_positions(score_mod, True, score_buffers), -math.inf)
-    result = torch.ops.aten._safe_softmax(scores, -1).to(query.dtype) @ value
-    return result, scores.logsumexp(-1) / math.log(2), scores.amax(-1) / math.log(2)
+
+def plain_attention(score_mod: Callable[..., Any], mask_mod: Callable[..., Any]) -> Callable[..., Any]:
+    import torch
+
+    def attention(query: Any, key: Any, value: Any, scale: float, score_buffers: Any, mask_buffers: Any) -> Any:
+        key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value))
+        scores = (query.float() @ key.float().mT) * scale
+        is_seen = over_positions(mask_mod, scores, False, mask_buffers)
+        scores = torch.where(is_seen, over_positions(score_mod, scores, True, score_buffers), -math.inf)
+        result = torch.ops.aten._safe_softmax(scores, -1).to(query.dtype) @ value
+        # The op gives its two statistics in base 2.
+        return result, scores.logsumexp(-1) / math.log(2), scores.amax(-1) / math.log(2)
+
+    return attention
+
+
+def flex_calls(root: "torch.fx.GraphModule") -> list[tuple[Any, Any]]:
+    import torch
+
+    graphs = [module for module in root.modules() if isinstance(module, torch.fx.GraphModule)]
+    return [(module, node) for module in graphs for node in module.graph.nodes if node.op == "call_function" and str(node.target) == "flex_attention"]
 
 
 def without_flex_attention(program: "torch.export.ExportedProgram") -> "torch.export.ExportedProgram":
     """The program with each `flex_attention` as products and a softmax, which the compiler fuses again."""
-    import torch
-
-    graphs = [module for module in program.graph_module.modules() if isinstance(module, torch.fx.GraphModule)]
-    calls = [node for module in graphs for node in module.graph.nodes if str(node.target) == "flex_attention" and node.op == "call_function"]
-    if not calls:
+    if not flex_calls(program.graph_module):
         return program
-    flex = calls[0].target
-
-    def retarget(target: Any) -> None:
-        for node in calls:
-            node.target = target
-        for module in graphs:
-            module.recompile()
-
-    retarget(plain_attention)
-    try:
-        return program.run_decompositions({})
-    finally:
-        retarget(flex)
+    program = copy.copy(program)
+    program._graph_module = copy.deepcopy(program.graph_module)
+    for module, call in flex_calls(program.graph_module):
+        query, key, value, score_node, block_mask, scale, _, score_buffers, mask_buffers = call.args
+        score_mod, mask_mod = (getattr(module, node.target) for node in (score_node, block_mask[-1]))
+        call.target = plain_attention(score_mod, mask_mod)
+        call.args = (query, key, value, scale, score_buffers, mask_buffers)
+        for node in (score_node, block_mask[-1]):
+            module.graph.erase_node(node)
+            delattr(module, node.target)
+        module.recompile()
+    return program.run_decompositions({})

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from pumice import _native
 from pumice._device import Device
-from pumice._equivalents import detector_equivalents, without_flex_attention
+from pumice._equivalents import exportable_libraries, without_flex_attention
 from pumice._model import Model, Options, check_options, open_native
 from pumice.errors import Error, InvalidArgumentError, UnsupportedError
 
@@ -80,7 +80,7 @@ def trace(
             dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
         # The export takes one tensor object for one value, even if it is two inputs, or an input and a weight.
         args, kwargs = tree_map_only(torch.Tensor, lambda x: x.detach().requires_grad_(x.requires_grad), (args, kwargs))
-        with detector_equivalents():
+        with exportable_libraries():
             return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
     except Exception:
         # Weights without data fail in ways that do not name them.
@@ -166,7 +166,8 @@ def export(
 ) -> "torch.export.ExportedProgram":
     """Exports `module` as `compile` does, for `torch.export.save`. The arguments are those of `compile`.
 
-    The post-processing of torchvision's detectors and `flex_attention` become equivalents that a file can hold.
+    The post-processing of torchvision's detectors and `flex_attention` become equivalents that a file can hold, and the
+    length of a recurrent layer may be dynamic.
     """
     with refusing("exporting needs PyTorch"):
         import torch

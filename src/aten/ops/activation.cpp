@@ -81,7 +81,7 @@ Item threshold(Call& call) {
 
 Value normalized_exponential(Call& call, bool logarithm) {
   const DType dtype = call.flag("half_to_float") ? DType::f32 : call.dtype("dtype", call.input().dtype());
-  const Value x = cast(call.input(), dtype);
+  const Value x = converted(call.input(), dtype);
   return reshape(softmax(at_least_1d(x), call.axis("dim", x.rank()), logarithm), x.shape());
 }
 

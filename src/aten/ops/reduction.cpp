@@ -156,7 +156,7 @@ Item running_log_sum_exp(Call& call) {
 Item renormalized(Call& call) {
   const Value x = widen(call.input());
   const Value length = norm_over(x, call.real("p"), other_axes({call.axis("dim", x.rank())}, x.rank()), true);
-  return cast(x * shortening(length, call.real("maxnorm")), call.input().dtype());
+  return cast(x * cast(shortening(length, call.real("maxnorm")), x.dtype()), call.input().dtype());
 }
 
 Value distances(const Value& a, const Value& b, double order) {
@@ -181,10 +181,11 @@ Item pair_distances(Call& call) {
 Item distance(Call& call) {
   const DType dtype = floating(call.promoted({call.name_at(0), call.name_at(1)}));
   const Value difference = widen(call.operand(call.name_at(0), dtype) - call.operand(call.name_at(1), dtype));
-  if (call.op() == "dist") return cast(norm_over(difference, call.real("p"), all_axes(difference)), dtype);
+  const DType result = is_complex(dtype) ? DType::f32 : dtype;
+  if (call.op() == "dist") return cast(norm_over(difference, call.real("p"), all_axes(difference)), result);
   return cast(norm_over(difference + call.real("eps"), call.real("p"),
                         axis_range(std::max(difference.rank() - 1, 0), difference.rank()), call.flag("keepdim")),
-              dtype);
+              result);
 }
 
 Item cosine_similarity(Call& call) {

@@ -14,7 +14,7 @@ from eager import assert_matches, devices, export, models
 
 
 def halve_until_small(x):
-    return torch.while_loop(lambda n, y: y.abs().max() > 1, lambda n, y: (n + 1, y / 2), (tensor(0), x))
+    return torch.while_loop(lambda n, y: y.abs().max() > 1, lambda n, y: (n + 1, y / 2), (x.new_zeros(()), x))
 
 
 def test_while_loop_runs_as_often_as_the_data_says():
@@ -32,21 +32,20 @@ def test_variables_trade_places_and_loops_nest():
 
 
 def test_scan_and_map_of_any_length_have_one_body():
-    weight = randn(4, 4) / 2
-
-    def function(xs):
+    def function(xs, weight):
         last, rows = scan(lambda h, x: ((h @ weight + x).tanh(), h * 2), torch.zeros(4), xs)
         return last, rows, for_each_row(lambda row, shift: row.cumsum(0) + shift, rows, last)
 
-    program = export(function, randn(5, 4), dynamic=[{0: Dim("n", max=1000)}])
+    weight = randn(4, 4) / 2
+    program = export(function, randn(5, 4), weight, dynamic=[{0: Dim("n", max=1000)}, None])
     for device in devices():
         model = pumice.compile(program, device=device)
         for length in (5, 1, 131):
             xs = randn(length, 4)
-            torch.testing.assert_close(model(xs), program.module()(xs))
+            torch.testing.assert_close(model(xs, weight), program.module()(xs, weight))
     assert len(model.summary((1000, 4)).dispatches) == len(model.summary((5, 4)).dispatches)
     assert model.check(repeat=2).passed
-    assert model.profile(randn(9, 4)).gpu_ms > 0
+    assert model.profile(randn(9, 4), weight).gpu_ms > 0
 
 
 def test_a_check_in_any_round_fails_the_run_and_ends_the_loop():
@@ -101,25 +100,32 @@ LAYERS = {
 }
 
 
+@torch.no_grad()
 @pytest.mark.parametrize("name", LAYERS)
-def test_the_plan_of_a_recurrent_layer_does_not_grow_with_its_length(name):
+def test_a_recurrent_layer_of_any_length_has_one_plan(name):
     layer = LAYERS[name]()
-    counts = set()
-    for length in (3, 70):
-        x = randn(2, length, 6) if layer.batch_first else randn(length, 2, 6)
-        model = pumice.compile(layer, (x,), device=devices()[-1])
-        counts.add(len(model.summary().dispatches))
-    assert len(counts) == 1
-    torch.testing.assert_close(model(x), layer(x))
+
+    def sequence(length):
+        return randn(2, length, 6) if layer.batch_first else randn(length, 2, 6)
+
+    program = pumice.export(layer, (sequence(10),), [{int(layer.batch_first): Dim("steps")}])
+    for device in devices():
+        model = pumice.compile(program, device=device)
+        for x in (sequence(1), sequence(70)):
+            torch.testing.assert_close(model(x), layer(x))
+    assert len(model.summary(x.shape).dispatches) == len(model.summary(sequence(5000).shape).dispatches)
 
 
 @torch.no_grad()
-def test_an_lstm_of_dynamic_length():
-    from torch.export._patches import register_lstm_while_loop_decomposition
+def test_a_loop_that_counts_needs_no_condition():
+    def function(xs):
+        def step(i, total, rows):
+            row = i.item()
+            torch._check(row >= 0)
+            torch._check(row < xs.shape[0])
+            total = total.tanh() + xs[row]
+            return i + 1, total, rows.select_scatter(total, 0, row)
 
-    layer = nn.LSTM(8, 8, batch_first=True)
-    with register_lstm_while_loop_decomposition():
-        compiled = models(layer, randn(1, 10, 8), dynamic=[{1: Dim("t", min=2, max=64)}])
-    for x in (randn(1, 5, 8), randn(1, 17, 8)):
-        for model in compiled:
-            torch.testing.assert_close(model(x), layer(x))
+        return torch.while_loop(lambda i, *_: i < xs.shape[0], step, (tensor(0), torch.zeros(3), torch.zeros_like(xs)))
+
+    assert_matches(function, randn(5, 3), others=[(randn(70, 3),)], dynamic=[{0: Dim.AUTO}])

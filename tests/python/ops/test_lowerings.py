@@ -186,11 +186,11 @@ def test_map_and_scan():
 def test_every_unsupported_op_is_named_at_once():
     class Odd(nn.Module):
         def forward(self, x):
-            return F.dropout(x.i0().i0() + torch.rand_like(x), training=True), torch.fft.rfft(x).abs()
+            return F.dropout(x.i0().i0() + torch.poisson(x), training=True), torch.linalg.svdvals(x[None])
 
     with pytest.raises(pumice.UnsupportedError) as caught:
         models(nn.Sequential(nn.ReLU(), Odd()), randn(4))
-    for words in ("i0.default: no such op in Pumice (2 calls) [in 1]", "rand_like", "model.eval()", "fft_rfft"):
+    for words in ("i0.default: no such op in Pumice (2 calls) [in 1]", "poisson", "model.eval()", "svdvals"):
         assert words in str(caught.value)
 
 
@@ -210,7 +210,7 @@ def test_foreach_ops():
     def function(a, b):
         parts = [a.clone(), b.clone()]
         torch._foreach_add_(parts, [b[0], a], alpha=2)
-        torch._foreach_addcmul_(parts, parts, parts, [0.5, -1])
+        torch._foreach_addcmul_(parts, parts, parts, [0.5, -1.0])
         torch._foreach_maximum_(parts, -1)
         return parts, torch._foreach_norm(parts, 1), torch._foreach_pow(2.0, [a]), torch._foreach_lerp(parts, [a, b], 0.3)
 
@@ -219,7 +219,7 @@ def test_foreach_ops():
 
 def test_wide_unsigned_integers():
     def function(depth, ids):
-        return depth / 1000, depth.to(torch.int32) - 1, depth.flip(0), ids.long(), ids.float(), ids == ids[0], ids.sort()[0], (depth.long() * 70000).to(torch.uint32)
+        return depth / 1000, depth.to(torch.int32) - 1, depth[1:].repeat(2), ids.long(), ids.float(), ids == ids[0], ids.sort()[0], (depth.long() * 70000).to(torch.uint32)
 
     assert_matches(function, tensor([0, 40000, 65535], dtype=torch.uint16), tensor([2**32 - 1, 7, 2**31], dtype=torch.uint32))
 

@@ -36,7 +36,7 @@ def two_stages(kind, **parts):
 
 def one_stage(kind, ratios):
     anchors = AnchorGenerator(((12,), (30,)), (ratios,) * 2)
-    return kind(Pyramid(), 3, 48, 64, anchor_generator=anchors, topk_candidates=50, score_thresh=0.05)
+    return kind(Pyramid(), 3, 48, 64, anchor_generator=anchors, topk_candidates=50, score_thresh=0.01)
 
 
 def ssd():
