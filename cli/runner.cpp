@@ -26,8 +26,8 @@ usage: pumice-runner [--FLAG=VALUE | --FLAG VALUE]...
   --print_output    none, summary (the default) or all
   --num_executions  The default is 1
   --server_mode     Run once for each line of standard input, reading the inputs anew
-  --device, --precision, --emulate, --memory_limit, --cache_dir   As for the pumice command
-  --cpu_threads, --etdump_path                                    Accepted, and ignored
+  --device, --precision, --emulate, --memory_limit, --cache_dir, --seed   As for the pumice command
+  --cpu_threads, --etdump_path                                            Accepted, and ignored
 )";
 
 using Flags = std::map<std::string, std::string>;
@@ -35,7 +35,7 @@ using Clock = std::chrono::steady_clock;
 
 /// By the rules of gflags: one dash or two, and a switch takes its value only after "=".
 Flags parse_flags(const std::vector<std::string>& words) {
-  Flags flags{{"model_path", "model.pte"}, {"print_output", "summary"}, {"num_executions", "1"}, {"precision", "fp32"}};
+  Flags flags{{"model_path", "model.pte"}, {"print_output", "summary"}, {"num_executions", "1"}, {"precision", "fp32"}, {"seed", "0"}};
   for (const char* name : {"data_path", "method_name", "inputs", "output_file", "server_mode", "device", "emulate",
                            "memory_limit", "cache_dir", "cpu_threads", "etdump_path", "help", "version"})
     flags[name] = "";
@@ -173,6 +173,7 @@ Model load_model(const Flags& flags) {
   arguments.precision = flags.at("precision");
   arguments.emulate = flags.at("emulate");
   arguments.memory_limit = flags.at("memory_limit");
+  arguments.seed = flags.at("seed");
   arguments.cache_dir = flags.at("cache_dir");
   const Clock::time_point start = Clock::now();
   Model model = load(arguments, false);

@@ -18,7 +18,10 @@ TABLE = SOURCES / "calls" / "signatures.inc"
 # Python's own functions and the ops that take graphs have no schema.
 WITHOUT_SCHEMA = ("operator.", "math.", "torch.", "builtins.", "higher_order.")
 # Registered by libraries that this script does not import.
-FOREIGN = ["transformers.grouped_mm_fallback.default input weight offs", "pumice.suppress.default boxes counts threshold"]
+FOREIGN = [
+    "transformers.grouped_mm_fallback.default input weight offs",
+    "pumice.suppress.default boxes counts threshold",
+]
 # The schemas give these defaults by number.
 DTYPES = {"4": "int64", "6": "float32"}
 

@@ -22,7 +22,14 @@ import pumice
 from models import catalogue
 from models.cases import Lambda, fit_batch_norms, mismatch, relative_error
 
-DETECTORS = ("ssdlite320_mobilenet_v3_large", "retinanet_resnet50_fpn", "fcos_resnet50_fpn", "fasterrcnn_resnet50_fpn", "maskrcnn_resnet50_fpn", "keypointrcnn_resnet50_fpn")
+DETECTORS = (
+    "ssdlite320_mobilenet_v3_large",
+    "retinanet_resnet50_fpn",
+    "fcos_resnet50_fpn",
+    "fasterrcnn_resnet50_fpn",
+    "maskrcnn_resnet50_fpn",
+    "keypointrcnn_resnet50_fpn",
+)
 
 
 def describe_speed(model: pumice.Model, call: Callable[[], object]) -> str:
@@ -61,7 +68,9 @@ def detection_fault(actual: dict[str, Tensor], expected: dict[str, Tensor]) -> s
     """Detections whose scores differ by a rounding error may trade places, so each is matched with the nearest."""
     if len(actual["boxes"]) != len(expected["boxes"]) or not len(expected["boxes"]):
         return f"{len(actual['boxes'])} detections, expected {len(expected['boxes'])}"
-    distances = (expected["boxes"][:, None] - actual["boxes"]).abs().sum(2) + (expected["scores"][:, None] - actual["scores"]).abs()
+    distances = (expected["boxes"][:, None] - actual["boxes"]).abs().sum(2) + (
+        expected["scores"][:, None] - actual["scores"]
+    ).abs()
     order = (distances + 1e6 * (expected["labels"][:, None] != actual["labels"])).argmin(1)
     faults = (f"{key}: {fault}" for key in expected if (fault := mismatch(actual[key][order], expected[key], 1e-4)))
     return next(faults, None)
@@ -73,7 +82,10 @@ def check_detector(name: str, device: str | None) -> tuple[bool, str]:
     images = [torch.rand(3, 480, 640)]
     expected = detector(images)[0]
     fault = detection_fault(model(images)[0], expected)
-    return not fault, f"{fault or 'the same'}, of {len(expected['boxes'])}; {describe_speed(model, lambda: model(images))}"
+    return (
+        not fault,
+        f"{fault or 'the same'}, of {len(expected['boxes'])}; {describe_speed(model, lambda: model(images))}",
+    )
 
 
 def check_voice(device: str | None) -> tuple[bool, str]:

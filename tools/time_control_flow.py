@@ -18,7 +18,13 @@ import pumice
 from models.cases import Lambda, relative_error
 
 # The cell, its width, its layers, the steps and the batch.
-RECURRENT = [(nn.LSTM, 256, 2, 200, 1), (nn.LSTM, 64, 2, 200, 1), (nn.LSTM, 128, 1, 200, 1), (nn.GRU, 512, 1, 200, 4), (nn.LSTM, 512, 2, 200, 32)]
+RECURRENT = [
+    (nn.LSTM, 256, 2, 200, 1),
+    (nn.LSTM, 64, 2, 200, 1),
+    (nn.LSTM, 128, 1, 200, 1),
+    (nn.GRU, 512, 1, 200, 4),
+    (nn.LSTM, 512, 2, 200, 32),
+]
 # The anchors and the classes.
 HEADS = {"YOLO26n": (8400, 80), "SSDLite": (3234, 90)}
 
@@ -79,7 +85,10 @@ def detections(boxes: Tensor, scores: Tensor) -> tuple[Tensor, ...]:
 def time_filtering(name: str, anchors: int, classes: int, options: pumice.Options) -> None:
     corners = torch.rand(30, 2).mul(500)[torch.randint(30, (anchors,))] + torch.randn(anchors, 2) * 8
     boxes = torch.cat([corners, corners + 80], 1)
-    head, whole = (pumice.compile(Lambda(part), (boxes, torch.rand(anchors, classes)), **options) for part in (best_classes, detections))
+    head, whole = (
+        pumice.compile(Lambda(part), (boxes, torch.rand(anchors, classes)), **options)
+        for part in (best_classes, detections)
+    )
     for candidates in (30, 300, 1000):
         scores = torch.rand(anchors, classes) * 0.2
         scores[torch.randperm(anchors)[:candidates], 3] += 0.5

@@ -11,8 +11,22 @@ from pumice.records import TensorSpec
 
 Residence = Literal["mapped", "device"]
 # In the order of the C++ enum.
-DTYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64",
- "uint16", "uint32", "complex64", "complex128")
+DTYPES = (
+    "bool",
+    "uint8",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "float16",
+    "bfloat16",
+    "float32",
+    "float64",
+    "uint16",
+    "uint32",
+    "complex64",
+    "complex128",
+)
 
 
 def is_mapped(residence: object) -> bool:

@@ -67,7 +67,11 @@ def best_of_classes(boxes: Tensor, scores: Tensor, threshold: float, most: int) 
     """`boxes` and `scores` have a row for each class from 1 on, with its best candidate first."""
     chosen = best(survivors(boxes, scores, threshold), most)
     labels = torch.arange(1, scores.shape[0] + 1, device=scores.device)[:, None].expand_as(scores)
-    return {"boxes": boxes.flatten(0, 1)[chosen], "scores": scores.flatten()[chosen], "labels": labels.flatten()[chosen]}
+    return {
+        "boxes": boxes.flatten(0, 1)[chosen],
+        "scores": scores.flatten()[chosen],
+        "labels": labels.flatten()[chosen],
+    }
 
 
 def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
@@ -76,17 +80,23 @@ def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: floa
     return order[suppress(grouped, order.new_full((), order.shape[0]), iou_threshold)]
 
 
-def ssd_detections(self: Any, head_outputs: Detections, image_anchors: list[Tensor], image_shapes: list[Size]) -> list[Detections]:
+def ssd_detections(
+    self: Any, head_outputs: Detections, image_anchors: list[Tensor], image_shapes: list[Size]
+) -> list[Detections]:
     results = []
     for image, (anchors, size) in enumerate(zip(image_anchors, image_shapes, strict=True)):
-        boxes = box_ops.clip_boxes_to_image(self.box_coder.decode_single(head_outputs["bbox_regression"][image], anchors), size)
+        boxes = box_ops.clip_boxes_to_image(
+            self.box_coder.decode_single(head_outputs["bbox_regression"][image], anchors), size
+        )
         scores = head_outputs["cls_logits"][image].softmax(-1)[:, 1:].T
         scores, order = only(scores, scores > self.score_thresh).topk(min(self.topk_candidates, scores.shape[1]))
         results.append(best_of_classes(boxes[order], scores, self.nms_thresh, self.detections_per_img))
     return results
 
 
-def pyramid_detections(self: Any, head_outputs: dict[str, list[Tensor]], anchors: list[list[Tensor]], image_shapes: list[Size]) -> list[Detections]:
+def pyramid_detections(
+    self: Any, head_outputs: dict[str, list[Tensor]], anchors: list[list[Tensor]], image_shapes: list[Size]
+) -> list[Detections]:
     """For RetinaNet and FCOS."""
     is_fcos = "bbox_ctrness" in head_outputs
     decode = self.box_coder.decode if is_fcos else self.box_coder.decode_single
@@ -97,7 +107,9 @@ def pyramid_detections(self: Any, head_outputs: dict[str, list[Tensor]], anchors
             chances = logits[image].sigmoid()
             if is_fcos:
                 chances = (chances * head_outputs["bbox_ctrness"][level][image].sigmoid()).sqrt()
-            scores, order = only(chances, chances > self.score_thresh).flatten().topk(min(self.topk_candidates, chances.numel()))
+            scores, order = (
+                only(chances, chances > self.score_thresh).flatten().topk(min(self.topk_candidates, chances.numel()))
+            )
             places = order // logits.shape[-1]
             boxes = decode(head_outputs["bbox_regression"][level][image][places], anchors[image][level][places])
             levels.append((box_ops.clip_boxes_to_image(boxes, size), scores, order % logits.shape[-1]))
@@ -110,31 +122,43 @@ def pyramid_detections(self: Any, head_outputs: dict[str, list[Tensor]], anchors
     return results
 
 
-def filter_proposals(self: Any, proposals: Tensor, objectness: Tensor, image_shapes: list[Size], num_anchors_per_level: list[int]) -> tuple[list[Tensor], list[Tensor]]:
+def filter_proposals(
+    self: Any, proposals: Tensor, objectness: Tensor, image_shapes: list[Size], num_anchors_per_level: list[int]
+) -> tuple[list[Tensor], list[Tensor]]:
     most = min(self.pre_nms_top_n(), max(num_anchors_per_level))
     kept_boxes, kept_scores = [], []
     for every_box, logits, size in zip(proposals, objectness.reshape(len(image_shapes), -1), image_shapes, strict=True):
         level_boxes, level_scores = [], []
-        for boxes, part in zip(every_box.split(num_anchors_per_level), logits.split(num_anchors_per_level), strict=True):
+        for boxes, part in zip(
+            every_box.split(num_anchors_per_level), logits.split(num_anchors_per_level), strict=True
+        ):
             part, order = part.topk(min(most, part.shape[0]))
             boxes, scores = box_ops.clip_boxes_to_image(boxes[order], size), part.sigmoid()
             scores = only(scores, is_large(boxes, self.min_size) & (scores >= self.score_thresh))
             level_boxes.append(F.pad(boxes, (0, 0, 0, most - order.shape[0])))
             level_scores.append(F.pad(scores, (0, most - order.shape[0]), value=-math.inf))
         scores, order = torch.stack(level_scores).sort(descending=True, stable=True)
-        found = best_of_classes(rows_at(torch.stack(level_boxes), order), scores, self.nms_thresh, self.post_nms_top_n())
+        found = best_of_classes(
+            rows_at(torch.stack(level_boxes), order), scores, self.nms_thresh, self.post_nms_top_n()
+        )
         kept_boxes.append(found["boxes"])
         kept_scores.append(found["scores"])
     return kept_boxes, kept_scores
 
 
-def box_detections(self: Any, class_logits: Tensor, box_regression: Tensor, proposals: list[Tensor], image_shapes: list[Size]) -> tuple[list[Tensor], ...]:
+def box_detections(
+    self: Any, class_logits: Tensor, box_regression: Tensor, proposals: list[Tensor], image_shapes: list[Size]
+) -> tuple[list[Tensor], ...]:
     counts = [boxes.shape[0] for boxes in proposals]
     results = []
-    for logits, codes, regions, size in zip(class_logits.split(counts), box_regression.split(counts), proposals, image_shapes, strict=True):
+    for logits, codes, regions, size in zip(
+        class_logits.split(counts), box_regression.split(counts), proposals, image_shapes, strict=True
+    ):
         boxes = self.box_coder.decode_single(codes, regions).unflatten(1, (-1, 4))[:, 1:].transpose(0, 1)
         boxes, scores = box_ops.clip_boxes_to_image(boxes, size), logits.softmax(-1)[:, 1:].T
-        scores, order = only(scores, (scores > self.score_thresh) & is_large(boxes, 1e-2)).sort(descending=True, stable=True)
+        scores, order = only(scores, (scores > self.score_thresh) & is_large(boxes, 1e-2)).sort(
+            descending=True, stable=True
+        )
         results.append(best_of_classes(rows_at(boxes, order), scores, self.nms_thresh, self.detections_per_img))
     return tuple([found[key] for found in results] for key in ("boxes", "scores", "labels"))
 
@@ -143,19 +167,36 @@ def sample_taps(start: Tensor, end: Tensor, pixels: Tensor, bins: int, ratio: in
     """Along one axis of `roi_align`: the two pixels around each sample [box, bin, sample], each with its weight."""
     start, end, pixels = (x[:, None, None] for x in (start, end, pixels))
     step = (end - start).clamp(min=1) / bins
-    place = start + torch.arange(bins, device=start.device)[:, None] * step + (torch.arange(ratio, device=start.device) + 0.5) * step / ratio
+    place = (
+        start
+        + torch.arange(bins, device=start.device)[:, None] * step
+        + (torch.arange(ratio, device=start.device) + 0.5) * step / ratio
+    )
     is_inside = (place >= -1) & (place <= pixels)
     place = place.nan_to_num().clamp(min=0).minimum(pixels - 1)
     low = place.floor()
-    return [(low.int(), (1 - (place - low)) * is_inside), ((low + 1).minimum(pixels - 1).int(), (place - low) * is_inside)]
+    return [
+        (low.int(), (1 - (place - low)) * is_inside),
+        ((low + 1).minimum(pixels - 1).int(), (place - low) * is_inside),
+    ]
 
 
-def multiscale_roi_align(x_filtered: list[Tensor], boxes: list[Tensor], output_size: Sequence[int], sampling_ratio: int, scales: list[float], mapper: Callable[[list[Tensor]], Tensor]) -> Tensor:
+def multiscale_roi_align(
+    x_filtered: list[Tensor],
+    boxes: list[Tensor],
+    output_size: Sequence[int],
+    sampling_ratio: int,
+    scales: list[float],
+    mapper: Callable[[list[Tensor]], Tensor],
+) -> Tensor:
     """Each box reads its own level from one table of all the levels' pixels."""
     regions = poolers._convert_to_roi_format(boxes).float()
     levels = mapper(boxes).clamp(0, len(scales) - 1)
     if sampling_ratio <= 0:
-        pooled = [torchvision.ops.roi_align(x, regions, output_size, scale) for x, scale in zip(x_filtered, scales, strict=True)]
+        pooled = [
+            torchvision.ops.roi_align(x, regions, output_size, scale)
+            for x, scale in zip(x_filtered, scales, strict=True)
+        ]
         return torch.stack(pooled)[levels, torch.arange(levels.shape[0], device=levels.device)]
     table = torch.cat([x.permute(0, 2, 3, 1).flatten(0, 2) for x in x_filtered])
     ends = [0]
@@ -203,14 +244,18 @@ def cubic_weights(size: Any, maps: Tensor, axis: int) -> Tensor:
     taps = place.floor()[:, None] + torch.arange(-1, 3, device=maps.device)
     x = (place[:, None] - taps).abs()
     weights = torch.where(x <= 1, (1.25 * x - 2.25) * x * x + 1, ((3.75 - 0.75 * x) * x - 6) * x + 3)
-    return (weights[..., None] * (taps.clamp(0, source - 1)[..., None] == torch.arange(source, device=maps.device))).sum(1)
+    return (
+        weights[..., None] * (taps.clamp(0, source - 1)[..., None] == torch.arange(source, device=maps.device))
+    ).sum(1)
 
 
 def find_keypoints(maps: Tensor, rois: Tensor) -> tuple[Tensor, Tensor]:
     extents = (rois[:, 2:] - rois[:, :2]).clamp(min=1)
     sizes = extents.ceil().long()
 
-    def add_peaks(row: Tensor, scores: Tensor, places: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def add_peaks(
+        row: Tensor, scores: Tensor, places: Tensor, maps: Tensor, sizes: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
         width, height = (size.item() for size in sizes.index_select(0, row[None])[0].unbind())
         torch._check(width >= 1)
         torch._check(height >= 1)
@@ -222,7 +267,9 @@ def find_keypoints(maps: Tensor, rois: Tensor) -> tuple[Tensor, Tensor]:
         return row + 1, scores.index_copy(0, row[None], values[None]), places.index_copy(0, row[None], peaks[None])
 
     start = sizes.new_zeros(()), maps.new_zeros(maps.shape[:2]), sizes.new_zeros(maps.shape[:2])
-    _, scores, places = torch.while_loop(lambda row, scores, _: row < scores.shape[0], add_peaks, start)
+    _, scores, places = torch.ops.higher_order.while_loop(
+        lambda row, scores, *_: row < scores.shape[0], add_peaks, start, (maps, sizes)
+    )
     pixels = torch.stack([places % sizes[:, :1], places // sizes[:, :1]], -1)
     points = (pixels + 0.5) * (extents / sizes)[:, None] + rois[:, None, :2]
     return F.pad(points, (0, 1), value=1.0).float(), scores.float()

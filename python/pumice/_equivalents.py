@@ -1,15 +1,10 @@
-"""Stands exportable equivalents in for the parts of PyTorch's libraries that cannot be exported or saved."""
+"""Stands exportable equivalents in for the parts of PyTorch's libraries that cannot be exported."""
 
-import copy
-import math
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    import torch
+from typing import Any
 
 EXPORTING = threading.RLock()
 
@@ -70,68 +65,47 @@ def shapes_without_unrolling(op: Any) -> Iterator[None]:
 
 
 @contextmanager
+def convolutions_of_any_length() -> Iterator[None]:
+    """Before 2.13, PyTorch picks a backend to find a convolution's layout, which it cannot for a size from data."""
+    import torch
+    from torch._subclasses.fake_impls import op_implementations_dict as implementations
+    from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
+
+    op = torch.ops.aten.convolution.default
+    original = implementations[op]
+
+    def result(mode: Any, function: Any, x: Any, weight: Any, *rest: Any) -> Any:
+        if not has_free_unbacked_symbols(x.shape[2:]):
+            return original(mode, function, x, weight, *rest)
+        _, strides, paddings, dilations, is_transposed, extras, groups = rest
+        shape = [x.shape[0], weight.shape[1] * groups if is_transposed else weight.shape[0]]
+        for d, (size, kernel) in enumerate(zip(x.shape[2:], weight.shape[2:], strict=True)):
+            stride, padding, dilation, extra = (
+                given[d % len(given)] for given in (strides, paddings, dilations, extras)
+            )
+            reach = dilation * (kernel - 1) + 1 - 2 * padding
+            shape.append((size - 1) * stride + reach + extra if is_transposed else (size - reach) // stride + 1)
+        with mode:
+            return x.new_empty(shape)
+
+    implementations[op] = result if torch.__version__ < "2.13" else original
+    try:
+        yield
+    finally:
+        implementations[op] = original
+
+
+@contextmanager
 def exportable_libraries() -> Iterator[None]:
     import torch
 
     with EXPORTING, ExitStack() as stack:
         for name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
             stack.enter_context(shapes_without_unrolling(getattr(torch.ops.aten, name).input))
+        stack.enter_context(convolutions_of_any_length())
         if "torchvision" in sys.modules:
             from pumice._detection import EQUIVALENTS
 
             for function, equivalent in EQUIVALENTS.items():
                 stack.enter_context(replaced(function, equivalent))
         yield
-
-
-def over_positions(function: Callable[..., Any], scores: Any, takes_score: bool, buffers: Sequence[Any]) -> Any:
-    """A `score_mod` or `mask_mod` at every batch, head, query and key."""
-    import torch
-
-    def at_one(*args: Any) -> Any:
-        return function(*args, *buffers)
-
-    mapped = at_one
-    for axis in reversed(range(4)):
-        mapped = torch.vmap(mapped, (0,) * takes_score + tuple(0 if d == axis else None for d in range(4)))
-    return mapped(*[scores] * takes_score, *(torch.arange(size, device=scores.device) for size in scores.shape))
-
-
-def plain_attention(score_mod: Callable[..., Any], mask_mod: Callable[..., Any]) -> Callable[..., Any]:
-    import torch
-
-    def attention(query: Any, key: Any, value: Any, scale: float, score_buffers: Any, mask_buffers: Any) -> Any:
-        key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value))
-        scores = (query.float() @ key.float().mT) * scale
-        is_seen = over_positions(mask_mod, scores, False, mask_buffers)
-        scores = torch.where(is_seen, over_positions(score_mod, scores, True, score_buffers), -math.inf)
-        result = torch.ops.aten._safe_softmax(scores, -1).to(query.dtype) @ value
-        # The op gives its two statistics in base 2.
-        return result, scores.logsumexp(-1) / math.log(2), scores.amax(-1) / math.log(2)
-
-    return attention
-
-
-def flex_calls(root: "torch.fx.GraphModule") -> list[tuple[Any, Any]]:
-    import torch
-
-    graphs = [module for module in root.modules() if isinstance(module, torch.fx.GraphModule)]
-    return [(module, node) for module in graphs for node in module.graph.nodes if node.op == "call_function" and str(node.target) == "flex_attention"]
-
-
-def without_flex_attention(program: "torch.export.ExportedProgram") -> "torch.export.ExportedProgram":
-    """The program with each `flex_attention` as products and a softmax, which the compiler fuses again."""
-    if not flex_calls(program.graph_module):
-        return program
-    program = copy.copy(program)
-    program._graph_module = copy.deepcopy(program.graph_module)
-    for module, call in flex_calls(program.graph_module):
-        query, key, value, score_node, block_mask, scale, _, score_buffers, mask_buffers = call.args
-        score_mod, mask_mod = (getattr(module, node.target) for node in (score_node, block_mask[-1]))
-        call.target = plain_attention(score_mod, mask_mod)
-        call.args = (query, key, value, scale, score_buffers, mask_buffers)
-        for node in (score_node, block_mask[-1]):
-            module.graph.erase_node(node)
-            delattr(module, node.target)
-        module.recompile()
-    return program.run_decompositions({})

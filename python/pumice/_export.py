@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any
 
 from pumice import _native
 from pumice._device import Device
-from pumice._equivalents import exportable_libraries, without_flex_attention
+from pumice._equivalents import exportable_libraries
 from pumice._model import Model, Options, check_options, open_native
+from pumice._saveable import saveable
 from pumice.errors import Error, InvalidArgumentError, UnsupportedError
 
 if TYPE_CHECKING:
@@ -150,7 +151,9 @@ def save_flattened(program: "torch.export.ExportedProgram", path: Path) -> Any:
     return input_spec
 
 
-def example_call(example_inputs: Any, example_kwargs: Mapping[str, Any] | None) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def example_call(
+    example_inputs: Any, example_kwargs: Mapping[str, Any] | None
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
     if not isinstance(example_kwargs, Mapping | None):
         raise InvalidArgumentError(f"example_kwargs is a dict, not a {type(example_kwargs).__name__}")
     args = tuple(example_inputs) if isinstance(example_inputs, tuple | list) else (example_inputs,)
@@ -183,7 +186,7 @@ def export(
         raise InvalidArgumentError("compiling a module needs example_inputs")
     with refusing("torch.export cannot export the module"):
         program = trace(module, args, kwargs, dynamic_shapes) if isinstance(module, torch.nn.Module) else module
-        return without_flex_attention(program)
+        return saveable(program)
 
 
 def compile(

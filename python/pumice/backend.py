@@ -4,10 +4,12 @@ An op is supported exactly when it lowers, so each graph is first tried whole. I
 around the ops that it also refuses alone, and PyTorch runs those.
 """
 
+import itertools
 import re
 import warnings
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -21,7 +23,7 @@ from pumice import _partition, _probe
 from pumice._decompositions import DECOMPOSITIONS, replace_late_casts
 from pumice._device import Device
 from pumice._export import compile
-from pumice._model import Model, Options, check_options, device_for
+from pumice._model import Model, Options, check_options, device_for, parse_seed
 from pumice.errors import (
     CancelledError,
     DeviceLostError,
@@ -30,6 +32,9 @@ from pumice.errors import (
     InvalidArgumentError,
     OutOfMemoryError,
 )
+
+# For each seed, a count of the models that have used it. No two of them may draw the same numbers.
+DRAWING_MODELS: defaultdict[int, Iterator[int]] = defaultdict(itertools.count)
 
 
 class FallbackWarning(UserWarning):
@@ -78,6 +83,13 @@ def as_traced(value: Any, example: Any, order: list[int] | None) -> Any:
     return value.permute([order.index(axis) for axis in range(len(order))]) if order else value
 
 
+def is_draw(node: fx.Node) -> bool:
+    """PyTorch's tag is also on attention and recurrent layers, for their dropout."""
+    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()) and not re.search(
+        "attention|lstm|gru|rnn|dropout|rrelu", str(node.target)
+    )
+
+
 def stamp(weight: Tensor) -> tuple[int, int]:
     """Changes when the tensor does."""
     return weight.data_ptr(), 0 if weight.is_inference() else weight._version
@@ -116,8 +128,12 @@ class Part(torch.nn.Module):
         self.by_weights: dict[tuple[int, ...], Compiled] = {}
         self.device: Device | None = None
         self.replacement: Callable[..., Any] | None = None
+        self.draws = {node for node in graph.graph.nodes if is_draw(node)}
 
     def forward(self, *args: Any) -> Any:
+        if self.replacement is None and self.draws and "seed" not in self.options:
+            warn_of_fallback(self.draws, "they follow torch.manual_seed, unless the option 'seed' is given")
+            self.replacement = self.delegate(_partition.runs_between(self.graph.graph, self.draws), self.draws)
         if self.replacement is None:
             # A missing device is no cause to fall back, so it raises here.
             self.device = self.device or device_for(self.options)
@@ -180,7 +196,10 @@ class Part(torch.nn.Module):
                     continue  # Outside this export's ranges; a truly bad input fails again below.
             shapes = _probe.dynamic_shapes([self.arguments[position].meta.get("val") for position in free])
             module = WithWeights(self.graph, args, self.fixed, self.orders)
-            models[sizes] = compile(module, inputs, shapes, **self.options)
+            options = self.options.copy()
+            if self.draws:
+                options["seed"] = (parse_seed(options["seed"]) + next(DRAWING_MODELS[options["seed"]])) % 2**64
+            models[sizes] = compile(module, inputs, shapes, **options)
         try:
             return models[sizes](*inputs)
         except InvalidArgumentError as error:
@@ -200,7 +219,10 @@ class Part(torch.nn.Module):
             return self.graph
         else:
             warn_of_fallback(refused, error)
-        return _partition.delegate(self.graph, runs, refused, lambda part: Part(part, self.weight_names, self.options))
+        return self.delegate(runs, refused)
+
+    def delegate(self, runs: list[list[fx.Node]], left: set[fx.Node]) -> Callable[..., Any]:
+        return _partition.delegate(self.graph, runs, left, lambda part: Part(part, self.weight_names, self.options))
 
 
 def chosen_options(mode: str | None, options: Any) -> Options:

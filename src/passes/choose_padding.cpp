@@ -11,7 +11,8 @@ namespace {
 constexpr double least_budget = 1 << 25;
 /// The share of a model's other work that it may cost besides.
 constexpr double share_of_model = 0.5;
-/// An output crosses the bus, at its bound.
+/// An output crosses the bus at its bound, and takes host memory too.
+constexpr double largest_padded_output = 1 << 22;
 constexpr double cost_of_an_output = 32;
 
 class PaddingChooser {
@@ -46,7 +47,9 @@ class PaddingChooser {
       if (!graph_.symbols[symbol].source) continue;
       const double before = work_on(symbol);
       padded_[symbol] = true;
-      const bool is_possible = std::ranges::all_of(readers_[symbol], [&](NodeId id) { return can_pad(graph_[id]); });
+      const bool is_possible = std::ranges::all_of(readers_[symbol], [&](NodeId id) {
+        const Node& node = graph_[id];
+        return can_pad(node) && (!is_output_[id] || !any_padded(node.shape) || count_of(node.shape) <= largest_padded_output); });
       const double more = is_possible ? work_on(symbol) - before : 0;
       padded_[symbol] = is_possible && more <= budget;
       if (padded_[symbol]) budget -= std::max(more, 0.0);

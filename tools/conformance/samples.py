@@ -110,7 +110,12 @@ class Case:
         return self.call(iter(copy.deepcopy(self.tensors())))
 
     def in_double_precision(self) -> list[Any]:
-        return self.call(iter(x.to(torch.promote_types(x.dtype, torch.float64)) if is_inexact(x) else x.clone() for x in self.tensors()))
+        return self.call(
+            iter(
+                x.to(torch.promote_types(x.dtype, torch.float64)) if is_inexact(x) else x.clone()
+                for x in self.tensors()
+            )
+        )
 
     def describe(self) -> str:
         return f"#{self.number} " + str(tree_map_only(Tensor, lambda x: f"{x.dtype}{list(x.shape)}", self.arguments))

@@ -285,7 +285,6 @@ Recipe recipe_of(const Problem& problem, const Sizes& sizes, const Tiling& tilin
           2.0 * static_cast<double>(products * sizes.weights()) * static_cast<double>(steps * batch)};
 }
 
-/// The largest teams first.
 std::vector<Tiling> resident_tilings(const Problem& problem, const Sizes& sizes) {
   const GpuFamily& family = problem.family();
   const int64_t most_threads =
@@ -300,7 +299,8 @@ std::vector<Tiling> resident_tilings(const Problem& problem, const Sizes& sizes)
                      registers <= std::min<int64_t>(family.registers, family.unit.registers / threads);
     const auto affordable = static_cast<int64_t>(family.submission_flops) / (16 * sizes.weights());
     tiling.steps = std::clamp<int64_t>(affordable, 1, most_loop_rounds / (tiling.rounds(sizes) + 2));
-    tilings.push_back(tiling);
+    // Once the weights fit in registers, a smaller team has fewer shuffles to wait for.
+    tilings.insert(tiling.unrolls ? tilings.begin() : tilings.end(), tiling);
   }
   return tilings;
 }
@@ -318,6 +318,9 @@ std::vector<Tiling> stepwise_tilings(const Problem& problem, const Sizes& sizes)
     if (team == 0) continue;
     tiling.unrolls = !family.has_register_budget() && !family.compiles_slowly && tiling.rounds(sizes) <= 4;
     tilings.push_back(tiling);
+  }
+  if (batch >= 16 && !family.has_register_budget()) {
+    for (const int64_t team : {32, 16, 8}) tilings.push_back({128, team, 8, false});
   }
   if (rows > 1) tilings.push_back({128, largest, 1, false});
   return tilings;

@@ -64,7 +64,7 @@ def test_decomposing_is_advised_only_where_it_helps():
     x, helped = torch.rand(3, 3), torch.trapezoid
     assert "run_decompositions" in refusal_of(export(helped, x))
     assert_close(pumice.compile(export(helped, x, decompose=True), device="reference")(x), helped(x))
-    for function in (torch.linalg.svdvals, torch.rand_like, lambda x: torch.fft.rfft(x).abs()):
+    for function in (torch.linalg.svdvals, torch.i0):
         assert "run_decompositions" not in refusal_of(export(function, x))
 
 

@@ -191,21 +191,36 @@ def left_to_pytorch(function, device, *inputs):
     return {op for match in found if match for op in match[1].split(", ")}
 
 
-def test_an_op_that_cannot_be_saved_falls_back_alone(device, compiled):
+def test_flex_attention_and_complex_numbers_stay_on_the_device(device, compiled):
     def function(q, k):
-        return flex_attention(q.sin(), k, k, score_mod=lambda s, b, h, i, j: s - 0.1 * (i - j).abs()).cos()
+        return torch.fft.rfft(flex_attention(q, k, k, score_mod=lambda s, b, h, i, j: s - 0.1 * (i - j).abs())) * 3
 
-    assert left_to_pytorch(function, device, *torch.randn(2, 1, 2, 16, 16)) == {"flex_attention"}
-    assert len(compiled) == 2
+    inputs = torch.randn(2, 1, 2, 16, 16)
+    assert_close(fast(function, device)(*inputs), function(*inputs), atol=1e-4, rtol=1e-4)
+    assert len(compiled) == 1
 
 
 def test_only_the_calls_at_fault_fall_back(device, compiled):
     def function(x):
-        return (torch.fft.rfft(x * 2) * 3).abs() * 4
+        return ((x * 2).to(torch.float8_e5m2).float() * 3).half() * 4
 
-    ops = left_to_pytorch(function, device, torch.randn(8))
-    assert ops == {"aten._fft_r2c.default", "aten.mul.Tensor", "aten.abs.default"}
-    assert len(compiled) == 2
+    assert left_to_pytorch(function, device, torch.randn(8)) == {"aten._to_copy.default"}
+    assert [model.outputs[0].dtype for model in compiled] == ["float32", "float16"]
+
+
+def test_random_ops_follow_pytorchs_seed_unless_they_have_their_own(device, compiled):
+    def function(x):
+        first = torch.rand_like(x) * 2
+        torch._dynamo.graph_break()
+        return first, torch.rand_like(x) * 2
+
+    x = torch.zeros(5)
+    with pytest.warns(backend.FallbackWarning, match="manual_seed"):
+        results = [(torch.manual_seed(1), run(x))[1] for run in (function, fast(function, device))]
+    assert_close(*results)
+    torch.compiler.reset()
+    first, second = torch.compile(function, backend="pumice", options={"device": device, "seed": 3})(x)
+    assert not torch.equal(first, second)
 
 
 def test_a_failure_that_no_op_shows_alone_is_narrowed_down(device, compiled, monkeypatch):

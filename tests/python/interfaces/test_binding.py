@@ -66,7 +66,7 @@ def test_an_output_may_be_the_input(model):
         (lambda model, x: x.host(), "not mapped"),
         (lambda model, x: x.upload(np.ones(5, np.float32)), r"\[5\]"),
         (lambda model, x: x.reshaped((7,)), "7"),
-        (lambda model, x: pumice.DeviceTensor(model.shared_device, "complex64", [1]), "no dtype"),
+        (lambda model, x: pumice.DeviceTensor(model.shared_device, "uint64", [1]), "no dtype"),
         (lambda model, x: pumice.DeviceTensor(model.shared_device, "int32", [-1]), "-1"),
         (lambda model, x: pumice.DeviceTensor("gpu", "int32", [1]), "open device"),
     ],

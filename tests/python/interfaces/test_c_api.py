@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+import pumice
 from conftest import DEVICE, ROOT, save
 
 OK, INVALID_ARGUMENT, INVALID_FILE, UNSUPPORTED, OUT_OF_MEMORY = 0, 1, 2, 3, 5
@@ -129,12 +130,45 @@ def test_bad_calls_give_a_code_and_a_message(api, network):
     assert "data is NULL" in api.refusal(INVALID_ARGUMENT, "tensor_borrow", FLOAT32, *shape(1), None)
 
 
-def test_a_model_with_sizes_from_data_cannot_be_bound(api):
+def test_a_binding_tells_the_sizes_that_depend_on_data(api):
     model = api.make("model_load", api.device, save("m.pt2", lambda x: x[x > 0], torch.ones(3)).encode(), None)
-    x = api.make("tensor_allocate", api.device, FLOAT32, *shape(3), MAPPED)
-    message = api.refusal(UNSUPPORTED, "model_bind", model, byref(x), ONE, MAPPED, byref(c_void_p()), ONE)
-    assert "depend on data" in message
+    x, y, size = api.make("tensor_allocate", api.device, FLOAT32, *shape(3), MAPPED), c_void_p(), c_int64()
+    binding = api.make("model_bind", model, byref(x), ONE, MAPPED, byref(y), ONE)
+    api.elements(x, 3)[:] = [4, -1, 5]
+    api.call("binding_start", binding)
+    api.call("binding_wait", binding)
+    api.call("binding_output_shape", binding, c_size_t(0), byref(size))
+    assert api.elements(y, size.value).tolist() == [4, 5]
+    api.call("binding_output_shape", binding, ONE, byref(size), status=INVALID_ARGUMENT)
+    api.free("binding", binding)
+    api.free("tensor", x, y)
+    api.free("model", model)
+
+
+def test_an_output_with_no_bound_needs_a_tensor_from_the_caller(api):
+    path = save("m.pt2", lambda x: torch.arange(x.argmax().item() + 1), torch.ones(3))
+    model, x = (
+        api.make("model_load", api.device, path.encode(), None),
+        api.make("tensor_allocate", api.device, FLOAT32, *shape(3), MAPPED),
+    )
+    assert "has no bound" in api.refusal(
+        UNSUPPORTED, "model_bind", model, byref(x), ONE, MAPPED, byref(c_void_p()), ONE
+    )
     api.free("tensor", x)
+    api.free("model", model)
+
+
+def test_seed_and_prepare(api):
+    path, x = save("m.pt2", torch.rand_like, torch.ones(3)), torch.ones(3)
+    model = api.make("model_load", api.device, path.encode(), options(f"seed={2**64 - 1}"))
+    api.call("model_prepare", model, None, None, c_size_t(0))
+    wrong, rank = shape(4)
+    message = api.call("model_prepare", model, byref(ctypes.pointer(wrong)), byref(rank), ONE, status=INVALID_ARGUMENT)
+    assert "has the shape [4]" in message
+    given, y = api.make("tensor_borrow", FLOAT32, *shape(3), c_void_p(x.data_ptr())), c_void_p()
+    api.call("model_run", model, byref(given), ONE, byref(y), ONE)
+    assert api.elements(y, 3).tolist() == pumice.load(path, device="reference", seed=2**64 - 1)(x).tolist()
+    api.free("tensor", given, y)
     api.free("model", model)
 
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.export import Dim
 
+import pumice
 from conftest import command, report, save
 
 
@@ -45,6 +46,14 @@ def test_inspect(network):
 def test_inspect_says_that_float64_is_narrowed():
     path = save("double.pt2", lambda x: x * 2, torch.ones(3, dtype=torch.float64))
     assert "float64[3], computed in float32" in command("inspect", path).stdout
+
+
+def test_a_seed_and_complex_files():
+    z = torch.randn(3, dtype=torch.complex64)
+    path = save("noise.pt2", lambda z: z * torch.rand(3), z)
+    np.save("z.npy", z.numpy().astype(">c8"))
+    command("run", path, "--input", "z.npy", "--output", "out", "--seed", "7")
+    np.testing.assert_allclose(output(), pumice.load(path, device="reference", seed=7)(z), rtol=1e-6)
 
 
 def test_bench(network):

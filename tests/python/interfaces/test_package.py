@@ -13,7 +13,7 @@ from torch.export import Dim
 from torch.testing import assert_close
 
 import pumice
-from conftest import ROOT, save
+from conftest import DEVICE, ROOT, save
 from models.cases import Lambda
 
 
@@ -157,13 +157,39 @@ def test_one_model_serves_many_sizes(device):
         model(torch.ones(2, 3, 8, 11))
 
 
+def test_prepare_leaves_nothing_to_compile(device, tmp_path):
+    def function(x):
+        rows = x[x[:, 0] > 0]
+        return x.sort(0).values, rows.cumsum(0)
+
+    def pipelines():
+        return {path for path in (tmp_path / "cache").rglob("*") if path.is_file()}
+
+    sizes = (({0: torch.export.Dim("rows", max=70)},),)
+    model = pumice.compile(
+        Lambda(function), torch.ones(3, 2), sizes, device=DEVICE or None, cache_dir=tmp_path / "cache"
+    )
+    at_load = pipelines()
+    model.prepare([(9, 2)])
+    for_one_size = pipelines()
+    model.prepare()
+    for_all = pipelines()
+    assert at_load < for_one_size < for_all
+    for rows in (1, 9, 33, 70):
+        x = torch.randn(rows, 2)
+        assert_close(model(x), function(x))
+    assert pipelines() == for_all
+    with pytest.raises(pumice.InvalidArgumentError, match="rows is 71"):
+        model.prepare((71, 2))
+
+
 def test_sizes_that_depend_on_data(device):
     def function(x):
         positive = x[x > 0]
         return positive[positive < 1] * 2, x.nonzero(), positive.sum(), x
 
     model = pumice.compile(Lambda(function), torch.ones(40), device=device)
-    assert model.summary().segments == 3
+    assert model.summary().segments == 1
     for x in (torch.randn(40), torch.randn(40).relu(), torch.zeros(40), torch.full((40,), 0.5)):
         assert_close(model(x), function(x))
 

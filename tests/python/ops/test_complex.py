@@ -53,7 +53,12 @@ def test_writes_reach_through_views_of_parts():
 def test_transforms_of_any_length():
     # Radix 4, odd factors, the largest radix, and Bluestein's algorithm.
     others = [(randn(3, length),) for length in (64, 2, 45, 61, 67, 1009)]
-    assert_matches(lambda x: (fft.fft(x, norm="ortho"), fft.irfft(fft.rfft(x), x.shape[1])), randn(3, 10), others=others, dynamic=[{1: Dim.AUTO}])
+    assert_matches(
+        lambda x: (fft.fft(x, norm="ortho"), fft.irfft(fft.rfft(x), x.shape[1])),
+        randn(3, 10),
+        others=others,
+        dynamic=[{1: Dim.AUTO}],
+    )
 
 
 @pytest.mark.parametrize("length", [1 << 16, 100_003])
@@ -69,7 +74,12 @@ def test_a_spectrogram_of_any_length_and_its_inverse():
         return spectrum.abs() ** 2, torch.istft(spectrum, 60, 15, 48, torch.blackman_window(48))
 
     assert_matches(function, randn(2, 300), rtol=1e-4, atol=1e-4)
-    assert_matches(lambda x: torch.stft(x, 60, 15, window=torch.hann_window(60), return_complex=True), randn(2, 300), others=[(randn(2, 415),)], dynamic=[{1: Dim.AUTO}])
+    assert_matches(
+        lambda x: torch.stft(x, 60, 15, window=torch.hann_window(60), return_complex=True),
+        randn(2, 300),
+        others=[(randn(2, 415),)],
+        dynamic=[{1: Dim.AUTO}],
+    )
 
 
 @pytest.mark.fp16

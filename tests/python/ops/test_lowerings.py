@@ -212,16 +212,32 @@ def test_foreach_ops():
         torch._foreach_add_(parts, [b[0], a], alpha=2)
         torch._foreach_addcmul_(parts, parts, parts, [0.5, -1.0])
         torch._foreach_maximum_(parts, -1)
-        return parts, torch._foreach_norm(parts, 1), torch._foreach_pow(2.0, [a]), torch._foreach_lerp(parts, [a, b], 0.3)
+        return (
+            parts,
+            torch._foreach_norm(parts, 1),
+            torch._foreach_pow(2.0, [a]),
+            torch._foreach_lerp(parts, [a, b], 0.3),
+        )
 
     assert_matches(function, randn(3), randn(2, 3))
 
 
 def test_wide_unsigned_integers():
     def function(depth, ids):
-        return depth / 1000, depth.to(torch.int32) - 1, depth[1:].repeat(2), ids.long(), ids.float(), ids == ids[0], ids.sort()[0], (depth.long() * 70000).to(torch.uint32)
+        return (
+            depth / 1000,
+            depth.to(torch.int32) - 1,
+            depth[1:].repeat(2),
+            ids.long(),
+            ids.float(),
+            ids == ids[0],
+            ids.sort()[0],
+            (depth.long() * 70000).to(torch.uint32),
+        )
 
-    assert_matches(function, tensor([0, 40000, 65535], dtype=torch.uint16), tensor([2**32 - 1, 7, 2**31], dtype=torch.uint32))
+    assert_matches(
+        function, tensor([0, 40000, 65535], dtype=torch.uint16), tensor([2**32 - 1, 7, 2**31], dtype=torch.uint32)
+    )
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

@@ -42,7 +42,9 @@ def one_stage(kind, ratios):
 def ssd():
     backbone = Pyramid()
     backbone.out_channels = [32, 32]
-    return detection.ssd.SSD(backbone, DefaultBoxGenerator([[2], [2]]), (64, 48), 4, topk_candidates=30, score_thresh=0.3)
+    return detection.ssd.SSD(
+        backbone, DefaultBoxGenerator([[2], [2]]), (64, 48), 4, topk_candidates=30, score_thresh=0.3
+    )
 
 
 def heads(name, channels):
@@ -115,5 +117,7 @@ def test_a_custom_op_runs_once_it_has_a_decomposition():
     program = pumice.export(Function(lambda x: soft_clip(x, 2.0)), (x,))
     with pytest.raises(pumice.UnsupportedError, match="soft_clip(.|\n)*decomposition"):
         pumice.compile(program, device=devices()[0])
-    program = program.run_decompositions({torch.ops.pumice_tests.soft_clip.default: lambda x, limit: x / (1 + x.abs() / limit)})
+    program = program.run_decompositions(
+        {torch.ops.pumice_tests.soft_clip.default: lambda x, limit: x / (1 + x.abs() / limit)}
+    )
     torch.testing.assert_close(pumice.compile(program, device=devices()[0])(x), soft_clip(x, 2.0))
