@@ -30,7 +30,7 @@ HEADS = {"YOLO26n": (8400, 80), "SSDLite": (3234, 90)}
 
 
 def median_ms(call: Callable[[], object]) -> float:
-    times = []
+    times: list[float] = []
     start = time.perf_counter()
     while len(times) < 20 or time.perf_counter() < start + 0.3:
         before = time.perf_counter()

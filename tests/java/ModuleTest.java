@@ -31,6 +31,7 @@ public final class ModuleTest {
     aFileNeedsNoForward(words[1]);
     methodsShareTheirPlannedState(words[2]);
     bindingsChainOnOneDevice();
+    seedsComplexNumbersAndSizesFromData();
     errorsAreExceptions();
     tensorsCheckTheirArguments();
     tensorsFillBuffers();
@@ -171,6 +172,28 @@ public final class ModuleTest {
     System.gc();
     Module.load("double.pt2", options()).close();
     same(result.getDataAsFloatArray(), new float[] {10, 14});
+  }
+
+  private static void seedsComplexNumbersAndSizesFromData() {
+    Tensor x = Tensor.fromBlob(new float[] {-1, 3}, PAIR);
+    try (Module module = Module.load("noise.pt2", options().seed(-1));
+         Module other = Module.load("noise.pt2", new Options().sameDeviceAs(module));
+         DeviceTensor input = module.allocate(PAIR, DType.FLOAT, Residence.MAPPED);
+         Binding binding = module.bind(input)) {
+      module.prepare();
+      same(thrown(PumiceException.class, () -> module.prepare(new long[] {3})).getKind(), Kind.INVALID_ARGUMENT);
+      EValue[] outputs = module.forward(EValue.from(x));
+      same(outputs[1].toTensor().dtype(), DType.COMPLEX_FLOAT);
+      same(outputs[1].toTensor().getDataAsFloatArray(), new float[] {-1, -2, 3, 6});
+      float[] noise = outputs[0].toTensor().getDataAsFloatArray();
+      same(Arrays.equals(other.forward(EValue.from(x))[0].toTensor().getDataAsFloatArray(), noise), false);
+      module.reset();
+      input.upload(x);
+      binding.run();
+      same(binding.outputs()[0].download().getDataAsFloatArray(), noise);
+      same(binding.outputShape(2), new long[] {1});
+      same(binding.outputs()[2].download().getDataAsFloatArray()[0], 3f);
+    }
   }
 
   private static void errorsAreExceptions() {

@@ -6,7 +6,6 @@
 "cumulative_trapezoid",
 "gradient",
 "hinge_embedding_loss",
-"isreal",
 "linalg_vander",
 "margin_ranking_loss",
 "multi_margin_loss",

@@ -54,8 +54,6 @@ struct Settings {
   SharedState* shared_state = nullptr;
   /// For a segment; as in `plan::Options`.
   bool binds_states = false;
-  /// Without it, the host reads every size that depends on data.
-  bool pads_sizes = true;
 
   /// As `ModelFile::require_unchanged`.
   void require_unchanged_file() const;

@@ -10,8 +10,7 @@ class PaddedExecutor final : public Executor {
  public:
   PaddedExecutor(const Graph& graph, Runtime& runtime, const Settings& settings)
       : graph_(graph),
-        padded_(passes::pad_to_bounds(
-            graph, settings.pads_sizes ? passes::choose_padded_sizes(graph) : SymbolSet(graph.symbols.size()))),
+        padded_(passes::pad_to_bounds(graph, passes::choose_padded_sizes(graph))),
         inner_(make_planned_executor(padded_, runtime, settings)) {}
 
   std::vector<Tensor> run(std::span<const Tensor> inputs, const SymbolValues& symbols) override {

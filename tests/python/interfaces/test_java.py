@@ -53,5 +53,6 @@ def test_module(java):
     inputs = [torch.zeros(2, dtype=dtype) for dtype in dtypes]
     save("flip \N{ROCK}.pt2", lambda *xs: (*(x.flip(0) for x in xs), xs[0][:0]), *inputs)
     save("double.pt2", lambda x: x * 2, torch.ones(2))
+    save("noise.pt2", lambda x: (torch.rand_like(x), torch.complex(x, x * 2), x[x > 0]), torch.ones(2))
     done = java("ModuleTest", DEVICE, FIXTURES / "methods.pte", FIXTURES / "shared.pte")
     assert done.returncode == 0, done.stderr

@@ -96,5 +96,5 @@ def test_a_log_mel_spectrogram_keeps_its_range_at_fp16():
 
 
 def test_an_op_that_needs_real_numbers_says_so():
-    with pytest.raises(pumice.UnsupportedError, match="logsumexp.*complex numbers"):
+    with pytest.raises(pumice.UnsupportedError, match=r"logsumexp.*complex numbers"):
         models(lambda z: z.logsumexp(0), randn(3, dtype=torch.complex64))

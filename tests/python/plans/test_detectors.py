@@ -115,7 +115,7 @@ soft_clip.register_fake(lambda x, limit: torch.empty_like(x))
 def test_a_custom_op_runs_once_it_has_a_decomposition():
     x = randn(5)
     program = pumice.export(Function(lambda x: soft_clip(x, 2.0)), (x,))
-    with pytest.raises(pumice.UnsupportedError, match="soft_clip(.|\n)*decomposition"):
+    with pytest.raises(pumice.UnsupportedError, match=r"soft_clip(.|\n)*decomposition"):
         pumice.compile(program, device=devices()[0])
     program = program.run_decompositions(
         {torch.ops.pumice_tests.soft_clip.default: lambda x, limit: x / (1 + x.abs() / limit)}
