@@ -11,6 +11,10 @@ option(PUMICE_INSTALL "Add the rules that install the libraries" ${PROJECT_IS_TO
 option(PUMICE_BUILD_PYTHON "Build the Python package, which needs nanobind" OFF)
 option(PUMICE_FUZZ "Build the fuzzers, which need Clang" OFF)
 option(PUMICE_BUILD_EXECUTORCH "Build the backend for ExecuTorch, which needs its wheel" OFF)
+option(PUMICE_READS_PT2 "Read torch.export's .pt2 files" ON)
+option(PUMICE_READS_PTE "Read ExecuTorch's .pte files" ON)
+option(PUMICE_READS_XNNPACK "Read the XNNPACK delegates in .pte files" ON)
+option(PUMICE_READS_ONNX "Read ONNX models, which needs protozero" ON)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)

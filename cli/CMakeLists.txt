@@ -1,5 +1,5 @@
 add_library(pumice_session OBJECT session.cpp)
-target_link_libraries(pumice_session PUBLIC pumice pumice_fmt)
+target_link_libraries(pumice_session PUBLIC pumice_engine pumice_fmt)
 
 add_executable(pumice_runner runner.cpp runner_print.cpp)
 target_link_libraries(pumice_runner PRIVATE pumice_session)

@@ -187,12 +187,7 @@ InputShapes parse_shapes(const Arguments& arguments, const Model& model) {
   size_t position = 0;
   for (const std::string& word : arguments.shapes) {
     const size_t equals = word.rfind('=');
-    if (equals != std::string::npos) {
-      const std::string name = word.substr(0, equals);
-      position =
-          std::find_if(specs.begin(), specs.end(), [&](const auto& spec) { return spec.name == name; }) - specs.begin();
-      if (position == specs.size()) refuse("the model has no input '{}'; `pumice inspect` lists their names", name);
-    }
+    if (equals != std::string::npos) position = model.input_position(word.substr(0, equals));
     if (position == specs.size()) refuse("--shape {} is one too many: the model has {} inputs", word, specs.size());
     shapes[position++] = parse_sizes(word.substr(equals + 1));
   }
@@ -209,9 +204,22 @@ std::vector<Tensor> read_inputs(const Arguments& arguments, const Model& model) 
            specs.size() == 1 ? "" : "s", arguments.inputs.size(), expected);
   }
   const InputShapes shapes = parse_shapes(arguments, model);
+  std::vector<std::optional<std::string>> words(specs.size());
+  size_t position = 0;
+  for (std::string word : arguments.inputs) {
+    const std::string name = word.substr(0, word.find('='));
+    std::error_code ignored;
+    if (name != word && !std::filesystem::exists(word, ignored)) {
+      position = model.input_position(name);
+      word.erase(0, name.size() + 1);
+    }
+    if (position == specs.size() || words[position])
+      refuse("--input {} is for an input that already has one, or for none", word);
+    words[position++] = word;
+  }
   std::vector<Tensor> inputs;
   inputs.reserve(specs.size());
-  for (size_t i = 0; i < specs.size(); ++i) inputs.push_back(read_input(arguments.inputs[i], specs[i], shapes[i]));
+  for (size_t i = 0; i < specs.size(); ++i) inputs.push_back(read_input(words[i].value(), specs[i], shapes[i]));
   return inputs;
 }
 

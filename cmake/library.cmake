@@ -1,5 +1,8 @@
 # The static library `pumice` and the shared `pumice_shared`, made of the same objects.
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
+if(NOT PUMICE_READS_ONNX)
+  list(FILTER library_sources EXCLUDE REGEX "/src/(aten|formats)/onnx/")
+endif()
 add_library(pumice STATIC ${library_sources})
 add_library(pumice_shared SHARED $<TARGET_OBJECTS:pumice>)
 
@@ -8,6 +11,20 @@ target_compile_definitions(pumice PRIVATE PUMICE_BUILDING_LIBRARY)
 set_source_files_properties(src/engine/api/model.cpp PROPERTIES COMPILE_DEFINITIONS PUMICE_VERSION="${PROJECT_VERSION}")
 target_include_directories(pumice PRIVATE src)
 target_link_libraries(pumice PRIVATE "$<BUILD_INTERFACE:pumice_fmt;pumice_json;pumice_vulkan;pumice_spirv;pumice_schemas>")
+
+# A front end that is left out is not referred to, so the linker drops it.
+foreach(format PT2 PTE XNNPACK ONNX)
+  set(reads_${format} $<BOOL:${PUMICE_READS_${format}}>)
+endforeach()
+file(GENERATE OUTPUT ${PROJECT_BINARY_DIR}/schemas/front_ends.h CONTENT "#pragma once
+namespace pumice {
+constexpr bool reads_pt2 = ${reads_PT2}, reads_pte = ${reads_PTE}, reads_onnx = ${reads_ONNX};
+constexpr bool reads_xnnpack = reads_pte && ${reads_XNNPACK};
+}
+")
+if(PUMICE_READS_ONNX)
+  target_link_libraries(pumice PRIVATE $<BUILD_INTERFACE:pumice_protozero>)
+endif()
 
 # Parsing these is a third of the time that a file takes to compile.
 set(pumice_common_headers <algorithm> <array> <cmath> <functional> <map> <memory> <mutex> <numeric> <optional> <set> <span>
@@ -51,5 +68,21 @@ foreach(library pumice pumice_shared)
   target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   target_link_libraries(${library} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 endforeach()
+# What the commands and the Python extension link. A wheel holds all three, so there they share one copy of the engine.
+add_library(pumice_engine INTERFACE)
+if(SKBUILD AND NOT WIN32)
+  # A wheel cannot hold the symbolic links of a versioned library.
+  set_property(TARGET pumice_shared PROPERTY VERSION)
+  set_property(TARGET pumice_shared PROPERTY SOVERSION)
+  install(TARGETS pumice_shared LIBRARY DESTINATION pumice COMPONENT wheel EXCLUDE_FROM_ALL)
+  set(own_folder $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
+  set(CMAKE_INSTALL_RPATH ${own_folder} ${own_folder}/..)
+  # The shared library does not export fmt.
+  add_library(pumice_own_fmt STATIC src/base/fmt.cpp)
+  target_link_libraries(pumice_own_fmt PRIVATE pumice_fmt)
+  target_link_libraries(pumice_engine INTERFACE pumice_shared pumice_own_fmt)
+else()
+  target_link_libraries(pumice_engine INTERFACE pumice)
+endif()
 add_library(pumice::static ALIAS pumice)
 add_library(pumice::pumice ALIAS pumice_shared)

@@ -1,5 +1,6 @@
 """Writes the first inputs of each fuzzer into a folder of its name, below the folder that is given."""
 
+import importlib
 import io
 import json
 import re
@@ -76,11 +77,33 @@ def array(dtype: str, order: str, version: int) -> bytes:
     return file.getvalue()
 
 
-def blobs_in(program: bytes) -> Iterator[bytes]:
-    for header in re.finditer(rb"\0{4}VH00.{22}", program, re.DOTALL):
+def delegates_in(program: bytes, tag: bytes) -> Iterator[bytes]:
+    for header in re.finditer(rb"\0{4}" + tag + b".{22}", program, re.DOTALL):
         constants_at, constants_size = struct.unpack_from("<IQ", header[0], 18)
         yield program[header.start() : header.start() + constants_at + constants_size]
+
+
+def blobs_in(program: bytes) -> Iterator[bytes]:
+    yield from delegates_in(program, b"VH00")
     yield from re.findall(rb"PMCE.*?PK\x05\x06.{18}", program, re.DOTALL)
+
+
+def onnx_models() -> Iterator[bytes]:
+    """ONNX's node tests, as they are and with their integer inputs made constants, and the tests' own single nodes."""
+    from onnx import numpy_helper
+    from onnx_conformance import as_array, node_tests
+
+    for case in node_tests().values():
+        yield case.model.SerializeToString()
+        for port, value in zip(case.model.graph.input, map(as_array, case.data_sets[0][0]), strict=True):
+            if value.dtype == np.int64 or value.size < 9:
+                case.model.graph.initializer.append(numpy_helper.from_array(value, port.name))
+            else:
+                port.type.tensor_type.shape.dim[0].dim_param = "n"
+        yield case.model.SerializeToString()
+    yield from (
+        case.values[0].SerializeToString() for case in importlib.import_module("ops.test_onnx_ops").SINGLE_NODES
+    )
 
 
 def main() -> None:
@@ -93,6 +116,8 @@ def main() -> None:
         "pt2": [archive(function, number % 2 == 0) for number, function in enumerate(FUNCTIONS)],
         "pte": programs + [path.with_suffix(".pte").read_bytes() + b"DATA" + path.read_bytes() for path in data_files],
         "blob": [blob for program in programs for blob in blobs_in(program)],
+        "xnnpack": [blob for program in programs for blob in delegates_in(program, b"XH00")],
+        "onnx": [model for model in onnx_models() if len(model) < 2500],
     }
     for name, inputs in seeds.items():
         folder = Path(sys.argv[1]) / name

@@ -4,7 +4,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(pumice_python NB_SUPPRESS_WARNINGS native.cpp)
-target_link_libraries(pumice_python PRIVATE pumice)
+target_link_libraries(pumice_python PRIVATE pumice_engine)
 
 # <build>/python on PYTHONPATH works as the installed package does, and follows edits to the Python source.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/pumice)

@@ -11,7 +11,7 @@ names=("${@:2}")
 install_packages clang libclang-rt-dev
 CC=clang CXX=clang++ cmake -B build/fuzz -G Ninja -DPUMICE_FUZZ=ON -DPUMICE_BUILD_TESTS=OFF --log-level=WARNING
 cmake --build build/fuzz --target pumice_fuzzers --parallel "$(getconf _NPROCESSORS_ONLN)"
-"$python" fuzz/seeds.py build/fuzz/corpus
+PYTHONPATH=$PYTHONPATH:tools:tests/python "$python" fuzz/seeds.py build/fuzz/corpus
 for name in "${names[@]}"; do
   mkdir -p "build/fuzz/corpus/$name"
   "build/fuzz/fuzz/${name}_fuzzer" -max_total_time="$seconds" -timeout=20 -artifact_prefix="build/fuzz/$name-" \

@@ -12,7 +12,8 @@ export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1 CCACHE_DEPEND=1 CCACHE_SLOPPINESS=
 # Installs what the build needs, and the Debian packages that are given.
 install_packages() {
   local wanted=(g++ cmake ninja-build ccache python3-dev python3-venv libvulkan-dev spirv-headers libfmt-dev
-    nlohmann-json3-dev libcli11-dev libgtest-dev libflatbuffers-dev flatbuffers-compiler libvulkan1 mesa-vulkan-drivers "$@")
+    nlohmann-json3-dev libcli11-dev libgtest-dev libflatbuffers-dev flatbuffers-compiler libprotozero-dev
+    libvulkan1 mesa-vulkan-drivers "$@")
   if ! command -v apt-get >/dev/null; then
     echo "There is no apt-get, so these or their equivalents must be installed already: ${wanted[*]}" >&2
     return

@@ -25,7 +25,7 @@ import torch
 from models import catalogue
 from models.cases import relative_error
 
-FORMS = ("undelegated", "vulkan", "pumice")
+FORMS = ("undelegated", "vulkan", "xnnpack", "pumice")
 MOST_DISPATCHES = 1.1
 
 
@@ -34,6 +34,10 @@ def partitioners(form: str) -> list[Any]:
         from executorch.backends.vulkan.partitioner.vulkan_partitioner import VulkanPartitioner
 
         return [VulkanPartitioner()]
+    if form == "xnnpack":
+        from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+
+        return [XnnpackPartitioner()]
     if form == "pumice":
         from pumice.executorch import PumicePartitioner
 
@@ -97,7 +101,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="+", help=f"cases, or the groups {', '.join(catalogue.groups())}")
     parser.add_argument("--bin", type=Path, default=Path("build"), help="the folder of pumice and pumice-runner")
-    parser.add_argument("--forms", nargs="+", choices=FORMS, default=FORMS[:2], help="which partitioner, if any")
+    parser.add_argument("--forms", nargs="+", choices=FORMS, default=FORMS[:3], help="which partitioner, if any")
     parser.add_argument("--keep", metavar="DIR", help="keep the exports here, and use those that it already holds")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)

@@ -100,6 +100,8 @@ PUMICE_API size_t pumice_model_input_count(const pumice_model* model);
 PUMICE_API size_t pumice_model_output_count(const pumice_model* model);
 PUMICE_API pumice_status pumice_model_input(const pumice_model* model, size_t position, pumice_spec* spec);
 PUMICE_API pumice_status pumice_model_output(const pumice_model* model, size_t position, pumice_spec* spec);
+/// Where the input of that name goes among the inputs of a run.
+PUMICE_API pumice_status pumice_model_input_position(const pumice_model* model, const char* name, size_t* position);
 /// Takes tensors that the host can read, and fills `outputs` with new ones, which the caller frees.
 PUMICE_API pumice_status pumice_model_run(pumice_model* model, pumice_tensor* const* inputs, size_t input_count,
                                           pumice_tensor** outputs, size_t output_count);

@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "pumice/binding.h"
@@ -49,6 +50,7 @@ struct ModelOptions {
   /// Asked, from any thread, between the steps of a load or a run. True ends it with `ErrorKind::cancelled`.
   std::function<bool()> cancelled;
   /// The .ptd files that hold the weights of a .pte file. The default is the one of the same name, if there is one.
+  /// For an ONNX model, files that stand for its external data of the same file name.
   std::vector<std::string> data_files;
   /// Decides the model's random numbers. Each run draws new ones, and `Model::reset` starts them again.
   uint64_t seed = 0;
@@ -85,7 +87,7 @@ struct FileInMemory {
 /// A model, compiled for one device. It may be called from several threads; the calls take turns.
 class PUMICE_API Model {
  public:
-  /// Loads a file written by `torch.export.save` (.pt2) or by ExecuTorch (.pte).
+  /// Loads a file written by `torch.export.save` (.pt2) or by ExecuTorch (.pte), or an ONNX model.
   static Model load(const std::string& path, const ModelOptions& options = {}, const DeviceOptions& device = {});
   static Model load(const std::string& path, const ModelOptions& options, const Device& device);
   /// Loads a file's contents. Weights are read in place, not copied, if `file.bytes` starts on a multiple of 8.
@@ -116,6 +118,11 @@ class PUMICE_API Model {
   /// Builds the kernels for inputs of these shapes now, so that no run waits for the driver's compiler. The sizes that
   /// `shapes` leaves open are prepared over their exported ranges.
   void prepare(const InputShapes& shapes = {});
+
+  /// The same as `run`, with each input given once by its name.
+  std::vector<Tensor> run_named(const std::vector<std::pair<std::string, Tensor>>& inputs);
+  /// Throws if no input has that name.
+  size_t input_position(std::string_view name) const;
 
   const std::vector<TensorSpec>& inputs() const;
   const std::vector<TensorSpec>& outputs() const;

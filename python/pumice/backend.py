@@ -18,6 +18,7 @@ from torch import Tensor, fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import TorchDynamoException
 from torch._functorch.aot_autograd import make_boxed_func
+from torch.utils._python_dispatch import _disable_current_modes
 
 from pumice import _partition, _probe
 from pumice._decompositions import DECOMPOSITIONS, replace_late_casts
@@ -199,7 +200,9 @@ class Part(torch.nn.Module):
             options = self.options.copy()
             if self.draws:
                 options["seed"] = (parse_seed(options["seed"]) + next(DRAWING_MODELS[options["seed"]])) % 2**64
-            models[sizes] = compile(module, inputs, shapes, **options)
+            # PyTorch watches a compiled graph's first call through a dispatch mode, under which it cannot decompose.
+            with _disable_current_modes():
+                models[sizes] = compile(module, inputs, shapes, **options)
         try:
             return models[sizes](*inputs)
         except InvalidArgumentError as error:

@@ -14,9 +14,11 @@ struct Imported {
   bool is_half = false;  ///< The file asks for fp16.
   /// Set if the file was planned to share state between its methods. The shared buffers are the graph's first states.
   std::optional<formats::executorch::Sharing> sharing;
+  /// The files that an ONNX model named for its weights.
+  std::vector<std::shared_ptr<const MappedFile>> more_files;
 };
 
-/// Reads and lowers `method` (if empty, the file's first) of a .pt2 or .pte file. The graph's constants keep the
+/// Reads and lowers `method` (if empty, the file's first) of a .pt2, .pte or ONNX file. The graph's constants keep the
 /// files mapped.
 /// Throws `ErrorKind::invalid_file`, or `ErrorKind::unsupported` with every op that cannot be lowered.
 Imported import_file(const std::shared_ptr<const MappedFile>& file, const std::string& method = "",

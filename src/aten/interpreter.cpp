@@ -6,7 +6,7 @@
 
 #include "aten/calls/foreach.h"
 #include "aten/calls/signature.h"
-#include "aten/executorch/lowerings.h"
+#include "aten/invoke.h"
 #include "aten/size_names.h"
 #include "base/printable.h"
 
@@ -17,12 +17,6 @@ constexpr const char* no_such_op = "no such op in Pumice";
 
 /// A call reads the result of one that was refused, so it cannot be tried.
 struct MissingOperand : std::exception {};
-
-/// "aten.add_.Tensor" as "add_", and "torchvision.nms.default" as "torchvision.nms".
-std::string without_overload(const std::string& op) {
-  const std::string name = op.substr(0, op.find('.', op.find('.') + 1));
-  return name.starts_with("aten.") ? name.substr(5) : name;
-}
 
 /// "add" for "add_", and "__and__" for "__iand__".
 std::string functional_name(const std::string& name) {
@@ -94,25 +88,6 @@ OpsRefused::~OpsRefused() = default;
 
 Interpreter::Interpreter(const formats::Program& program, GraphState& graph_state)
     : program_(program), graph_state_(graph_state), values_(program.values.size()) {
-  using executorch::fused_lowerings, executorch::fused_quantized_lowerings;
-  for (const auto family :
-       {activation_lowerings,     arithmetic_lowerings,     attention_lowerings, control_lowerings,
-        convolution_lowerings,    creation_lowerings,       einsum_lowerings,    indexing_lowerings,
-        joining_lowerings,        linear_algebra_lowerings, loss_lowerings,      matrix_lowerings,
-        normalization_lowerings,  number_lowerings,         pooling_lowerings,   quantized_lowerings,
-        recurrent_lowerings,      reduction_lowerings,      resize_lowerings,    sampling_lowerings,
-        scatter_lowerings,        sorting_lowerings,        special_lowerings,   strided_lowerings,
-        unary_lowerings,          assertion_lowerings,      complex_lowerings,   fourier_lowerings,
-        random_lowerings,         region_lowerings,         view_lowerings,      fused_lowerings,
-        fused_quantized_lowerings}) {
-    for (auto [names, lowering] : family()) {
-      while (!names.empty()) {
-        const std::string_view name = names.substr(0, names.find(' '));
-        ensure(lowerings_.emplace(name, lowering).second, "no op has two lowerings");
-        names.remove_prefix(std::min(name.size() + 1, names.size()));
-      }
-    }
-  }
   graph_state.run_block = [this](const formats::Block& block, const Item::List& arguments) {
     return run_block(block, arguments);
   };
@@ -131,24 +106,16 @@ Item Interpreter::evaluate(const formats::Argument& argument) {
     if (!value) throw MissingOperand();
     return *value;
   }
-  if (const auto* truth = argument.as<bool>()) return Scalar::of_bool(*truth ? 1 : 0);
-  if (const auto* integer = argument.as<int64_t>()) return Scalar::of_integer(*integer);
-  if (const auto* real = argument.as<double>()) return Scalar::of_real(*real);
   if (const auto* number = argument.as<formats::ComplexNumber>()) {
     const auto part = [&](double value) { return fill(graph_state_.graph, value, DType::f32); };
     return Scalar::of_element(complex(part(number->real), part(number->imag)));
   }
-  if (const auto* unusable = argument.as<formats::Unusable>()) return *unusable;
   if (const auto* elements = argument.as<std::vector<formats::Argument>>()) {
     Item::List items;
     for (const formats::Argument& element : *elements) items.push_back(evaluate(element));
     return items;
   }
-  Item item;
-  if (const auto* text = argument.as<std::string>()) item.content = *text;
-  if (const auto* dtype = argument.as<DType>()) item.content = *dtype;
-  if (const auto* block = argument.as<std::shared_ptr<const formats::Block>>()) item.content = block->get();
-  return item;
+  return literal_item(argument);
 }
 
 std::vector<Call::Argument> Interpreter::bind(const formats::Call& source) {
@@ -203,10 +170,10 @@ void Interpreter::lower(const formats::Call& source) {
     return;
   }
   const std::string written_name = without_overload(source.op);
-  const bool is_in_place = !lowerings_.contains(written_name);
+  const bool is_in_place = find_lowering(written_name) == nullptr;
   const std::string name = is_in_place ? functional_name(written_name) : written_name;
-  const auto lowering = lowerings_.find(name);
-  if (lowering == lowerings_.end()) refuse("{}", no_such_op);
+  const Lower lowering = find_lowering(name);
+  if (lowering == nullptr) refuse("{}", no_such_op);
 
   graph_state_.graph.current_origin = printable(source.module.empty() ? written_name : source.module);
   std::vector<const formats::Declaration*> declared;
@@ -219,7 +186,7 @@ void Interpreter::lower(const formats::Call& source) {
       has_misdeclared_state(name, declared) ||
       std::ranges::any_of(call.arguments(), [&](const Call::Argument& given) { return is_misdeclared(given.item); });
   const bool is_autocast = graph_state_.in_autocast && !is_in_place;
-  Item result = is_autocast ? lower_under_autocast(lowering->second, call) : lowering->second(call);
+  Item result = is_autocast ? lower_under_autocast(lowering, call) : lowering(call);
   require_all_read(call);
   result = is_in_place ? write_in_place(call.same(), result) : write_out_arguments(call, result);
 

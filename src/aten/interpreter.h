@@ -6,7 +6,6 @@
 #include <map>
 #include <set>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
 #include "aten/calls/lowering.h"
@@ -43,7 +42,6 @@ class Interpreter {
     int count = 0;
     std::string op, first_module;
   };
-  using Lower = Item (*)(Call&);
 
   void lower(const formats::Call& source);
   Item lower_under_autocast(Lower lowering, Call& call);
@@ -56,7 +54,6 @@ class Interpreter {
 
   const formats::Program& program_;
   GraphState& graph_state_;
-  std::unordered_map<std::string_view, Lower> lowerings_;
   /// Empty where the call that defines the value was refused.
   std::vector<std::optional<Item>> values_;
   std::set<const formats::Call*> unread_;

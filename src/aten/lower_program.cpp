@@ -189,6 +189,10 @@ Graph lower_program(const Program& program) {
     graph = Graph();
     ProgramLowering(program, graph).run(changed);
   }
+  return finished(std::move(graph));
+}
+
+Graph finished(Graph graph) {
   graph.current_origin.clear();
   escape_texts(graph);
   drop_settled_checks(graph);

@@ -10,6 +10,9 @@ namespace pumice::aten {
 /// Throws `ErrorKind::unsupported` with every op that cannot be lowered.
 Graph lower_program(const formats::Program& program);
 
+/// The last step of any front end: escapes the texts that came from the file, and drops what is settled or dead.
+Graph finished(Graph graph);
+
 /// For each call: why it cannot be lowered, or nothing if it can. The program must have no weights.
 std::vector<std::string> refusals(const formats::Program& program);
 

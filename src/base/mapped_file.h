@@ -18,17 +18,20 @@ class MappedFile {
   explicit MappedFile(const std::string& path);
   /// Stands for a file whose `bytes` the caller already holds, and keeps their `owner` alive.
   MappedFile(std::span<const std::byte> bytes, std::shared_ptr<const void> owner)
-      : path_("(memory)"), bytes_(bytes), owner_(std::move(owner)) {}
+      : path_(in_memory), bytes_(bytes), owner_(std::move(owner)) {}
   MappedFile(const MappedFile&) = delete;
   MappedFile& operator=(const MappedFile&) = delete;
 
   std::span<const std::byte> bytes() const { return bytes_; }
   const std::string& path() const { return path_; }
+  bool is_on_disk() const { return path_ != in_memory; }
   /// Throws `ErrorKind::invalid_file` if the file was written to since it was mapped: `bytes` would then show the new
   /// contents, or raise SIGBUS. Renaming or deleting the file, or renaming another over it, does no harm.
   void require_unchanged() const;
 
  private:
+  static constexpr const char* in_memory = "(memory)";
+
   /// The open file, with what the system said about it when it was mapped.
   struct Watch;
 

@@ -35,6 +35,24 @@ bool file_exists(const std::string& path) {
   return std::filesystem::exists(native(path), ignored);
 }
 
+std::optional<std::string> path_beside(const std::string& file, const std::string& name) {
+  namespace fs = std::filesystem;
+  const auto is_inside = [](const fs::path& relative) {
+    return !relative.empty() && !relative.has_root_path() && *relative.begin() != "..";
+  };
+  std::error_code error;
+  const fs::path model = fs::absolute(native(file), error);
+  if (error || name.find('\0') != std::string::npos || !is_inside(native(name).lexically_normal())) return std::nullopt;
+  const fs::path target = fs::weakly_canonical(model.parent_path() / native(name), error);
+  for (const fs::path& folder :
+       {fs::canonical(model.parent_path(), error), fs::canonical(model, error).parent_path()}) {
+    if (folder.empty() || !is_inside(target.lexically_relative(folder))) continue;
+    const std::u8string text = target.u8string();
+    return std::string(text.begin(), text.end());
+  }
+  return std::nullopt;
+}
+
 std::error_code make_folder_for(const std::string& path) {
   const std::filesystem::path folder = native(path).parent_path();
   std::error_code error;

@@ -33,6 +33,9 @@ enum class FileMode { read, create };
 /// Null on failure, with `errno` set.
 std::FILE* open_file(const std::string& path, FileMode mode);
 bool file_exists(const std::string& path);
+/// The path of `name` in the folder of `file`. Nothing if it leads out of that folder, by its spelling or by a symbolic
+/// link. If `file` is itself a link, as in Hugging Face's cache, a link may also lead into the folder of its target.
+std::optional<std::string> path_beside(const std::string& file, const std::string& name);
 /// Makes the folders that the file `path` lies in.
 std::error_code make_folder_for(const std::string& path);
 

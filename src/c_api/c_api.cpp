@@ -212,6 +212,10 @@ pumice_status pumice_model_run(pumice_model* model, pumice_tensor* const* inputs
   });
 }
 
+pumice_status pumice_model_input_position(const pumice_model* model, const char* name, size_t* position) {
+  return guarded([&] { need(position, "position") = need(model, "model").model.input_position(&need(name, "name")); });
+}
+
 pumice_status pumice_model_reset(pumice_model* model) {
   return guarded([&] { need(model, "model").model.reset(); });
 }

@@ -35,12 +35,12 @@ struct Magic {
   std::string_view bytes, kind, remedy;
 };
 
-constexpr std::string_view unpack = "unpack it, and load the .pt2 or .pte file inside";
+constexpr std::string_view unpack = "unpack it, and load the .pt2, .pte or .onnx file inside";
 constexpr std::array magics{
     Magic{0, "GGUF", "a GGUF file, which holds weights for llama.cpp and no graph", export_the_original},
     Magic{0, "lmgg", "a GGML file, which holds weights and no graph", export_the_original},
     Magic{4, "TFL3", "a TensorFlow Lite (TFLite, LiteRT) model", export_the_original},
-    Magic{4, "ORTM", "a model in ONNX Runtime's own format", export_the_original},
+    Magic{4, "ORTM", "a model in ONNX Runtime's own format", "load the .onnx file that it was converted from"},
     Magic{4, "FT01", "a .ptd file, which holds the weights of a .pte file",
           "load that, and give this as its data file"},
     // The length of a JSON header, which is below 4 GiB, and the header's first character.
@@ -55,18 +55,31 @@ constexpr std::array magics{
     Magic{257, "ustar", "a tar archive", unpack},
 };
 
+const Magic* find_magic(std::string_view start) {
+  const auto found = std::ranges::find_if(magics, [&](const Magic& magic) {
+    return start.substr(std::min(magic.offset, start.size())).starts_with(magic.bytes);
+  });
+  return found != magics.end() ? &*found : nullptr;
+}
+
 /// The opcode PROTO, and a protocol from 2 to 5.
 bool is_pickle(std::string_view start) {
   return start.size() > 2 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5;
 }
 
-/// A ModelProto starts with its field 1, a small `ir_version`, and then the tag of one of the fields 2 to 8.
-bool is_onnx(std::string_view start) {
-  constexpr std::string_view tags = "\x12\x1a\x22\x28\x32\x3a\x42";
-  return start.size() > 3 && start[0] == 8 && start[1] > 0 && start[1] < 32 && tags.find(start[2]) != tags.npos;
+}  // namespace
+
+void refuse_left_out(std::string_view what, std::string_view option) {
+  fail(ErrorKind::unsupported, "this build of Pumice does not read {}; build it with -D{}=ON", what, option);
 }
 
-}  // namespace
+/// A ModelProto starts with its field 1, a small `ir_version`, and then the tag of one of the fields 2 to 8.
+bool is_onnx(std::span<const std::byte> file) {
+  constexpr std::string_view tags = "\x12\x1a\x22\x28\x32\x3a\x42";
+  const std::string_view start = start_of(file);
+  if (start.size() < 4 || find_magic(start) != nullptr) return false;
+  return start[0] == 8 && start[1] > 0 && start[1] < 32 && tags.find(start[2]) != tags.npos;
+}
 
 void require_downloaded(std::span<const std::byte> file) {
   const std::string text = as_text(start_of(file));
@@ -83,14 +96,10 @@ void refuse_foreign_file(std::span<const std::byte> file) {
   if (file.empty()) refuse_as("empty, not a .pt2 archive", "make one with ");
   require_downloaded(file);
   const std::string_view start = start_of(file);
-  for (const Magic& magic : magics) {
-    if (start.substr(std::min(magic.offset, start.size())).starts_with(magic.bytes))
-      refuse_as(magic.kind, magic.remedy);
-  }
+  if (const Magic* magic = find_magic(start)) refuse_as(magic->kind, magic->remedy);
   if (is_pickle(start)) refuse_as("a pickle, such as an old checkpoint from torch.save", load_the_weights);
-  if (is_onnx(start)) refuse_as("an ONNX model", export_the_original);
-  refuse_as(as_text(start).starts_with('{') ? "JSON text, not a .pt2 archive or a .pte file"
-                                            : "not a .pt2 archive or a .pte file",
+  refuse_as(as_text(start).starts_with('{') ? "JSON text, not a .pt2 archive, a .pte file or an ONNX model"
+                                            : "not a .pt2 archive, a .pte file or an ONNX model",
             "make one with ");
 }
 
@@ -102,7 +111,7 @@ void refuse_foreign_archive(const std::map<std::string, ZipEntry>& entries) {
     refuse_as("a TorchScript module, from torch.jit.save", "export the module that was scripted or traced with ");
   }
   if (has("/data.pkl")) refuse_as("a checkpoint from torch.save, not an exported program", load_the_weights);
-  if (has(".pt2") || has(".pte")) refuse_as("a zip archive with a model in it", unpack);
+  if (has(".pt2") || has(".pte") || has(".onnx")) refuse_as("a zip archive with a model in it", unpack);
   if (has(".weights.h5")) refuse_as("a Keras model", "port it to PyTorch, and export it with ");
   if (has(".npy")) refuse_as("a NumPy archive, which holds arrays and no graph", load_the_weights);
   refuse_as("a zip archive, not an exported program", "make one with ");

@@ -110,7 +110,12 @@ class NeedFinder {
 }  // namespace
 
 bool is_within(std::string_view origin, std::string_view module) {
-  const auto fenced = [](std::string_view path) { return std::string(".").append(path).append("."); };
+  const auto fenced = [](std::string_view path) {
+    // The names of ONNX nodes have slashes between their parts.
+    std::string text = std::string(".").append(path.substr(path.starts_with('/') ? 1 : 0)).append(".");
+    std::ranges::replace(text, '/', '.');
+    return text;
+  };
   return fenced(origin).find(fenced(module)) != std::string::npos;
 }
 

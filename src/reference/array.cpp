@@ -175,7 +175,8 @@ const std::byte* in_place(const Array& array, const Box& box) {
     if (box.extent[d] != 1 && array.strides[d] != expected) return nullptr;
     expected *= box.extent[d];
   }
-  return array.storage.data() + byte_offset(array, box);
+  const std::byte* data = array.storage.data() + byte_offset(array, box);
+  return reinterpret_cast<uintptr_t>(data) % size_of(array.dtype()) == 0 ? data : nullptr;
 }
 
 template <class Lane>

@@ -50,7 +50,7 @@ void copy(const Array& source, const Box& box, Array& target);
 /// Copies a box from and to row-major bytes.
 void pack(const Array& array, const Box& box, std::byte* bytes);
 void unpack(const std::byte* bytes, const Box& box, Array& array);
-/// Where the box's elements are, if they already lie in row-major order; otherwise null.
+/// Where the box's elements are, if they already lie aligned and in row-major order; otherwise null.
 const std::byte* in_place(const Array& array, const Box& box);
 
 /// The same, with a conversion to and from `float`, `double` or `int64_t`.

@@ -5,6 +5,9 @@ import java.nio.FloatBuffer;
 import java.nio.file.Files;
 import java.nio.file.Paths;
 import java.util.Arrays;
+import java.util.Collections;
+import java.util.LinkedHashMap;
+import java.util.Map;
 import java.util.Objects;
 import java.util.stream.IntStream;
 import org.pumice.Binding;
@@ -32,6 +35,7 @@ public final class ModuleTest {
     methodsShareTheirPlannedState(words[2]);
     bindingsChainOnOneDevice();
     seedsComplexNumbersAndSizesFromData();
+    anOnnxModelTakesInputsByName();
     errorsAreExceptions();
     tensorsCheckTheirArguments();
     tensorsFillBuffers();
@@ -184,6 +188,9 @@ public final class ModuleTest {
       same(thrown(PumiceException.class, () -> module.prepare(new long[] {3})).getKind(), Kind.INVALID_ARGUMENT);
       EValue[] outputs = module.forward(EValue.from(x));
       same(outputs[1].toTensor().dtype(), DType.COMPLEX_FLOAT);
+      same(thrown(PumiceException.class, () -> module.forwardNamed(Collections.singletonMap("y", EValue.from(x))))
+               .getKind(),
+          Kind.INVALID_ARGUMENT);
       same(outputs[1].toTensor().getDataAsFloatArray(), new float[] {-1, -2, 3, 6});
       float[] noise = outputs[0].toTensor().getDataAsFloatArray();
       same(Arrays.equals(other.forward(EValue.from(x))[0].toTensor().getDataAsFloatArray(), noise), false);
@@ -193,6 +200,15 @@ public final class ModuleTest {
       same(binding.outputs()[0].download().getDataAsFloatArray(), noise);
       same(binding.outputShape(2), new long[] {1});
       same(binding.outputs()[2].download().getDataAsFloatArray()[0], 3f);
+    }
+  }
+
+  private static void anOnnxModelTakesInputsByName() {
+    Map<String, EValue> inputs = new LinkedHashMap<>();
+    inputs.put("b", EValue.from(Tensor.fromBlob(new float[] {1, 2}, PAIR)));
+    inputs.put("a", EValue.from(Tensor.fromBlob(new float[] {5, 9}, PAIR)));
+    try (Module module = Module.load("difference.onnx", options())) {
+      same(module.forwardNamed(inputs)[0].toTensor().getDataAsFloatArray(), new float[] {4, 7});
     }
   }
 

@@ -10,12 +10,25 @@
 
 namespace pumice::aten {
 
+using Lower = Item (*)(Call& call);
 struct Lowering {
   /// Separated by spaces, without overloads, and with their namespace unless it is "aten".
   std::string_view names;
-  Item (*lower)(Call& call);
+  Lower lower;
 };
 using Lowerings = std::vector<Lowering>;
+
+/// Enters each name of a family into `table`.
+template <class Table, class Family>
+void add_family(Table& table, const Family& family) {
+  for (auto [names, lowering] : family) {
+    while (!names.empty()) {
+      const std::string_view name = names.substr(0, names.find(' '));
+      ensure(table.emplace(name, lowering).second, "no op has two lowerings");
+      names.remove_prefix(std::min(name.size() + 1, names.size()));
+    }
+  }
+}
 
 Lowerings activation_lowerings();
 Lowerings arithmetic_lowerings();

@@ -10,5 +10,6 @@ void name_arguments(Call& call, std::initializer_list<std::string_view> names);
 
 Lowerings fused_lowerings();
 Lowerings fused_quantized_lowerings();
+Lowerings xnnpack_lowerings();
 
 }  // namespace pumice::aten::executorch

@@ -4,6 +4,7 @@
 
 #include "aten/executorch/lowerings.h"
 #include "aten/formulas/positions.h"
+#include "aten/formulas/quantization.h"
 
 namespace pumice::aten::executorch {
 namespace {
@@ -12,8 +13,7 @@ constexpr Range bytes{-128, 127};
 constexpr Range nibbles{-8, 7};
 
 Value rounded_to_bytes(const Value& steps, const Value& zero, DType dtype = DType::i8, Range range = bytes) {
-  const Value whole = unary(Function::round, steps) + zero;
-  return cast(at_most(at_least(whole, static_cast<double>(range.low)), static_cast<double>(range.high)), dtype);
+  return round_to_grid(steps, zero, dtype, range);
 }
 
 Value real_operand(Call& call, Call::Name name) { return call.operand(name, DType::f32); }
@@ -37,16 +37,8 @@ Value finished(Call& call, Value y, int axis) {
 
 /// The first `width` signed numbers in each row of `packed`, whose bytes hold them shifted to be non-negative.
 Value unpacked(const Value& packed, const Expr& width, int bits, bool first_is_low) {
-  const int count = 8 / bits;
-  if (packed.rank() != 2 || size_of(packed.dtype()) != 1 || !proves_less_equal(width, packed.size(1) * count))
-    refuse("packed weights of another type or size");
-  const Shape shape{packed.size(0), width};
-  const Index place = axes_of(shape);
-  const Value spread = view(bitcast(packed, DType::u8), shape, {{place[0], place[1] / count}});
-  const Expr digit = first_is_low ? place[1] % count : count - 1 - place[1] % count;
-  const Value shifted =
-      binary(Function::shift_right, spread, index_value(*packed.graph, digit * bits, DType::u8, shape));
-  return bitcast(shifted & number_like(shifted, (1 << bits) - 1), DType::i8) - (1 << (bits - 1));
+  if (packed.rank() != 2) refuse("packed weights of another type or size");
+  return bitcast(bit_fields(packed, width, bits, first_is_low), DType::i8) - (1 << (bits - 1));
 }
 
 /// Scales for the rows of `q`, without their padding.

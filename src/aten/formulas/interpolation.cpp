@@ -40,6 +40,19 @@ Taps cubic_taps(const Value& coordinate) {
           {low + 2, cubic_far(1 - fraction + 1, a)}};
 }
 
+Value read_along(const Value& x, const std::vector<int>& axes, const std::vector<Value>& positions) {
+  Shape shape = x.shape();
+  for (size_t i = 0; i < axes.size(); ++i) shape.at(axes[i]) = positions.at(i).size(axes[i]);
+  const Index place = axes_of(shape);
+  std::vector<std::optional<Expr>> index(place.begin(), place.end());
+  std::vector<Value> integers;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    index[axes[i]].reset();
+    integers.push_back(cast(positions[i], DType::i32));
+  }
+  return gather(x, shape, index, integers);
+}
+
 Value interpolate(const std::vector<Taps>& taps, const Reader& read) {
   std::vector<Value> chosen;
   return interpolate_rest(taps, read, chosen);

@@ -22,6 +22,10 @@ Taps cubic_taps(const Value& coordinate);
 Value cubic_near(const Value& distance, double a);
 Value cubic_far(const Value& distance, double a);
 
+/// Gathers from `x` with a vector of whole float positions laid along each of the ascending `axes`. They are clamped to
+/// the edges.
+Value read_along(const Value& x, const std::vector<int>& axes, const std::vector<Value>& positions);
+
 /// Reads the element at one position for each dimension of `taps`.
 using Reader = std::function<Value(const std::vector<Value>& positions)>;
 /// The sum, over every choice of one tap for each dimension, of its element times its weights.

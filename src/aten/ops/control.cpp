@@ -1,28 +1,14 @@
 // Nested graphs: `cond`, loops, and `no_grad` and autocast regions.
 #include <algorithm>
-#include <utility>
 
 #include "aten/calls/loop_builder.h"
 #include "aten/calls/lowering.h"
-#include "graph/work.h"
+#include "aten/formulas/branches.h"
+#include "base/scoped.h"
 #include "reference/reference.h"
 
 namespace pumice::aten {
 namespace {
-
-/// Gives a variable another value for as long as it lives.
-template <class T>
-class Scoped {
- public:
-  Scoped(T& variable, T value) : variable_(variable), old_(std::exchange(variable, std::move(value))) {}
-  Scoped(const Scoped&) = delete;
-  Scoped& operator=(const Scoped&) = delete;
-  ~Scoped() { variable_ = old_; }
-
- private:
-  T& variable_;
-  T old_;
-};
 
 const Item& argument_at(Call& call, size_t position) { return call.arguments().at(position).item; }
 
@@ -45,111 +31,11 @@ Item autocast_region(Call& call) {
   return region(call, 4);
 }
 
-/// A tensor or a number, as a tensor.
-Value value_of(Call& call, const Item& item) {
-  const auto* number = item.as<Scalar>();
-  return number != nullptr ? number->to_value(call.graph, number->dtype) : item.tensor();
-}
-
-/// `value` in the place of `model`, with memory of its own.
-Item like(const Item& model, const Value& value) {
-  if (model.as<Scalar>() != nullptr) return Scalar::of_element(value);
-  const Item tensor(value);
-  tensor.handle()->declared = model.handle()->declared;
-  return tensor;
-}
-
-/// Whether the nodes from `first` on cost more than it does to wait for the predicate.
-bool is_worth_skipping(const Graph& graph, NodeId first) {
-  constexpr double least_work = 1 << 22;
-  constexpr double work_of_a_dispatch = least_work / 16;
-  const SymbolValues hints = graph.hints();
-  const std::vector<bool> known = graph.known_at_load();
-  const auto count_of = [&](const Shape& shape) { return static_cast<double>(element_count(shape).evaluate(hints)); };
-  double work = 0;
-  for (NodeId id = first; id < graph.size(); ++id) {
-    if (graph[id].is<op::Loop>()) return true;
-    if (!known[id]) work += work_of(graph, graph[id], count_of) + (is_anchor(graph[id]) ? work_of_a_dispatch : 0);
-  }
-  return work >= least_work;
-}
-
-/// One side of a `cond`, as a loop of one round or none. A cheap side is computed whether it is taken or not.
-Item::List run_branch(Call& call, size_t position, const Value& is_taken, const std::optional<Expr>& rounds) {
-  GraphState& graph_state = call.graph_state;
-  const Scoped<std::optional<Value>> scope(graph_state.is_taken,
-                                           graph_state.is_taken ? *graph_state.is_taken & is_taken : is_taken);
-  const Item::List& operands = argument_at(call, 3).list();
-  const NodeId first = call.graph.size();
-  LoopBuilder loop(graph_state);
-  Item::List copies = operands;
-  for (Item& copy : copies) {
-    if (copy.as<Item::Handle>() != nullptr) copy = like(copy, copy.tensor());
-  }
-  const std::vector<bool> is_fixed = fixed_nodes(call.graph);
-  for (Item& copy : copies) {
-    if (copy.as<Item::Handle>() != nullptr && !is_fixed[copy.tensor().id]) copy = like(copy, loop.carry(copy.tensor()));
-  }
-  Item::List results = run_graph(call, position, copies);
-
-  std::vector<Item*> leaving;
-  for (Item& result : results) {
-    if (!result.is_none()) leaving.push_back(&result);
-  }
-  std::vector<size_t> written;
-  for (size_t i = 0; i < copies.size(); ++i) {
-    if (copies[i].as<Item::Handle>() == nullptr || !copies[i].handle()->was_written()) continue;
-    written.push_back(i);
-    leaving.push_back(&copies[i]);
-  }
-  const auto has_inner_size = [&](const Item* item) { return loop.has_inner_size(value_of(call, *item)); };
-  if (!is_worth_skipping(call.graph, first) || std::ranges::any_of(leaving, has_inner_size)) {
-    loop.dissolve();
-  } else {
-    std::vector<Value> variables;
-    for (const Item* item : leaving) {
-      variables.push_back(loop.carry(fill_like(value_of(call, *item), int64_t{0})));
-      loop.set_next(variables.back(), value_of(call, *item));
-    }
-    loop.finish(rounds.value_or(1), rounds ? std::nullopt : std::optional(is_taken));
-    for (size_t i = 0; i < leaving.size(); ++i) *leaving[i] = like(*leaving[i], loop.final_value(variables[i]));
-  }
-  for (const size_t i : written)
-    operands[i].handle()->write(select(is_taken, copies[i].tensor(), operands[i].tensor()));
-  return results;
-}
-
-Item either(Call& call, const Scalar& predicate, const Item& if_true, const Item& if_false) {
-  const Value holds = predicate.to_value(call.graph, DType::boolean);
-  if (if_true.is_none()) return {};
-  if (const auto* number = if_true.as<Scalar>()) {
-    return Scalar::of_element(select(holds, number->to_value(call.graph, number->dtype),
-                                     if_false.scalar().to_value(call.graph, number->dtype)));
-  }
-  const Value a = if_true.tensor();
-  const Value b = if_false.tensor();
-  if (a.shape() == b.shape()) return select(holds, a, b);
-  const Expr flag = call.graph_state.size_of(predicate.exact ? predicate : Scalar::of_element(holds));
-  Shape shape;
-  for (int d = 0; d < a.rank(); ++d) shape.push_back(b.size(d) + flag * (a.size(d) - b.size(d)));
-  const auto resized = [&](const Value& x) {
-    Shape after;
-    for (int d = 0; d < x.rank(); ++d) after.push_back(shape.at(d) - x.size(d));
-    return pad(x, Shape(x.rank()), after, int64_t{0});
-  };
-  return select(holds, resized(a), resized(b));
-}
-
 Item cond(Call& call) {
-  const Scalar predicate = argument_at(call, 0).scalar();
-  if (predicate.literal)
-    return run_graph(call, to_double(*predicate.literal) != 0 ? 1 : 2, argument_at(call, 3).list());
-  const Value holds = predicate.to_value(call.graph, DType::boolean);
-  const std::optional<Expr> truth = predicate.exact ? std::optional(predicate.exact->truth()) : std::nullopt;
-  Item::List results = run_branch(call, 1, holds, truth);
-  const Item::List otherwise = run_branch(call, 2, ~holds, truth ? std::optional(1 - *truth) : std::nullopt);
-  for (size_t i = 0; i < results.size(); ++i) results[i] = either(call, predicate, results[i], otherwise.at(i));
-  return results;
+  const auto side = [&](size_t position) {
+    return [&call, position](const Item::List& operands) { return run_graph(call, position, operands); };
+  };
+  return branch(call.graph_state, argument_at(call, 0).scalar(), side(1), side(2), argument_at(call, 3).list());
 }
 
 /// Runs a loop's graph on `own` and on the operands that all rounds share, which it must leave as they are.
@@ -168,7 +54,7 @@ Item::List run_round(Call& call, size_t position, Item::List own, const Item::Li
 class Variables {
  public:
   Variables(Call& call, LoopBuilder& loop, const Item::List& initial) : call_(call), loop_(loop), initial_(initial) {
-    for (const Item& item : initial) carried.push_back(loop.carry(value_of(call, item)));
+    for (const Item& item : initial) carried.push_back(loop.carry(value_of(call.graph, item)));
   }
 
   Item::List as_items(const std::vector<Value>& values) const {
@@ -179,7 +65,7 @@ class Variables {
 
   void set_next(const Item::List& results) {
     for (size_t i = 0; i < carried.size(); ++i) {
-      next.push_back(value_of(call_, results.at(i)));
+      next.push_back(value_of(call_.graph, results.at(i)));
       loop_.set_next(carried[i], next.back());
     }
   }

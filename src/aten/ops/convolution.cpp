@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "aten/calls/lowering.h"
+#include "aten/formulas/windows.h"
 
 namespace pumice::aten {
 namespace {
@@ -14,30 +15,21 @@ Item convolution(Call& call) {
   const bool is_batched = call.input().rank() == weight.rank();
   const Value x = is_batched ? call.input() : unsqueeze(call.input(), 0);
   const bool is_named = call.item("padding").as<std::string>() != nullptr;
-  op::Conv how{call.integers("stride", spatial),
-               is_named ? std::vector<int64_t>(spatial) : call.integers("padding", spatial),
-               call.integers("dilation", spatial), call.integer("groups"),
-               call.flag("transposed") || call.op().starts_with("conv_transpose")};
-  Shape output;
+  const bool is_transposed = call.flag("transposed") || call.op().starts_with("conv_transpose");
+  Sliding sliding{part_of(weight.shape(), 2, weight.rank()), call.integers("stride", spatial),
+                  call.integers("dilation", spatial),
+                  is_named ? Shape(spatial) : to_shape(call.integers("padding", spatial))};
+  sliding.after = sliding.before;
   for (int d = 0; d < spatial; ++d) {
-    const Expr size = x.size(2 + d);
-    const Expr reach = (weight.size(2 + d) - 1) * how.dilation[d];
     if (is_named && call.text("padding") == "same") {
-      how.padding[d] = reach.value() / 2;
-      output.push_back(size);
-    } else if (how.transposed) {
-      output.push_back((size - 1) * how.stride[d] - 2 * how.padding[d] + reach +
-                       call.sizes("output_padding", spatial)[d] + 1);
-    } else {
-      output.push_back((size + 2 * how.padding[d] - reach - 1) / how.stride[d] + 1);
+      sliding.before[d] = (sliding.span(d) - 1) / 2;
+      sliding.after[d] = sliding.span(d) / 2;
+    } else if (is_transposed) {
+      sliding.after[d] = sliding.after[d] - call.sizes("output_padding", spatial)[d];
     }
-    call.graph_state.require(is_less(0, output.back()),
-                             "the input of a convolution must be at least as large as its kernel");
   }
-  if (x.dtype() != weight.dtype()) refuse("operands of two dtypes");
-  const DType dtype = call.has("bias") ? biased_product_dtype(weight) : x.dtype();
-  Value result = conv(cast(x, dtype), cast(weight, dtype), how, output);
-  if (call.has("bias")) result = cast(result + along(call.operand("bias", dtype), 1, result.rank()), x.dtype());
+  const Value result = convolve(call.graph_state, x, weight, call.optional_tensor("bias"), sliding,
+                                call.integer("groups"), is_transposed);
   return is_batched ? result : element_at(result, 0, 0);
 }
 
@@ -65,24 +57,13 @@ Item image_to_columns(Call& call) {
   return reshape(permute(windows(x, window, int64_t{0}), order), shape);
 }
 
-/// Each pixel sums, over the kernel, the one patch (if any) that holds it at that place. No two writes meet.
 Item columns_to_image(Call& call) {
   const Value x = call.input();
   const Shape image = call.sizes("output_size", 2);
   const Window window = patches_of(call, image);
   const Shape leading = joined(part_of(x.shape(), 0, x.rank() - 2), {x.size(-2) / element_count(window.kernel)});
-  const int first = static_cast<int>(leading.size());
-  const Shape shape = joined(joined(leading, image), window.kernel);
-  const Index place = axes_of(shape);
-  op::View map{joined(part_of(place, 0, first), part_of(place, first + 2, first + 4))};
-  for (int d = 0; d < 2; ++d) {
-    const Expr origin = place[first + d] + window.padding[d] - place[first + 2 + d] * window.dilation[d];
-    const Expr patch = origin / window.stride[d];
-    map.index.push_back(patch);
-    map.conditions.insert(map.conditions.end(), {patch, window.output[d] - 1 - patch, -(origin % window.stride[d])});
-  }
-  return sum_over(view(reshape(x, joined(joined(leading, window.kernel), window.output)), shape, map),
-                  {first + 2, first + 3});
+  return add_patches(reshape(x, joined(joined(leading, window.kernel), window.output)), image,
+                     {window.kernel, window.stride, window.dilation, to_shape(window.padding)});
 }
 
 }  // namespace

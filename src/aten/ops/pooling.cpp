@@ -3,6 +3,7 @@
 
 #include "aten/calls/lowering.h"
 #include "aten/formulas/positions.h"
+#include "aten/formulas/windows.h"
 
 namespace pumice::aten {
 namespace {
@@ -17,29 +18,23 @@ Shape spatial_sizes(Call& call) {
 }
 std::vector<int> kernel_axes(const Value& x, int spatial) { return axis_range(x.rank(), x.rank() + spatial); }
 
-Window sliding_window(Call& call) {
+Sliding sliding_of(Call& call) {
   const int spatial = spatial_rank(call);
-  const Shape sizes = spatial_sizes(call);
-  const bool has_stride = !call.sizes("stride").empty();
-  Window window{
+  const Shape sizes = spatial_sizes(call), padding = to_shape(call.integers("padding", spatial));
+  Sliding sliding{
       .kernel = call.sizes("kernel_size", spatial),
-      .padding = call.integers("padding", spatial),
-      .dilation = call.takes("dilation") ? call.integers("dilation", spatial) : std::vector<int64_t>(spatial, 1)};
-  const Shape strides = has_stride ? call.sizes("stride", spatial) : window.kernel;
-  const bool rounds_up = call.flag("ceil_mode");
+      .dilation = call.takes("dilation") ? call.integers("dilation", spatial) : std::vector<int64_t>(spatial, 1),
+      .before = padding,
+      .after = padding,
+      .rounds_up = call.flag("ceil_mode")};
+  const Shape strides = call.sizes("stride").empty() ? sliding.kernel : call.sizes("stride", spatial);
   for (int d = 0; d < spatial; ++d) {
-    const Expr room = sizes[d] + 2 * window.padding[d] - (window.kernel[d] - 1) * window.dilation[d] - 1;
     // One window over the whole of a dynamic size has a stride that is never taken.
-    if (room != Expr(0) && !strides[d].is_constant()) refuse("a stride that changes from run to run");
-    const int64_t stride = strides[d].is_constant() ? strides[d].value() : 1;
-    window.stride.push_back(stride);
-    // Rounding up adds no window that would start beyond the input.
-    window.output.push_back(rounds_up ? min(ceil_div(room, stride), (sizes[d] + window.padding[d] - 1) / stride) + 1
-                                      : room / stride + 1);
-    call.graph_state.require(is_less(0, window.output.back()),
-                             "the input of a pooling layer must be at least as large as its window");
+    if (sizes[d] + 2 * padding[d] != sliding.span(d) && !strides[d].is_constant())
+      refuse("a stride that changes from run to run");
+    sliding.stride.push_back(strides[d].is_constant() ? strides[d].value() : 1);
   }
-  return window;
+  return sliding;
 }
 
 Item maximum_of(Call& call, const Windowing& windowing, bool with_positions) {
@@ -59,10 +54,10 @@ Item maximum_of(Call& call, const Windowing& windowing, bool with_positions) {
   return Item::List{best, cast(select(is_nan(best), last_nan, first), DType::i64)};
 }
 
-Item max_pool(Call& call) {
-  const Window window = sliding_window(call);
+Item maximum_of_windows(Call& call) {
+  const Sliding sliding = sliding_of(call);
   return maximum_of(
-      call, [&](const Value& x, Literal outside) { return windows(x, window, outside); },
+      call, [&](const Value& x, Literal outside) { return sliding_windows(call.graph_state, x, sliding, outside); },
       call.op().ends_with("indices"));
 }
 
@@ -73,20 +68,9 @@ Value averaged(const Value& candidates, const Expr& count, const Shape& output) 
   return total / index_value(*total.graph, count, total.dtype(), count.has(AtomKind::axis) ? output : Shape());
 }
 
-Item average_pool(Call& call) {
-  const Window window = sliding_window(call);
-  const Shape sizes = spatial_sizes(call);
-  const Index place = axes_of(window.output);
-  Expr count = 1;
-  for (size_t d = 0; d < sizes.size(); ++d) {
-    const int64_t margin = call.flag("count_include_pad") ? window.padding[d] : 0;
-    const Expr start = place[d] * window.stride[d] - window.padding[d];
-    const bool is_whole = margin == window.padding[d] && !call.flag("ceil_mode");
-    count =
-        count * (is_whole ? window.kernel[d] : min(start + window.kernel[d], sizes[d] + margin) - max(start, -margin));
-  }
-  if (call.has("divisor_override")) count = call.size("divisor_override");
-  return cast(averaged(windows(widen(call.input()), window, int64_t{0}), count, window.output), call.input().dtype());
+Item average_of_windows(Call& call) {
+  const auto divisor = call.has("divisor_override") ? std::optional(call.size("divisor_override")) : std::nullopt;
+  return average_pool(call.graph_state, call.input(), sliding_of(call), call.flag("count_include_pad"), divisor);
 }
 
 /// Window i of n over `size` elements covers [floor(i * size / n), ceil((i + 1) * size / n)).
@@ -150,9 +134,9 @@ Item max_unpool(Call& call) {
 
 Lowerings pooling_lowerings() {
   return {
-      {"max_pool1d max_pool2d max_pool3d", max_pool},
-      {"max_pool1d_with_indices max_pool2d_with_indices max_pool3d_with_indices", max_pool},
-      {"avg_pool1d avg_pool2d avg_pool3d", average_pool},
+      {"max_pool1d max_pool2d max_pool3d", maximum_of_windows},
+      {"max_pool1d_with_indices max_pool2d_with_indices max_pool3d_with_indices", maximum_of_windows},
+      {"avg_pool1d avg_pool2d avg_pool3d", average_of_windows},
       {"adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d", adaptive_pool},
       {"_adaptive_avg_pool2d _adaptive_avg_pool3d", adaptive_pool},
       {"adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d", adaptive_pool},

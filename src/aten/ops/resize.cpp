@@ -56,18 +56,10 @@ Value step_of(Graph& graph, const Dimension& dimension, bool aligns_corners) {
          index_value(graph, aligns_corners ? max(dimension.to - 1, 1) : dimension.to, DType::f32);
 }
 
-/// Gathers from `x` with positions along each of `dimensions`; they are clamped to the edges.
 Value read_at(const Value& x, const std::vector<Dimension>& dimensions, const std::vector<Value>& positions) {
-  Shape shape = x.shape();
-  for (const Dimension& dimension : dimensions) shape[dimension.axis] = dimension.to;
-  const Index place = axes_of(shape);
-  std::vector<std::optional<Expr>> index(place.begin(), place.end());
-  std::vector<Value> integers;
-  for (size_t i = 0; i < dimensions.size(); ++i) {
-    index[dimensions[i].axis].reset();
-    integers.push_back(cast(positions[i], DType::i32));
-  }
-  return gather(x, shape, index, integers);
+  std::vector<int> axes;
+  for (const Dimension& dimension : dimensions) axes.push_back(dimension.axis);
+  return read_along(x, axes, positions);
 }
 
 /// Whether float32 arithmetic picks element `i / factor` for every output `i`, so that a view serves.

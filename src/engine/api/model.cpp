@@ -105,6 +105,30 @@ std::vector<Tensor> Model::run(std::span<const Tensor> inputs) {
   return engine_->run(inputs);
 }
 
+size_t Model::input_position(std::string_view name) const {
+  std::string names;
+  for (size_t position = 0; position < inputs().size(); ++position) {
+    if (inputs()[position].name == name) return position;
+    names += (names.empty() ? "" : ", ") + inputs()[position].name;
+  }
+  fail(ErrorKind::invalid_argument, "the model has no input '{}'; it takes {}", name, names);
+}
+
+std::vector<Tensor> Model::run_named(const std::vector<std::pair<std::string, Tensor>>& inputs) {
+  std::vector<const Tensor*> given(this->inputs().size());
+  for (const auto& [name, tensor] : inputs) {
+    if (std::exchange(given[input_position(name)], &tensor) != nullptr)
+      fail(ErrorKind::invalid_argument, "the input '{}' is given twice", name);
+  }
+  std::vector<Tensor> ordered;
+  for (const Tensor* tensor : given) {
+    if (tensor == nullptr)
+      fail(ErrorKind::invalid_argument, "the input '{}' is missing", this->inputs()[ordered.size()].name);
+    ordered.push_back(*tensor);
+  }
+  return run(ordered);
+}
+
 void Model::reset() {
   const DeviceCall call(*engine_->runtime());
   engine_->reset();

@@ -39,6 +39,7 @@ ModelFile::ModelFile(std::shared_ptr<const MappedFile> file, ModelOptions option
 void ModelFile::require_unchanged() const {
   file_->require_unchanged();
   for (const auto& data : data_files_) data->require_unchanged();
+  for (const auto& data : external_files_) data->require_unchanged();
 }
 
 bool ModelFile::is_mapped(const Tensor& tensor) const {
@@ -67,7 +68,9 @@ std::shared_ptr<Engine> ModelFile::load(const std::string& method,
                                         const std::function<std::shared_ptr<Runtime>()>& open_device) {
   const Stopwatch importing;
   require_unchanged();
-  auto [graph, is_half, sharing] = aten::import_file(file_, method, data_files_);
+  auto [graph, is_half, sharing, more_files] = aten::import_file(file_, method, data_files_);
+  // Only the first method may add files: no other thread can see this object yet.
+  if (!has_method_) external_files_ = std::move(more_files);
   // So that `reset` works whatever becomes of the file.
   for (StateSlot& state : graph.states) {
     if (is_mapped(state.initial)) state.initial = private_copy(state.initial);

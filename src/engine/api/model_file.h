@@ -30,7 +30,7 @@ class ModelFile : public std::enable_shared_from_this<ModelFile> {
              Settings& settings);
 
   std::shared_ptr<const MappedFile> file_;
-  std::vector<std::shared_ptr<const MappedFile>> data_files_;
+  std::vector<std::shared_ptr<const MappedFile>> data_files_, external_files_;
   ModelOptions options_;
   std::atomic<bool> has_method_ = false;
   std::mutex mutex_;

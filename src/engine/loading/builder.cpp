@@ -144,9 +144,14 @@ bool Builder::build(PlanInstance& instance, const vulkan::Patience& patience, Pr
     progress.step();
   });
 
-  const auto cached = std::count_if(instance.pipelines.begin(), instance.pipelines.end(),
-                                    [](const auto& entry) { return entry.second && entry.second->was_cached; });
-  runtime_.log()(LogLevel::debug, "built {} pipelines ({} from the cache) in {:.1f} ms", modules.size(), cached,
+  int fresh = 0, cached = 0;
+  for (const plan::Module* module : modules) {
+    // The others were alive already, in another plan.
+    const auto& pipeline = instance.pipelines.at(module->hash);
+    fresh += pipeline.use_count() == 1 ? 1 : 0;
+    cached += pipeline.use_count() == 1 && pipeline->was_cached ? 1 : 0;
+  }
+  runtime_.log()(LogLevel::debug, "built {} pipelines ({} from the cache) in {:.1f} ms", fresh, cached,
                  building.milliseconds());
   avoid(instance, refusals);
   remember_spills(instance.pipelines);

@@ -8,7 +8,10 @@
 #include "formats/executorch/shared_buffers.h"
 #include "formats/executorch/values.h"
 #include "formats/executorch/vulkan_blob.h"
+#include "formats/executorch/xnnpack_blob.h"
+#include "formats/foreign.h"
 #include "formats/pt2.h"
+#include "front_ends.h"
 
 namespace pumice::formats::executorch {
 namespace {
@@ -212,10 +215,43 @@ class MethodReader {
     builder_.call(op, std::move(arguments), std::move(results));
   }
 
+  /// XNNPACK sees a tensor's dimensions in their order in memory.
+  void read_xnnpack_call(const pte::Delegate& delegate, const std::vector<int64_t>& indices) {
+    const auto order_at = [&](size_t position) {
+      if (position >= indices.size()) damaged("a delegate is called with too few arguments");
+      const pte::Tensor& tensor = required(values_.at(indices[position]).content_as_Tensor());
+      return checked_order(numbers_of(tensor.dim_order()), count_of(tensor.sizes()));
+    };
+    const auto arranged = [&](const Argument& tensor, const std::vector<int64_t>& order,
+                              const std::vector<int64_t>& sizes) {
+      if (order.empty()) return builder_.call("aten.view_copy.default", {tensor, list_of<int64_t>(sizes)});
+      if (std::ranges::is_sorted(order)) return tensor;
+      return builder_.call("aten.permute_copy.default", {tensor, list_of<int64_t>(order)});
+    };
+    const auto input = [&](size_t position) {
+      const std::vector<int64_t> order = order_at(position);
+      return arranged(values_.read(indices[position]), order, {1});
+    };
+    const auto named = [&](const std::string& key) { return container_.named(key); };
+    for (const auto& [position, output] : read_xnnpack_blob(container_.blob(delegate), named, builder_, input)) {
+      const std::vector<int64_t> order = order_at(position);
+      std::vector<int64_t> inverse(order.size());
+      for (int64_t d = 0; d < std::ssize(order); ++d) inverse[order[d]] = d;
+      const Argument result = arranged(output, inverse, {});
+      builder_.call(convert_op, {result}, {values_.define(indices[position])});
+    }
+  }
+
   void read_delegate_call(const pte::DelegateCall& call) {
     const pte::Delegate& delegate = table_at(method_.delegates(), call.delegate());
     const std::string backend = text_of(delegate.backend());
     const std::vector<int64_t> indices = numbers_of(call.arguments());
+    if (backend == "XnnpackBackend") {
+      if constexpr (!reads_xnnpack)
+        refuse_left_out("XNNPACK delegates", "PUMICE_READS_XNNPACK");
+      else
+        return read_xnnpack_call(delegate, indices);
+    }
     std::vector<Argument> inputs;
     std::vector<Argument> outputs;
     const auto read_inputs = [&](size_t count) {
@@ -236,7 +272,7 @@ class MethodReader {
       fail(
           ErrorKind::unsupported,
           "a part of it was lowered for {}, which runs only inside ExecuTorch; export it again with no partitioner, or "
-          "with VulkanPartitioner or PumicePartitioner alone, or save it with torch.export.save",
+          "with the XNNPACK, Vulkan or Pumice partitioner, or save it with torch.export.save",
           backend);
     }
     if (inputs.size() + outputs.size() != indices.size()) damaged("a delegate is called with too many arguments");

@@ -64,7 +64,7 @@ def test_bfloat16_travels_as_float32_or_raw(echo):
             "cut short",
         ),
         (lambda data: data.replace(b"NUMPY\x01", b"NUMPY\x09"), "version 9"),
-        (lambda data: data.replace(b"<f4", b"<c8"), "'c8'"),
+        (lambda data: data.replace(b"<f4", b"<u8"), "'u8'"),
     ],
 )
 def test_damaged_files(echo, damage, words):

@@ -93,9 +93,11 @@ def test_reset(folder, device):
 
 
 @each_release
-def test_another_backend_is_refused_by_name(folder, device):
-    with pytest.raises(pumice.UnsupportedError, match=r"XnnpackBackend.*export it again"):
-        pumice.load(folder / "xnnpack.pte", device=device)
+def test_xnnpack_runs_and_another_backend_is_refused_by_name(folder, device):
+    assert_runs_as(pumice.load(folder / "xnnpack.pte", device=device), "pair")
+    Path("other.pte").write_bytes((folder / "xnnpack.pte").read_bytes().replace(b"XnnpackBackend", b"AnotherBackend"))
+    with pytest.raises(pumice.UnsupportedError, match=r"AnotherBackend.*export it again"):
+        pumice.load("other.pte", device=device)
 
 
 def test_sizes_are_held_to_their_bounds_and_to_each_other(device):

@@ -197,6 +197,11 @@ def test_inspect_dumps_each_pass_and_each_kernel(network):
     _, *rows = (folder / "dispatches.tsv").read_text().splitlines()
     assert len(rows) == summary["dispatches"] and {row.split("\t")[0] for row in rows} == set(kernels)
 
-    command("inspect", save("filter.pt2", lambda x: x[x > 0].exp(), torch.ones(5)), "--dump", "stages/second")
+    command(
+        "inspect",
+        save("filter.pt2", lambda x: torch.arange(x.argmax().item()), torch.ones(5)),
+        "--dump",
+        "stages/second",
+    )
     assert Path("stages/second/segment1-00-lowered.txt").exists()
     assert "cannot make" in command("inspect", network.path, "--dump", f"{network.path}/x", status=2).stderr

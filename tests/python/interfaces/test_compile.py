@@ -69,19 +69,13 @@ def test_weights_without_data_that_nothing_reads_do_no_harm():
     assert_close(pumice.compile(module, x, device="reference")(x), x.sin())
 
 
-def flexible(q):
-    from torch.nn.attention.flex_attention import flex_attention
-
-    return flex_attention(q, q, q, score_mod=lambda s, b, h, i, j: s - (i - j).abs())
-
-
 ONES = torch.ones(1, 1, 16, 16)
 
 
 @pytest.mark.parametrize(
     ("module", "example", "options"),
     [
-        (Lambda(flexible), ONES, {}),
+        (Lambda(lambda x: x.to_sparse()), ONES, {}),
         (Lambda(lambda x: x if x.sum() > 0 else -x), ONES, {}),
         (Lambda(lambda x: object()), ONES, {}),
         (nn.Linear(3, 3), ONES, {}),

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from conftest import DEVICE, ROOT, save
+from onnx_files import write_onnx
 
 JAR = ROOT / "build/java/pumice.jar"
 FIXTURES = ROOT / "tests/fixtures/executorch/1.4"
@@ -54,5 +55,6 @@ def test_module(java):
     save("flip \N{ROCK}.pt2", lambda *xs: (*(x.flip(0) for x in xs), xs[0][:0]), *inputs)
     save("double.pt2", lambda x: x * 2, torch.ones(2))
     save("noise.pt2", lambda x: (torch.rand_like(x), torch.complex(x, x * 2), x[x > 0]), torch.ones(2))
+    write_onnx("(float[2] a, float[2] b) => (float[2] y) { y = Sub(a, b) }", "difference.onnx")
     done = java("ModuleTest", DEVICE, FIXTURES / "methods.pte", FIXTURES / "shared.pte")
     assert done.returncode == 0, done.stderr

@@ -1,6 +1,7 @@
 import collections
 import dataclasses
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -157,28 +158,30 @@ def test_one_model_serves_many_sizes(device):
         model(torch.ones(2, 3, 8, 11))
 
 
-def test_prepare_leaves_nothing_to_compile(device, tmp_path):
+def test_prepare_leaves_nothing_to_compile(caplog):
     def function(x):
         rows = x[x[:, 0] > 0]
         return x.sort(0).values, rows.cumsum(0)
 
-    def pipelines():
-        return {path for path in (tmp_path / "cache").rglob("*") if path.is_file()}
+    def built():
+        counts = re.findall(r"built (\d+) pipelines", caplog.text)
+        caplog.clear()
+        return sum(map(int, counts))
 
+    caplog.set_level("DEBUG", "pumice")
     sizes = (({0: torch.export.Dim("rows", max=70)},),)
-    model = pumice.compile(
-        Lambda(function), torch.ones(3, 2), sizes, device=DEVICE or None, cache_dir=tmp_path / "cache"
-    )
-    at_load = pipelines()
+    model = pumice.compile(Lambda(function), torch.ones(3, 2), sizes, device=DEVICE or None)
+    assert built() > 0
     model.prepare([(9, 2)])
-    for_one_size = pipelines()
+    assert built() > 0
+    model(torch.randn(9, 2))
+    assert built() == 0
     model.prepare()
-    for_all = pipelines()
-    assert at_load < for_one_size < for_all
+    assert built() > 0
     for rows in (1, 9, 33, 70):
         x = torch.randn(rows, 2)
         assert_close(model(x), function(x))
-    assert pipelines() == for_all
+    assert built() == 0
     with pytest.raises(pumice.InvalidArgumentError, match="rows is 71"):
         model.prepare((71, 2))
 

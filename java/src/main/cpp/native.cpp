@@ -85,6 +85,14 @@ JNIEXPORT jlong JNICALL Java_org_pumice_Native_loadMethod(JNIEnv* env, jclass br
   });
 }
 
+JNIEXPORT jint JNICALL Java_org_pumice_Native_inputPosition(JNIEnv* env, jclass bridge, jlong model, jbyteArray name) {
+  return guarded(env, bridge, [&](const Call& call) {
+    size_t position = 0;
+    call.check(pumice_model_input_position(from_handle<pumice_model>(model), call.text(name).c_str(), &position));
+    return static_cast<jint>(position);
+  });
+}
+
 JNIEXPORT void JNICALL Java_org_pumice_Native_run(JNIEnv* env, jclass bridge, jlong handle, jintArray dtypes,
                                                   jobjectArray shapes, jobjectArray buffers, jobject list) {
   guarded(env, bridge, [&](const Call& call) {

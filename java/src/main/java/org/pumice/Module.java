@@ -7,6 +7,7 @@ import java.util.Collections;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.TreeMap;
 
 /**
  * A model on a Vulkan device, shaped like ExecuTorch's class of this name. Calls from several threads take turns.
@@ -72,6 +73,16 @@ public final class Module implements AutoCloseable {
 
   /** Runs the method "forward", or the one that {@link Options#method} names. */
   public EValue[] forward(EValue... inputs) { return execute(mainMethod, inputs); }
+
+  /** The same as {@link #forward}, with each input given by its name. */
+  public synchronized EValue[] forwardNamed(Map<String, EValue> inputs) {
+    Map<Integer, EValue> ordered = new TreeMap<>();
+    for (Map.Entry<String, EValue> input : inputs.entrySet()) {
+      byte[] name = Native.encode(Collections.singletonList(input.getKey()));
+      ordered.put(Native.inputPosition(model(mainMethod), name), input.getValue());
+    }
+    return forward(ordered.values().toArray(new EValue[0]));
+  }
 
   /**
    * Runs a method, and compiles it first if need be. Strings and Nones are fixed at export, and so left out both ways.

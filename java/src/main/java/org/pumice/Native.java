@@ -22,6 +22,7 @@ final class Native {
   static native long loadBuffer(long device, ByteBuffer file, byte[] options);
   static native long loadMethod(long model, byte[] name);
   static native void run(long model, int[] dtypes, long[][] shapes, Buffer[] inputs, List<EValue> outputs);
+  static native int inputPosition(long model, byte[] name);
   static native void reset(long model);
   static native void prepare(long model, long[][] shapes);
   static native void freeModel(long model);
