@@ -105,7 +105,7 @@ def judge(name: str, device: str | None) -> tuple[str, str]:
                         return "rounding" if is_near else "wrong", fault
         except pumice.UnsupportedError as error:
             return "refused", " ".join(str(error).partition("model.onnx': ")[2].split())
-        except pumice.Error as error:
+        except Exception as error:
             return "wrong", f"{type(error).__name__}: {error}"
     return "passed", ""
 

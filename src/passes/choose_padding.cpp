@@ -48,8 +48,8 @@ class PaddingChooser {
       const double before = work_on(symbol);
       padded_[symbol] = true;
       const bool is_possible = std::ranges::all_of(readers_[symbol], [&](NodeId id) {
-        const Node& node = graph_[id];
-        return can_pad(node) && (!is_output_[id] || !any_padded(node.shape) || count_of(node.shape) <= largest_padded_output); });
+        return can_pad(graph_[id]) && (!is_output_[id] || can_pad_output(graph_[id].shape));
+      });
       const double more = is_possible ? work_on(symbol) - before : 0;
       padded_[symbol] = is_possible && more <= budget;
       if (padded_[symbol]) budget -= std::max(more, 0.0);
@@ -86,6 +86,12 @@ class PaddingChooser {
     if (node.is<op::Attention>()) return !any_padded({operand(1).end() - 2, operand(1).end()});
     if (node.is<op::Fft>()) return !is_padded(node.shape.back());
     return !node.is<op::Loop>() || !any_padded(attributes);
+  }
+
+  /// An output leaves as a vector, whose size needs a bound of its own.
+  bool can_pad_output(const Shape& shape) const {
+    return !any_padded(shape) ||
+           (count_of(shape) <= largest_padded_output && largest(graph_, element_count(shape), padded_));
   }
 
   double count_of(const Shape& shape) const {

@@ -47,6 +47,13 @@ def test_sizes_that_must_agree_are_checked(device):
         model(randn(3), randn(4))
 
 
+def test_a_shape_may_be_an_input(device):
+    path = write_onnx("(float[2, 3, 4] x, int64[2] shape) => (float[?, ?] y) { y = Reshape(x, shape) }")
+    model = assert_as_onnx_runtime(path, device, [randn(2, 3, 4), [6, 4]], [randn(2, 3, 4), [0, -1]])
+    with pytest.raises(pumice.InvalidArgumentError, match="must fit"):
+        model(randn(2, 3, 4), np.array([5, 5]))
+
+
 def test_a_cache_may_be_empty(device):
     text = "(float[2, past] old, float[2, n] new) => (float[2, ?] y) { all = Concat<axis = 1>(old, new)  y = Softmax(all) }"
     assert_as_onnx_runtime(write_onnx(text), device, [randn(2, 0), randn(2, 3)], [randn(2, 3), randn(2, 1)])
