@@ -9,7 +9,7 @@ endif()
 
 # Only what stands between a file and its graph.
 get_target_property(reader_sources pumice SOURCES)
-list(FILTER reader_sources INCLUDE REGEX "/src/(aten|base|formats|graph|reference)/")
+list(FILTER reader_sources INCLUDE REGEX "/src/(aten|base|expr|formats|graph|reference)/")
 add_library(pumice_readers STATIC ${reader_sources})
 target_precompile_headers(pumice_readers PRIVATE ${pumice_common_headers})
 add_dependencies(pumice_readers pumice_schemas)

@@ -91,6 +91,7 @@ def blobs_in(program: bytes) -> Iterator[bytes]:
 def onnx_models() -> Iterator[bytes]:
     """ONNX's node tests, as they are and with their integer inputs made constants, and the tests' own single nodes."""
     from onnx import numpy_helper
+
     from onnx_conformance import as_array, node_tests
 
     for case in node_tests().values():

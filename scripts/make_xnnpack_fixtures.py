@@ -25,7 +25,17 @@ Inputs = tuple[Tensor, ...]
 
 def pointwise(x: Tensor, y: Tensor) -> list[Tensor]:
     positive = x.abs() + 0.5
-    singles = [torch.sigmoid, torch.floor, torch.ceil, torch.neg, torch.tanh, torch.exp, torch.sin, torch.cos, F.gelu]
+    singles: list[Any] = [
+        torch.sigmoid,
+        torch.floor,
+        torch.ceil,
+        torch.neg,
+        torch.tanh,
+        torch.exp,
+        torch.sin,
+        torch.cos,
+        F.gelu,
+    ]
     singles += [F.hardswish, F.relu6, F.leaky_relu, F.elu]
     parts = [x, y * 2, x + y, x - y, x * y]
     return [

@@ -58,8 +58,10 @@ Recording::Recording(Device& device, const plan::Plan& plan, const IoBindings& i
       stamp();
     }
     // A barrier that includes the host costs several dispatches.
-    const bool only_kernels = io_bindings.copies_before().empty() && io_bindings.copies_after().empty() && !options.poison;
-    round + 1 < options.rounds && only_kernels ? submissions_.back().barrier(Stage::kernels, Stage::kernels) : record_end(io_bindings);
+    const bool only_kernels =
+        io_bindings.copies_before().empty() && io_bindings.copies_after().empty() && !options.poison;
+    round + 1 < options.rounds&& only_kernels ? submissions_.back().barrier(Stage::kernels, Stage::kernels)
+                                              : record_end(io_bindings);
   }
   if (options.timing == Timing::whole) stamp();
   submissions_.back().end();

@@ -101,9 +101,9 @@ Value run_layers(GraphState& graph_state, Cell cell, Value x, int directions, st
   const int64_t rows = x.size(1).evaluate(x.graph->hints());
   const int64_t hidden_weights = element_count(weights[0].hidden.shape()).value();
   const bool has_kernel =
-      !weights[0].projection && is_float(x.dtype()) && (getenv("XK") || rows <= few_rows || rows * hidden_weights < least_for_matmul);
+      !weights[0].projection && is_float(x.dtype()) && (rows <= few_rows || rows * hidden_weights < least_for_matmul);
   const auto input_gates = [&](const RecurrentWeights& layer) { return linear(x, layer.input, layer.input_bias); };
-  if (has_kernel && directions == 1 && weights.size() > 1 && (getenv("XS") || rows <= few_rows) &&
+  if (has_kernel && directions == 1 && weights.size() > 1 && rows <= few_rows &&
       hidden_weights >= least_stacked_weights) {
     const Value outputs = in_one_kernel({cell, true}, unsqueeze(input_gates(weights[0]), 0), weights, states);
     return cast(element_at(outputs, 0, outputs.size(0) - 1), x.dtype());

@@ -164,12 +164,14 @@ class Settler {
     const U32 box = min(word * 32U + (thread_ & 31U), block_.size - 1U);
     const shader::Variable<uint32_t> gone(shader_.u32(0));
     // The later words tell only of earlier blocks.
-    shader_.loop(thread_ >> 5U, select(block_.start == 0U, word + 1U, words_for(block_.size)), threads / 32, [&](U32 other) {
-      const std::vector<U32> found = context_.temporary(overlaps, Usage::read).load(block_.overlaps_at(other, box), 2);
-      gone.set(gone.get() | found[1]);
-      shader_.when(other < word, [&] { gone.set(gone.get() | (found[0] & kept_.load(other)[0])); });
-      shader_.when(other == word, [&] { rivals_.store(thread_ & 31U, {found[0]}); });
-    });
+    shader_.loop(thread_ >> 5U, select(block_.start == 0U, word + 1U, words_for(block_.size)), threads / 32,
+                 [&](U32 other) {
+                   const std::vector<U32> found =
+                       context_.temporary(overlaps, Usage::read).load(block_.overlaps_at(other, box), 2);
+                   gone.set(gone.get() | found[1]);
+                   shader_.when(other < word, [&] { gone.set(gone.get() | (found[0] & kept_.load(other)[0])); });
+                   shader_.when(other == word, [&] { rivals_.store(thread_ & 31U, {found[0]}); });
+                 });
     gone_.store(thread_, {gone.get()});
   }
 

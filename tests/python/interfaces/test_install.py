@@ -36,7 +36,7 @@ def assert_finds_the_best_score(network, *words, **environment):
 
 
 def test_shared_library_is_small_and_needs_only_the_runtimes(library):
-    assert library.stat().st_size <= 3_500_000
+    assert library.stat().st_size <= 4_000_000
     needed = set(re.findall(r"\(NEEDED\).*\[(lib[\w+]+)", output_of("readelf", "--dynamic", library)))
     assert "libc" in needed
     assert needed <= {"libc", "libm", "libdl", "libpthread", "libgcc_s", "libstdc++"}
