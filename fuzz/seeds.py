@@ -94,7 +94,7 @@ def onnx_models() -> Iterator[bytes]:
 
     from onnx_conformance import as_array, node_tests
 
-    for case in node_tests().values():
+    for case in (case for name, case in node_tests().items() if "expanded" not in name):
         yield case.model.SerializeToString()
         for port, value in zip(case.model.graph.input, map(as_array, case.data_sets[0][0]), strict=True):
             if value.dtype == np.int64 or value.size < 9:

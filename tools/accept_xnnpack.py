@@ -65,7 +65,8 @@ def main() -> int:
                 (expected,) = xnnpack.run_in_executorch(path, inputs)
                 fault = quantized.judge(actual, expected, exact)
                 failed += bool(fault)
-                errors = f"{relative_error(actual, expected):.1e} from ExecuTorch; from the float model {relative_error(actual, exact):.1e}, and ExecuTorch {relative_error(expected, exact):.1e}"
+                apart, ours, theirs = map(relative_error, (actual, actual, expected), (expected, exact, exact))
+                errors = f"{apart:.1e} from ExecuTorch; from the float model {ours:.1e}, and ExecuTorch {theirs:.1e}"
                 print(f"{make.__name__}: {'FAILED' if fault else 'ok'} ({errors})", flush=True)
     return int(failed > 0)
 

@@ -55,7 +55,8 @@ def test_a_shape_may_be_an_input(device):
 
 
 def test_a_cache_may_be_empty(device):
-    text = "(float[2, past] old, float[2, n] new) => (float[2, ?] y) { all = Concat<axis = 1>(old, new)  y = Softmax(all) }"
+    text = """(float[2, past] old, float[2, n] new) => (float[2, ?] y) { all = Concat<axis = 1>(old, new)
+        y = Softmax(all) }"""
     assert_as_onnx_runtime(write_onnx(text), device, [randn(2, 0), randn(2, 3)], [randn(2, 3), randn(2, 1)])
 
 
@@ -67,9 +68,11 @@ def test_typical_sizes_keep_the_guards():
 def test_passes_find_attention_and_norms(device):
     path = write_onnx(
         """(float[2, n, 32] x) => (float[2, n, 32] y) {
-        mean = ReduceMean<axes = [-1]>(x)  d = Sub(x, mean)  squares = Pow(d, two)  variance = ReduceMean<axes = [-1]>(squares)
+        mean = ReduceMean<axes = [-1]>(x)  d = Sub(x, mean)  squares = Pow(d, two)
+        variance = ReduceMean<axes = [-1]>(squares)
         shifted = Add(variance, epsilon)  root = Sqrt(shifted)  q = Div(d, root)
-        k = Transpose<perm = [0, 2, 1]>(q)  s = MatMul(q, k)  scores = Div(s, two)  p = Softmax<axis = 2>(scores)  y = MatMul(p, q) }""",
+        k = Transpose<perm = [0, 2, 1]>(q)  s = MatMul(q, k)  scores = Div(s, two)  p = Softmax<axis = 2>(scores)
+        y = MatMul(p, q) }""",
         opset=11,
         two=np.float32(2),
         epsilon=np.float32(1e-5),
@@ -98,8 +101,10 @@ def test_a_squeeze_of_a_dynamic_size(device):
 def test_a_loop_stacks_its_rows_until_its_condition_fails(device, count):
     path = write_onnx(f"""(float[2] x, int64 most, float limit) => (float[2] y, float[?, 2] rows) {{
         yes = Constant<value = bool {{1}}>()
-        y, rows = Loop({count}, yes, x) <body = g (int64 i, bool c, float[2] v) => (bool more, float[2] next, float[2] row) {{
-            step = Cast<to = 1>(i)  doubled = Add(v, v)  next = Add(doubled, step)  total = ReduceSum<keepdims = 0>(next)
+        y, rows = Loop({count}, yes, x) <body = g (int64 i, bool c, float[2] v)
+        => (bool more, float[2] next, float[2] row) {{
+            step = Cast<to = 1>(i)  doubled = Add(v, v)  next = Add(doubled, step)
+        total = ReduceSum<keepdims = 0>(next)
             more = Less(total, limit)  row = Neg(next) }}> }}""")
     ones = np.ones(2, "f")
     assert_as_onnx_runtime(path, device, [ones, 9, np.float32(50)], [ones, 3, np.float32(900)])
@@ -180,7 +185,8 @@ def test_external_data_comes_from_the_models_folder(device):
 def test_every_unsupported_op_is_named_at_once():
     model = parse_onnx("""(float[2, 2] x, bool c) => (float[2, 2] y) { a = local.First(x)  b = Relu<colour = 3>(x)
         unread = local.Harmless(x)  s = Add(a, b)
-        y = If(c) <then_branch = g () => (float[2, 2] t) { t = local.Second(s) }, else_branch = g () => (float[2, 2] e) { e = Neg(s) }> }""")
+        y = If(c) <then_branch = g () => (float[2, 2] t) { t = local.Second(s) }, else_branch = g ()
+        => (float[2, 2] e) { e = Neg(s) }> }""")
     model.graph.node[0].name = "my\x1bnode"
     onnx.save(model, "model.onnx")
     message = refusal("model.onnx")

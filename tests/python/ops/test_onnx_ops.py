@@ -241,7 +241,8 @@ def test_one_node(model, inputs, tolerance, device):
 
 
 def test_same_padding_of_a_dynamic_size(device):
-    text = """(float[1, 2, n] x) => (float[1, 2, ?] y, float[1, 2, ?] z) { y = Conv<auto_pad = "SAME_UPPER", strides = [2]>(x, w)
+    text = """(float[1, 2, n] x) => (float[1, 2, ?] y, float[1, 2, ?] z)
+        { y = Conv<auto_pad = "SAME_UPPER", strides = [2]>(x, w)
         z = AveragePool<auto_pad = "SAME_LOWER", strides = [3], kernel_shape = [4]>(x) }"""
     assert_as_onnx_runtime(write_onnx(text, w=randn(2, 2, 4)), device, [randn(1, 2, 9)], [randn(1, 2, 10)])
 
@@ -258,7 +259,8 @@ def test_the_exported_angle_of_a_negative_real_bin_is_plus_pi(device):
 
 
 def test_int4_weights_in_blocks_stay_packed(device):
-    text = "(float[n, 64] x) => (float[n, 64] y) { real = DequantizeLinear<axis = 0, block_size = 32>(q, scales)  y = MatMul(x, real) }"
+    text = """(float[n, 64] x) => (float[n, 64] y) { real = DequantizeLinear<axis = 0, block_size = 32>(q, scales)
+        y = MatMul(x, real) }"""
     model = parse_onnx(text, scales=randn(2, 64))
     model.graph.initializer.append(
         onnx.helper.make_tensor("q", onnx.TensorProto.INT4, (64, 64), integers("i1", -8, 8, 4096))
