@@ -1,7 +1,6 @@
 // The primitives that work on whole rows. Floats are computed in float64, and integers in int64.
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <numeric>
 
 #include "base/parallel.h"
@@ -10,8 +9,6 @@
 
 namespace pumice::reference {
 namespace {
-
-constexpr double infinity = std::numeric_limits<double>::infinity();
 
 /// The order of dimensions that puts `axes` last.
 std::vector<int> order_with_last(const std::vector<int>& axes, int rank) {

@@ -3,6 +3,8 @@
 // Where one workgroup holds a whole layer, it takes many steps in a dispatch, with the state in shared memory. A wider
 // layer is spread over workgroups, which take one step in each dispatch, so none ever waits for another. Stacked layers
 // then advance together as a wavefront, each a step behind the one below.
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <numeric>
 
