@@ -45,6 +45,7 @@ Imported import_file(const std::shared_ptr<const MappedFile>& file, const std::s
     }
     if (!data_files.empty()) fail(ErrorKind::invalid_argument, "only a .pte file or an ONNX model has data files");
     if constexpr (reads_pt2) return {lower_program(formats::read_pt2(file, method))};
+    if (!formats::is_zip(file->bytes())) formats::refuse_foreign_file(file->bytes());
     formats::refuse_left_out(".pt2 files", "PUMICE_READS_PT2");
   } catch (const OpsRefused& error) {
     throw OpsRefused(fmt::format("cannot load '{}': {}", printable(file->path()), error.what()));

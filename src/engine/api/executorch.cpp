@@ -8,13 +8,23 @@
 #include "formats/executorch/pte.h"
 #include "formats/executorch/pumice_blob.h"
 #include "formats/executorch/vulkan_blob.h"
+#include "formats/foreign.h"
 #include "formats/pt2.h"
+#include "front_ends.h"
 #include "graph/build.h"
 #include "reference/reference.h"
 
 namespace pumice::unstable {
 
 namespace et = formats::executorch;
+
+namespace {
+
+[[noreturn, maybe_unused]] void refuse_delegates() {
+  formats::refuse_left_out("ExecuTorch's delegates", "PUMICE_READS_PTE");
+}
+
+}  // namespace
 
 struct Access {
   static Model compile(Graph graph, bool is_half, ModelOptions options, const Device& device) {
@@ -29,6 +39,7 @@ struct Access {
 };
 
 std::optional<MethodSlots> read_slots(const std::string& path, const std::string& method) {
+  if constexpr (!reads_pte) return std::nullopt;
   const std::shared_ptr<const MappedFile> file = MappedFile::open(path);
   return et::is_pte(file->bytes()) ? std::optional(et::read_slots(file, method)) : std::nullopt;
 }
@@ -54,11 +65,13 @@ Tensor from_order(const Tensor& stored, const std::vector<int64_t>& shape, const
 }
 
 Signature guess_signature(const FileInMemory& vulkan_blob) {
+  if constexpr (!reads_pte) refuse_delegates();
   return et::VulkanBlob({vulkan_blob.bytes, vulkan_blob.owner}, nullptr).signature();
 }
 
 Model load_vulkan_delegate(const FileInMemory& blob, const NamedData& named, const Signature& signature,
                            const ModelOptions& options, const Device& device) {
+  if constexpr (!reads_pte) refuse_delegates();
   const HostCall call;
   const et::VulkanBlob part({blob.bytes, blob.owner}, [&](const std::string& key) {
     const FileInMemory data = named(key);
@@ -68,12 +81,14 @@ Model load_vulkan_delegate(const FileInMemory& blob, const NamedData& named, con
 }
 
 Model load_pumice_delegate(const FileInMemory& blob, const ModelOptions& options, const Device& device) {
+  if constexpr (!reads_pte) refuse_delegates();
   const HostCall call;
   const et::Method part = et::read_pumice_blob({blob.bytes, blob.owner});
   return Access::compile(aten::lower_program(part.program), part.is_half, options, device);
 }
 
 std::vector<std::string> refusals(const FileInMemory& file) {
+  if constexpr (!reads_pt2) formats::refuse_left_out(".pt2 files", "PUMICE_READS_PT2");
   const HostCall call;
   return aten::refusals(formats::read_pt2(std::make_shared<const MappedFile>(file.bytes, file.owner), ""));
 }
