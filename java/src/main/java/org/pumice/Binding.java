@@ -1,7 +1,6 @@
 package org.pumice;
 
 import java.nio.ByteBuffer;
-import java.util.Arrays;
 
 /**
  * A method's commands, recorded for fixed tensors by {@link Module#bind}. Running it copies and allocates nothing on
@@ -19,7 +18,9 @@ public final class Binding implements AutoCloseable {
     long[] made;
     // No input can be freed meanwhile.
     synchronized (DeviceTensor.FREEING) {
-      made = Native.bind(model, Arrays.stream(inputs).mapToLong(DeviceTensor::handle).toArray(), residence.ordinal());
+      long[] handles = new long[inputs.length];
+      for (int i = 0; i < inputs.length; ++i) handles[i] = inputs[i].handle();
+      made = Native.bind(model, handles, residence.ordinal());
     }
     handle = made[made.length - 1];
     outputs = new DeviceTensor[made.length - 1];

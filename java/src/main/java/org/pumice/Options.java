@@ -1,5 +1,6 @@
 package org.pumice;
 
+import java.math.BigInteger;
 import java.util.ArrayList;
 import java.util.List;
 
@@ -46,7 +47,9 @@ public final class Options {
   public Options memoryLimit(long bytes) { return add(forModel, "memory_limit", Long.toString(bytes)); }
 
   /** Decides the model's random numbers, as an unsigned number. The default is 0. */
-  public Options seed(long seed) { return add(forModel, "seed", Long.toUnsignedString(seed)); }
+  public Options seed(long seed) {
+    return add(forModel, "seed", new BigInteger(Long.toHexString(seed), 16).toString());
+  }
 
   /** The longest wait for one submission to the device. */
   public Options timeoutMillis(long time) { return add(forModel, "timeout_ms", Long.toString(time)); }

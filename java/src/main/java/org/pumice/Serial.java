@@ -22,7 +22,9 @@ final class Serial {
   static byte[] write(Tensor tensor) {
     long[] shape = tensor.shape();
     long size = 2 + 4L * shape.length + tensor.numel() * tensor.dtype().bytes;
-    if (shape.length > Byte.MAX_VALUE || size >= Integer.MAX_VALUE || Arrays.stream(shape).anyMatch(n -> n != (int) n))
+    boolean fits = shape.length <= Byte.MAX_VALUE && size < Integer.MAX_VALUE;
+    for (long n : shape) fits &= n == (int) n;
+    if (!fits)
       throw new IllegalArgumentException(tensor + " is too large for a byte array");
     ByteBuffer bytes = ByteBuffer.allocate((int) size);
     bytes.put((byte) Arrays.asList(DTYPES).indexOf(tensor.dtype())).put((byte) shape.length);
