@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <cerrno>
 #include <charconv>
 #include <cmath>
+#include <cstdlib>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -25,6 +27,19 @@ std::optional<T> parse_number(std::string_view text) {
   T value{};
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   return error == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
+}
+
+/// Before its release 20, libc++ has no `from_chars` for floats. The program never leaves the C locale.
+template <>
+std::optional<double> parse_number(std::string_view text) {
+  // `strtod` would take white space and hexadecimal too.
+  if (text.empty() || text.find_first_of(" \t\n\v\f\rxX") != std::string_view::npos) return std::nullopt;
+  const std::string terminated(text);
+  char* end = nullptr;
+  errno = 0;
+  const double value = std::strtod(terminated.c_str(), &end);
+  const bool is_out_of_range = errno == ERANGE && (value == 0 || std::isinf(value));
+  return *end == '\0' && !is_out_of_range ? std::optional(value) : std::nullopt;
 }
 
 uint64_t parse_size(const std::string& given) {

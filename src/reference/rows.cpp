@@ -158,7 +158,7 @@ template <class Lane>
 Array arg_sort(const op::ArgSort& op, const Call& call) {
   Rows result(call, {op.axis});
   Rows(call.operands[0], {op.axis}).each<Lane>([&](int64_t row, std::vector<Lane>& lanes) {
-    Sizes order(std::max(std::ssize(lanes), result.length()));
+    Sizes order(std::max<int64_t>(std::ssize(lanes), result.length()));
     std::iota(order.begin(), order.begin() + std::ssize(lanes), 0);
     std::stable_sort(order.begin(), order.begin() + std::ssize(lanes), [&](int64_t a, int64_t b) {
       return op.descending ? sorts_before(lanes[b], lanes[a]) : sorts_before(lanes[a], lanes[b]);
