@@ -16,6 +16,7 @@
 #include <filesystem>
 #include <mutex>
 #include <utility>
+#include <vector>
 
 #include "base/error.h"
 #include "base/mapped_file.h"
@@ -44,6 +45,25 @@ struct Times {
 };
 
 bool is_same_inode(const struct stat& a, const struct stat& b) { return a.st_dev == b.st_dev && a.st_ino == b.st_ino; }
+
+/// In the order in which to try them.
+std::vector<std::string> vulkan_library_paths() {
+#ifdef __APPLE__
+  // For a bare name, macOS searches neither /usr/local/lib, where the Vulkan SDK installs, nor Homebrew's folder.
+  std::vector<std::string> paths;
+  // An app's own copy comes first. Elsewhere a loader is preferred to MoltenVK alone, which has no layers.
+  const auto names = {"libvulkan.1.dylib", "libMoltenVK.dylib"};
+  for (const char* name : names) paths.push_back(std::string("@executable_path/../Frameworks/") + name);
+  std::vector<std::string> folders{"", "/opt/homebrew/lib/", "/usr/local/lib/"};
+  if (const std::string sdk = environment("VULKAN_SDK"); !sdk.empty()) folders.insert(folders.begin(), sdk + "/lib/");
+  for (const char* name : names) {
+    for (const std::string& folder : folders) paths.push_back(folder + name);
+  }
+  return paths;
+#else
+  return {"libvulkan.so.1", "libvulkan.so"};
+#endif
+}
 
 }  // namespace
 
@@ -92,8 +112,8 @@ void skip_earlier_exit_handlers() {
 }
 
 std::shared_ptr<void> open_vulkan_library() {
-  for (const char* name : {"libvulkan.so.1", "libvulkan.so", "libvulkan.1.dylib", "libMoltenVK.dylib"}) {
-    if (void* library = dlopen(name, RTLD_NOW | RTLD_LOCAL)) return {library, dlclose};
+  for (const std::string& path : vulkan_library_paths()) {
+    if (void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) return {library, dlclose};
   }
   return nullptr;
 }

@@ -13,6 +13,26 @@ namespace {
 
 constexpr const char* validation_layer = "VK_LAYER_KHRONOS_validation";
 
+// How a user of this platform gets each part of Vulkan.
+#if defined(__APPLE__)
+constexpr const char* loader_advice = "Install the Vulkan SDK, or with Homebrew: brew install vulkan-loader molten-vk";
+constexpr const char* driver_advice = "Install MoltenVK (with Homebrew: brew install molten-vk)";
+constexpr const char* layer_advice = "it comes with the Vulkan SDK";
+#elif defined(__ANDROID__)
+constexpr const char* loader_advice = "Use a device that has Vulkan 1.1";
+constexpr const char* driver_advice = loader_advice;
+constexpr const char* layer_advice = "a debuggable app can carry it among its native libraries";
+#elif defined(_WIN32)
+constexpr const char* loader_advice = "Install your GPU's driver, which brings it";
+constexpr const char* driver_advice = "Install your GPU's driver";
+constexpr const char* layer_advice = "it comes with the Vulkan SDK";
+#else
+constexpr const char* loader_advice = "Install it (on Debian and Ubuntu: apt install libvulkan1) and your GPU's driver";
+constexpr const char* driver_advice =
+    "Install your GPU's driver, or a software one (on Debian and Ubuntu: apt install mesa-vulkan-drivers)";
+constexpr const char* layer_advice = "on Debian and Ubuntu: apt install vulkan-validationlayers";
+#endif
+
 VKAPI_ATTR VkBool32 VKAPI_CALL forward_message(VkDebugUtilsMessageSeverityFlagBitsEXT severity,
                                                VkDebugUtilsMessageTypeFlagsEXT /*types*/,
                                                const VkDebugUtilsMessengerCallbackDataEXT* data, void* log) {
@@ -33,21 +53,14 @@ bool has_extension(PFN_vkEnumerateInstanceExtensionProperties list, std::string_
 }  // namespace
 
 void fail_without_driver() {
-  fail(
-      ErrorKind::device,
-      "no Vulkan 1.1 driver was found. Install your GPU's driver, or a software one (on Debian and Ubuntu: apt install "
-      "mesa-vulkan-drivers), or choose the device 'reference'");
+  fail(ErrorKind::device, "no Vulkan 1.1 driver was found. {}, or choose the device 'reference'", driver_advice);
 }
 
 PFN_vkGetInstanceProcAddr Instance::open_loader() {
   library_ = open_vulkan_library();
   spare_children_exit_handlers();
   void* find = library_ ? find_symbol(library_.get(), "vkGetInstanceProcAddr") : nullptr;
-  if (find == nullptr) {
-    fail(ErrorKind::device,
-         "the Vulkan loader was not found. Install it (on Debian and Ubuntu: apt install libvulkan1) and your GPU's "
-         "driver");
-  }
+  if (find == nullptr) fail(ErrorKind::device, "the Vulkan loader was not found. {}", loader_advice);
   return reinterpret_cast<PFN_vkGetInstanceProcAddr>(find);
 }
 
@@ -92,9 +105,7 @@ Instance::Instance(uint32_t highest_version, bool validate, Log log) : log_(std:
   const VkResult result = PUMICE_FIND(vkCreateInstance)(&info, nullptr, &handle_);
   if (result == VK_ERROR_INCOMPATIBLE_DRIVER) fail_without_driver();
   if (result == VK_ERROR_LAYER_NOT_PRESENT) {
-    fail(ErrorKind::device,
-         "the layer {} is missing or does not load (on Debian and Ubuntu: apt install vulkan-validationlayers)",
-         validation_layer);
+    fail(ErrorKind::device, "the layer {} is missing or does not load ({})", validation_layer, layer_advice);
   }
   check(result, "start Vulkan");
   load_functions(find);
