@@ -29,6 +29,7 @@ endif()
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 include(cmake/schemas.cmake)
+include(cmake/linking.cmake)
 
 include(cmake/library.cmake)
 

@@ -8,6 +8,8 @@ set_target_properties(pumice_runner PROPERTIES OUTPUT_NAME pumice-runner RUNTIME
 add_executable(pumice_cli commands.cpp main.cpp timing.cpp)
 target_link_libraries(pumice_cli PRIVATE pumice_session pumice_cli11 pumice_json)
 set_target_properties(pumice_cli PROPERTIES OUTPUT_NAME pumice RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+pumice_drop_unused(pumice_runner)
+pumice_drop_unused(pumice_cli)
 if(WIN32)
   target_sources(pumice_runner PRIVATE utf8.rc)
   target_sources(pumice_cli PRIVATE utf8.rc)

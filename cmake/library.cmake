@@ -3,6 +3,12 @@ file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
 if(NOT PUMICE_READS_ONNX)
   list(FILTER library_sources EXCLUDE REGEX "/src/(aten|formats)/onnx/")
 endif()
+if(NOT (PUMICE_READS_PT2 OR PUMICE_READS_PTE OR PUMICE_READS_ONNX))
+  # A packed file is lowered already.
+  file(GLOB_RECURSE lowerings src/aten/*.cpp)
+  list(FILTER lowerings EXCLUDE REGEX "/src/aten/(import|ops_refused|size_names).cpp$")
+  list(REMOVE_ITEM library_sources ${lowerings})
+endif()
 add_library(pumice STATIC ${library_sources})
 add_library(pumice_shared SHARED $<TARGET_OBJECTS:pumice>)
 
@@ -36,7 +42,7 @@ if(NOT MSVC)
   # Most of the code runs once for each node of a model, so its size matters more than its speed.
   target_compile_options(pumice PRIVATE -ffunction-sections -fdata-sections "$<$<CONFIG:Release>:-Os;-fno-rtti>")
   # Callers may ask for the type of an exception. Each has its destructor, and so its virtual table, in one of these.
-  set(exception_sources src/base/error.cpp src/aten/interpreter.cpp src/vulkan/crash_marker.cpp)
+  set(exception_sources src/base/error.cpp src/aten/ops_refused.cpp src/vulkan/crash_marker.cpp)
   set_source_files_properties(${exception_sources} PROPERTIES COMPILE_OPTIONS -frtti SKIP_PRECOMPILE_HEADERS ON)
   # Planning spends its time in these.
   file(GLOB hot_sources src/expr/*.cpp src/shader/emitter.cpp)
@@ -47,17 +53,6 @@ if(NOT MSVC)
   set_source_files_properties(${reference_sources} PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=off")
   set_source_files_properties(${hot_sources} ${reference_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 endif()
-
-# Drops unused code from a shared library, and exports only what the version script `exports` names: the standard
-# library's templates are visible whatever the compiler is told.
-function(pumice_trim target exports)
-  if(APPLE)
-    target_link_options(${target} PRIVATE LINKER:-dead_strip)
-  elseif(NOT WIN32)
-    target_link_options(${target} PRIVATE LINKER:--gc-sections,--no-undefined,--version-script=${exports})
-    set_target_properties(${target} PROPERTIES LINK_DEPENDS ${exports})
-  endif()
-endfunction()
 
 pumice_trim(pumice_shared ${PROJECT_SOURCE_DIR}/cmake/exports.map)
 set_target_properties(pumice_shared PROPERTIES OUTPUT_NAME pumice LINKER_LANGUAGE CXX VERSION ${PROJECT_VERSION}
@@ -81,6 +76,9 @@ if(SKBUILD AND NOT WIN32)
   add_library(pumice_own_fmt STATIC src/base/fmt.cpp)
   target_link_libraries(pumice_own_fmt PRIVATE pumice_fmt)
   target_link_libraries(pumice_engine INTERFACE pumice_shared pumice_own_fmt)
+  if(PUMICE_ZIG AND LINUX)
+    include(cmake/zig_runtime.cmake)
+  endif()
 else()
   target_link_libraries(pumice_engine INTERFACE pumice)
 endif()

@@ -1,9 +1,10 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(pumice_python NB_SUPPRESS_WARNINGS native.cpp)
+# The stable ABI is used where the wheel asks for it, which is from Python 3.12.
+nanobind_add_module(pumice_python STABLE_ABI NB_SUPPRESS_WARNINGS native.cpp)
 target_link_libraries(pumice_python PRIVATE pumice_engine)
 
 # <build>/python on PYTHONPATH works as the installed package does, and follows edits to the Python source.

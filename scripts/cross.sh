@@ -2,12 +2,13 @@
 # Builds for another platform on Debian 12, and installs what that needs.
 #   aarch64 [gtest flags]   also runs a small convolutional network and the C++ tests under qemu, on Arm's lavapipe
 #   mingw                   builds for Windows, and runs that network under Wine, on this machine's lavapipe
+#   macos                   compiles and links the library and the commands for Apple silicon, with Zig; runs nothing
 set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 network=$PWD/tests/fixtures/executorch/1.4/convolutional-cpu.pte
 
 build_preset() {
-  cmake --preset "$@" --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER=ccache >/dev/null
+  cmake --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER=ccache --preset "$@" >/dev/null
   cmake --build --preset "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(getconf _NPROCESSORS_ONLN)}"
 }
 
@@ -51,11 +52,23 @@ test_mingw() {
   test -s "$folder/0.npy"
 }
 
+link_macos() {
+  install_packages file
+  use_zig
+  # Zig has a cache of its own.
+  build_preset macos-cross -DPUMICE_ZIG="$zig" -DCMAKE_CXX_COMPILER_LAUNCHER=
+  local product
+  for product in libpumice.dylib pumice pumice-runner; do
+    file --dereference "build-macos/$product" | grep 'Mach-O 64-bit arm64'
+  done
+}
+
 case ${1:-} in
   aarch64) test_aarch64 "${@:2}" ;;
   mingw) test_mingw ;;
+  macos) link_macos ;;
   *)
-    echo "usage: scripts/cross.sh aarch64|mingw" >&2
+    echo "usage: scripts/cross.sh aarch64|mingw|macos" >&2
     exit 2
     ;;
 esac

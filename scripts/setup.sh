@@ -46,6 +46,19 @@ build_all() {
   [[ -z $installing ]] || wait "$installing"
 }
 
+# Sets `zig` to the program of PyPI's ziglang, for cmake/zig.cmake. auditwheel is beside it, in .env/zig/bin.
+use_zig() {
+  local prefix=$PWD/.env/zig wanted=(ziglang~=0.17.1 'auditwheel>=6' patchelf)
+  if [[ $(cat "$prefix/installed" 2>/dev/null) != "${wanted[*]}" ]]; then
+    echo "Installing Zig into .env/zig" >&2
+    python3 -m venv "$prefix"
+    "$prefix/bin/python" -m pip install -q --no-compile "${wanted[@]}"
+    echo "${wanted[*]}" >"$prefix/installed"
+  fi
+  zig=$("$prefix/bin/python" -c 'import ziglang; print(ziglang.__path__[0])')/zig
+  export ZIG_GLOBAL_CACHE_DIR=$prefix/cache ZIG_LOCAL_CACHE_DIR=$prefix/cache
+}
+
 # conda-forge's lavapipe has cooperative matrices, and its validation tools know them. Debian 12's do not.
 use_test_driver() {
   validation_preload=

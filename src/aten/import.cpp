@@ -14,8 +14,8 @@
 namespace pumice::aten {
 namespace {
 
-Imported import_pte(const std::shared_ptr<const MappedFile>& file, const std::string& name,
-                    const std::vector<std::shared_ptr<const MappedFile>>& data_files) {
+[[maybe_unused]] inline Imported import_pte(const std::shared_ptr<const MappedFile>& file, const std::string& name,
+                                            const std::vector<std::shared_ptr<const MappedFile>>& data_files) {
   formats::executorch::Method method = formats::executorch::read_pte(file, name, data_files);
   const bool is_half = method.is_half;
   auto sharing = std::move(method.sharing);

@@ -84,8 +84,6 @@ Item write_out_arguments(Call& call, const Item& result) {
 
 }  // namespace
 
-OpsRefused::~OpsRefused() = default;
-
 Interpreter::Interpreter(const formats::Program& program, GraphState& graph_state)
     : program_(program), graph_state_(graph_state), values_(program.values.size()) {
   graph_state.run_block = [this](const formats::Block& block, const Item::List& arguments) {

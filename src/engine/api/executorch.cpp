@@ -20,9 +20,7 @@ namespace et = formats::executorch;
 
 namespace {
 
-[[noreturn, maybe_unused]] void refuse_delegates() {
-  formats::refuse_left_out("ExecuTorch's delegates", "PUMICE_READS_PTE");
-}
+[[noreturn]] void refuse_delegates() { formats::refuse_left_out("ExecuTorch's delegates", "PUMICE_READS_PTE"); }
 
 }  // namespace
 
@@ -71,26 +69,32 @@ Signature guess_signature(const FileInMemory& vulkan_blob) {
 
 Model load_vulkan_delegate(const FileInMemory& blob, const NamedData& named, const Signature& signature,
                            const ModelOptions& options, const Device& device) {
-  if constexpr (!reads_pte) refuse_delegates();
-  const HostCall call;
-  const et::VulkanBlob part({blob.bytes, blob.owner}, [&](const std::string& key) {
-    const FileInMemory data = named(key);
-    return et::Storage{data.bytes, data.owner};
-  });
-  return Access::compile(aten::executorch::lower_method(part.read_alone(signature)), part.is_half(), options, device);
+  if constexpr (reads_pte) {
+    const HostCall call;
+    const et::VulkanBlob part({blob.bytes, blob.owner}, [&](const std::string& key) {
+      const FileInMemory data = named(key);
+      return et::Storage{data.bytes, data.owner};
+    });
+    return Access::compile(aten::executorch::lower_method(part.read_alone(signature)), part.is_half(), options, device);
+  }
+  refuse_delegates();
 }
 
 Model load_pumice_delegate(const FileInMemory& blob, const ModelOptions& options, const Device& device) {
-  if constexpr (!reads_pte) refuse_delegates();
-  const HostCall call;
-  const et::Method part = et::read_pumice_blob({blob.bytes, blob.owner});
-  return Access::compile(aten::lower_program(part.program), part.is_half, options, device);
+  if constexpr (reads_pte) {
+    const HostCall call;
+    const et::Method part = et::read_pumice_blob({blob.bytes, blob.owner});
+    return Access::compile(aten::lower_program(part.program), part.is_half, options, device);
+  }
+  refuse_delegates();
 }
 
 std::vector<std::string> refusals(const FileInMemory& file) {
-  if constexpr (!reads_pt2) formats::refuse_left_out(".pt2 files", "PUMICE_READS_PT2");
-  const HostCall call;
-  return aten::refusals(formats::read_pt2(std::make_shared<const MappedFile>(file.bytes, file.owner), ""));
+  if constexpr (reads_pt2) {
+    const HostCall call;
+    return aten::refusals(formats::read_pt2(std::make_shared<const MappedFile>(file.bytes, file.owner), ""));
+  }
+  formats::refuse_left_out(".pt2 files", "PUMICE_READS_PT2");
 }
 
 }  // namespace pumice::unstable
