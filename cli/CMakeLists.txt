@@ -5,7 +5,7 @@ add_executable(pumice_runner runner.cpp runner_print.cpp)
 target_link_libraries(pumice_runner PRIVATE pumice_session)
 set_target_properties(pumice_runner PROPERTIES OUTPUT_NAME pumice-runner RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
-add_executable(pumice_cli commands.cpp main.cpp timing.cpp)
+add_executable(pumice_cli chat.cpp commands.cpp main.cpp pack.cpp timing.cpp)
 target_link_libraries(pumice_cli PRIVATE pumice_session pumice_cli11 pumice_json)
 set_target_properties(pumice_cli PROPERTIES OUTPUT_NAME pumice RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 pumice_drop_unused(pumice_runner)

@@ -17,7 +17,7 @@ struct Arguments {
   double timeout_seconds = 0;
   bool no_cache = false, tune = false, validate = false, verbose = false, json = false;
 
-  std::string output;       ///< run
+  std::string output;       ///< run, bench and pack
   bool dispatches = false;  ///< inspect
   std::string dump;
   double seconds = 1;  ///< bench
@@ -28,6 +28,7 @@ struct Arguments {
   bool fix = false;   ///< check
   std::string save_case;
   double calibration_seconds = 50;
+  std::vector<std::string> attachments, methods;  ///< pack
 };
 
 Status run(const Arguments& arguments);
@@ -35,6 +36,9 @@ Status check(const Arguments& arguments);
 Status inspect(const Arguments& arguments);
 Status bench(const Arguments& arguments);
 Status profile(const Arguments& arguments);
+Status pack(const Arguments& arguments);
+/// Hands the words from "chat" on to the Python package, and returns only by throwing.
+void chat(char** words);
 Status devices(const Arguments& arguments);
 Status calibrate(const Arguments& arguments);
 

@@ -201,6 +201,8 @@ void print_check(const CheckReport& report, bool fixes) {
   }
 }
 
+const char* precision_of(const Model& model) { return model.precision() == Precision::fp16 ? "fp16" : "fp32"; }
+
 InputShapes shapes_of(const std::vector<Tensor>& inputs) {
   InputShapes shapes;
   for (const Tensor& input : inputs) shapes.emplace_back(input.shape());
@@ -249,7 +251,7 @@ Status inspect(const Arguments& arguments) {
   const std::string hash = fmt::format("{:016x}", summary.plan_hash);
   if (arguments.json) {
     Json json{{"device", model.device().name},
-              {"precision", arguments.precision},
+              {"precision", precision_of(model)},
               {"inputs", to_json(model.inputs())},
               {"outputs", to_json(model.outputs())},
               {"dispatches", summary.dispatches.size()},
@@ -259,17 +261,19 @@ Status inspect(const Arguments& arguments) {
               {"state_bytes", summary.state_bytes},
               {"activation_bytes", summary.activation_bytes},
               {"staging_bytes", summary.staging_bytes},
-              {"plan_hash", hash}};
+              {"plan_hash", hash},
+              {"attachments", model.attachment_names()}};
     if (arguments.dispatches) json["plan"] = to_json(summary.dispatches, false);
     return print_json(json);
   }
   print_specs("inputs", model.inputs());
   print_specs("outputs", model.outputs());
   fmt::print("plan: {} dispatches of {} pipelines in {} segment{}, {}, hash {}\n", summary.dispatches.size(),
-             summary.pipelines, summary.segments, summary.segments == 1 ? "" : "s", arguments.precision, hash);
+             summary.pipelines, summary.segments, summary.segments == 1 ? "" : "s", precision_of(model), hash);
   fmt::print("memory: weights {:.1f} MiB, state {:.1f} MiB, activations {:.1f} MiB, host staging {:.1f} MiB\n",
              mebibytes(summary.weight_bytes), mebibytes(summary.state_bytes), mebibytes(summary.activation_bytes),
              mebibytes(summary.staging_bytes));
+  for (const std::string& name : model.attachment_names()) fmt::print("attachment: {}", dump(name));
   if (arguments.dispatches) print_dispatches(summary.dispatches, false);
   return done;
 }
@@ -294,7 +298,7 @@ Status bench(const Arguments& arguments) {
   for (const DispatchInfo& dispatch : summary.dispatches) flops += dispatch.flops;
   if (arguments.json) {
     Json json{{"device", model.device().name},
-              {"precision", arguments.precision},
+              {"precision", precision_of(model)},
               {"median_ms", median},
               {"min_ms", times.front()},
               {"p90_ms", slow},
@@ -329,7 +333,7 @@ Status profile(const Arguments& arguments) {
   if (!arguments.trace.empty()) write_trace(arguments.trace, profile);
   if (arguments.json) {
     return print_json({{"device", model.device().name},
-                       {"precision", arguments.precision},
+                       {"precision", precision_of(model)},
                        {"gpu_ms", profile.gpu_ms},
                        {"dispatches", to_json(profile.dispatches, true)}});
   }

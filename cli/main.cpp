@@ -11,6 +11,7 @@ constexpr const char* footer =
     "Examples:\n"
     "  pumice run model.pt2 --input image.npy --output results\n"
     "  pumice bench model.pt2 --precision fp16\n"
+    "  pumice pack model.pt2 --precision fp16 --weights int4 --output model.pumice\n"
     "  pumice inspect model.pt2 --shape 8x3x224x224\n\n"
     "Exit status: 0 done, 1 a check failed, 2 a bad call, file or input, 3 the device cannot do it, 4 a fault in "
     "Pumice.";
@@ -31,28 +32,38 @@ void add_device_options(CLI::App& command, Arguments& arguments) {
   command.add_flag("-v,--verbose", arguments.verbose, "Say where the time of loading goes");
 }
 
-CLI::App& add_model_command(CLI::App& app, const char* name, const char* description, Arguments& arguments) {
+/// With the options that decide what is read from the file.
+CLI::App& add_file_command(CLI::App& app, const char* name, const char* description, Arguments& arguments) {
   CLI::App& command = *app.add_subcommand(name, description);
-  const auto text = [&](const char* flag, std::string& value, const char* type, const char* help) {
-    command.add_option(flag, value, help)->type_name(type);
-  };
-  command.add_option("model", arguments.model, "A .pt2 file from torch.export.save, or a .pte file")
+  command.add_option("model", arguments.model, "A .pt2 file from torch.export.save, or a .pte, .onnx or .pumice file")
       ->required()
       ->type_name("FILE");
-  text("--precision", arguments.precision, "fp32|fp16",
-       "fp16 stores halves, with the totals of sums in fp32; the default is fp32");
+  command
+      .add_option("--precision", arguments.precision,
+                  "fp16 stores halves, with the totals of sums in fp32; the default is fp32")
+      ->type_name("fp32|fp16");
   command
       .add_option("--keep-fp32", arguments.keep_fp32, "A module to exempt from fp16 and --weights, as mlp or block.2")
       ->type_name("MODULE")
       ->allow_extra_args(false);
-  text("--weights", arguments.weights, "int8|int4",
-       "Round the large weights to integers; `check` tells what that costs");
-  command.add_option("--shape", arguments.shapes, "The shape of a dynamic input, as 1x3x224x224; once for each input")
-      ->type_name("[NAME=]SIZES")
-      ->allow_extra_args(false);
-  text("--method", arguments.method, "NAME", "Which of the file's methods to load; the default is the first");
+  command
+      .add_option("--weights", arguments.weights, "Round the large weights to integers; `check` tells what that costs")
+      ->type_name("int8|int4");
+  command.add_option("--method", arguments.method, "Which of the file's methods to load; the default is the first")
+      ->type_name("NAME");
   command.add_option("--data", arguments.data_files, "A .ptd file with the weights of a .pte file; may be repeated")
       ->type_name("FILE")
+      ->allow_extra_args(false);
+  return command;
+}
+
+CLI::App& add_model_command(CLI::App& app, const char* name, const char* description, Arguments& arguments) {
+  CLI::App& command = add_file_command(app, name, description, arguments);
+  const auto text = [&](const char* flag, std::string& value, const char* type, const char* help) {
+    command.add_option(flag, value, help)->type_name(type);
+  };
+  command.add_option("--shape", arguments.shapes, "The shape of a dynamic input, as 1x3x224x224; once for each input")
+      ->type_name("[NAME=]SIZES")
       ->allow_extra_args(false);
   text("--seed", arguments.seed, "NUMBER", "Decides the model's random numbers; the default is 0");
   text("--memory-limit", arguments.memory_limit, "SIZE", "The most device memory to use, as 512M or 2G");
@@ -119,6 +130,22 @@ int dispatch(int count, char** words) {
   profiles.add_option("--repeat", arguments.repeat, "Runs to take the median of; the default is 20")->type_name("N");
   profiles.add_option("--trace", arguments.trace, "Write a trace that ui.perfetto.dev opens")->type_name("FILE");
   finish(profiles, profile);
+
+  CLI::App& packs = add_file_command(
+      app, "pack", "Write one small file for any device, with the weights folded, cast and rounded", arguments);
+  packs.add_option("-o,--output", arguments.output, "The file to write, as model.pumice")
+      ->required()
+      ->type_name("FILE");
+  packs.add_option("--attach", arguments.attachments, "A file to carry along, such as labels; may be repeated")
+      ->type_name("[NAME=]FILE")
+      ->allow_extra_args(false);
+  packs.add_option("--keep-method", arguments.methods, "A method to keep; may be repeated. The default is all")
+      ->type_name("NAME")
+      ->allow_extra_args(false);
+  finish(packs, pack);
+
+  app.add_subcommand("chat", "Talk to a language model; this needs the Python package");
+  if (count > 1 && std::string_view(words[1]) == "chat") chat(words + 1);
 
   CLI::App& calibrates = *app.add_subcommand(
       "calibrate", "Check and time the kernels on this device, and save choices for all later models");

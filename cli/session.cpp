@@ -196,6 +196,10 @@ Model load(const Arguments& arguments, bool lazy) {
   return model;
 }
 
+Model load_without_device(const Arguments& arguments) {
+  return Model::load(arguments.model, model_options(arguments, true), {.device = "reference", .cache_dir = ""});
+}
+
 InputShapes parse_shapes(const Arguments& arguments, const Model& model) {
   const std::vector<TensorSpec>& specs = model.inputs();
   InputShapes shapes(specs.size());

@@ -11,6 +11,8 @@ namespace pumice::cli {
 /// These two name the device on standard error.
 Device open_device(const Arguments& arguments);
 Model load(const Arguments& arguments, bool lazy = true);
+/// On the reference, so no driver is needed.
+Model load_without_device(const Arguments& arguments);
 InputShapes parse_shapes(const Arguments& arguments, const Model& model);
 /// Reads `--input`.
 std::vector<Tensor> read_inputs(const Arguments& arguments, const Model& model);

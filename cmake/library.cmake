@@ -16,7 +16,7 @@ set_target_properties(pumice PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_
 target_compile_definitions(pumice PRIVATE PUMICE_BUILDING_LIBRARY)
 set_source_files_properties(src/engine/api/model.cpp PROPERTIES COMPILE_DEFINITIONS PUMICE_VERSION="${PROJECT_VERSION}")
 target_include_directories(pumice PRIVATE src)
-target_link_libraries(pumice PRIVATE "$<BUILD_INTERFACE:pumice_fmt;pumice_json;pumice_vulkan;pumice_spirv;pumice_schemas>")
+target_link_libraries(pumice PRIVATE "$<BUILD_INTERFACE:pumice_fmt;pumice_json;pumice_vulkan;pumice_spirv;pumice_schemas;pumice_xxhash>")
 
 # A front end that is left out is not referred to, so the linker drops it.
 foreach(format PT2 PTE XNNPACK ONNX)

@@ -1,4 +1,4 @@
-# The target pumice_schemas: FlatBuffers' headers, and those that its compiler writes for ExecuTorch's files.
+# The target pumice_schemas: FlatBuffers' headers, and those that its compiler writes for packed files and ExecuTorch's.
 # The two must be of one release. A cross build takes the headers from beside the host's compiler.
 # ExecuTorch's wheel puts a flatc without headers on the path, which must be passed over.
 function(pumice_has_flatbuffers_headers result flatc)
@@ -29,7 +29,7 @@ else()
 endif()
 file(COPY ${flatbuffers_folder}/flatbuffers DESTINATION ${schema_folder})
 
-file(GLOB schemas CONFIGURE_DEPENDS src/formats/executorch/*.fbs)
+file(GLOB schemas CONFIGURE_DEPENDS src/formats/*/*.fbs)
 set(schema_headers ${schemas})
 list(TRANSFORM schema_headers REPLACE ".*/(.*)[.]fbs" "${schema_folder}/\\1_generated.h")
 add_custom_command(OUTPUT ${schema_headers} COMMAND ${flatc} --cpp -o ${schema_folder} ${schemas} DEPENDS ${schemas})

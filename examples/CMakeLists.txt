@@ -9,5 +9,8 @@ endif()
 add_executable(run_model run_model.cpp)
 target_link_libraries(run_model PRIVATE pumice::pumice)
 
+add_executable(generate generate.cpp)
+target_link_libraries(generate PRIVATE pumice::pumice)
+
 add_executable(run_model_c run_model.c)
 target_link_libraries(run_model_c PRIVATE pumice::static)

@@ -118,6 +118,7 @@ def main() -> None:
         "pte": programs + [path.with_suffix(".pte").read_bytes() + b"DATA" + path.read_bytes() for path in data_files],
         "blob": [blob for program in programs for blob in blobs_in(program)],
         "xnnpack": [blob for program in programs for blob in delegates_in(program, b"XH00")],
+        "packed": [path.read_bytes() for path in sorted(fixtures.rglob("*.pumice"))],
         "onnx": [model for model in onnx_models() if len(model) < 2500],
     }
     for name, inputs in seeds.items():

@@ -20,7 +20,7 @@ if(NOT ANDROID)
   add_jar(pumice_jar ${sources} OUTPUT_NAME pumice)
 endif()
 
-add_library(pumice_jni SHARED src/main/cpp/bindings.cpp src/main/cpp/native.cpp)
+add_library(pumice_jni SHARED src/main/cpp/bindings.cpp src/main/cpp/generation.cpp src/main/cpp/native.cpp)
 target_link_libraries(pumice_jni PRIVATE pumice $<TARGET_NAME_IF_EXISTS:JNI::JNI>)
 pumice_trim(pumice_jni ${CMAKE_CURRENT_SOURCE_DIR}/src/main/cpp/exports.map)
 if(WIN32)

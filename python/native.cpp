@@ -2,6 +2,7 @@
 // Python package does the rest.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -11,7 +12,7 @@
 #include <array>
 
 #include "gil.h"
-#include "pumice/model.h"
+#include "pumice/generator.h"
 #include "pumice/unstable/executorch.h"
 
 namespace nb = nanobind;
@@ -137,12 +138,14 @@ nb::object calibrate(Device& device, double seconds) {
 
 Model load(const nb::bytes& path, const Device& device, bool half, const std::vector<std::string>& keep_fp32,
            int weights, const std::string& method, uint64_t memory_limit, std::optional<int64_t> timeout_ms,
-           nb::handle progress, nb::handle cancelled, const std::vector<nb::bytes>& data_files, uint64_t seed) {
+           nb::handle progress, nb::handle cancelled, const std::vector<nb::bytes>& data_files, uint64_t seed,
+           bool lazy) {
   ModelOptions options{.precision = half ? Precision::fp16 : Precision::fp32,
                        .keep_fp32 = keep_fp32,
                        .weights = static_cast<Weights>(weights),
                        .method = method,
                        .memory_limit = memory_limit,
+                       .lazy = lazy,
                        .seed = seed};
   if (!progress.is_none()) {
     options.progress = [callback = Callback(progress)](size_t done, size_t total) {
@@ -239,6 +242,52 @@ void define_bindings(nb::module_& module) {
           "wait", [](HeldBinding& held) { held.binding->wait(); }, nb::call_guard<Released>());
 }
 
+void save(const Model& model, const nb::bytes& path, const std::map<std::string, nb::bytes>& attachments,
+          const std::vector<std::string>& methods) {
+  SaveOptions options{.methods = methods};
+  for (const auto& [name, contents] : attachments) options.attachments[name].assign(contents.c_str(), contents.size());
+  const std::string file(path.c_str(), path.size());
+  unlocked([&] { model.save(file, options); });
+}
+
+nb::list attachment_names(const Model& model) {
+  nb::list names;
+  for (const std::string& name : model.attachment_names()) names.append(text(name));
+  return names;
+}
+
+nb::bytes attachment(const Model& model, const std::string& name) {
+  const std::string contents = unlocked([&] { return model.attachment(name); });
+  return nb::bytes(contents.data(), contents.size());
+}
+
+/// As `HeldBinding`.
+struct HeldGenerator {
+  explicit HeldGenerator(const Model& model)
+      : generator(unlocked([&] { return new Generator(model); }),
+                  [](Generator* gone) { unlocked([gone] { delete gone; }); }) {}
+  std::shared_ptr<Generator> generator;
+};
+
+void start_answer(HeldGenerator& held, const std::vector<int64_t>& prompt, int64_t max_new_tokens, double temperature,
+                  int64_t top_k, double top_p, double repetition_penalty, uint64_t seed) {
+  held.generator->start(prompt, {max_new_tokens, temperature, top_k, top_p, repetition_penalty, seed});
+}
+
+void define_generator(nb::module_& module) {
+  nb::class_<HeldGenerator>(module, "Generator")
+      .def(nb::init<const Model&>())
+      .def("start", start_answer, nb::call_guard<Released>())
+      .def(
+          "next", [](HeldGenerator& held) { return held.generator->next(); }, nb::call_guard<Released>())
+      .def(
+          "reset", [](HeldGenerator& held) { held.generator->reset(); }, nb::call_guard<Released>())
+      .def("stop", [](HeldGenerator& held) { held.generator->stop(); })
+      .def("finish_reason", [](const HeldGenerator& held) { return name_of(held.generator->finish_reason()); })
+      .def("context_length", [](const HeldGenerator& held) { return held.generator->context_length(); })
+      .def("reused_tokens", [](const HeldGenerator& held) { return held.generator->reused_tokens(); });
+}
+
 void define(nb::module_& module) {
   using nb::arg;
   nb::set_leak_warnings(false);
@@ -258,10 +307,14 @@ void define(nb::module_& module) {
       .def("is_lost", &Device::is_lost);
 
   define_bindings(module);
+  define_generator(module);
   nb::class_<Model>(module, "Model")
       .def_static("load", load, arg(), arg(), arg(), arg(), arg(), arg(), arg(), arg().none(), arg().none(),
-                  arg().none(), arg(), arg())
+                  arg().none(), arg(), arg(), arg())
       .def("method", &Model::method, nb::call_guard<Released>())
+      .def("save", save)
+      .def("attachment_names", attachment_names)
+      .def("attachment", attachment)
       .def("run", run)
       .def("bind", bind, arg(), arg().none(), arg())
       .def("reset", &Model::reset, nb::call_guard<Released>())

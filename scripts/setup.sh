@@ -13,7 +13,7 @@ export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1 CCACHE_DEPEND=1 CCACHE_SLOPPINESS=
 install_packages() {
   local wanted=(g++ cmake ninja-build ccache python3-dev python3-venv libvulkan-dev spirv-headers libfmt-dev
     nlohmann-json3-dev libcli11-dev libgtest-dev libflatbuffers-dev flatbuffers-compiler libprotozero-dev
-    libvulkan1 mesa-vulkan-drivers "$@")
+    libxxhash-dev libvulkan1 mesa-vulkan-drivers "$@")
   if ! command -v apt-get >/dev/null; then
     echo "There is no apt-get, so these or their equivalents must be installed already: ${wanted[*]}" >&2
     return

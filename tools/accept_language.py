@@ -1,11 +1,10 @@
 #!/usr/bin/env python3
-"""Holds the text generation and transcription examples against Transformers' own results, at fp32.
+"""Holds `LanguageModel` and the transcription example against Transformers' own results, at fp32.
 
-It downloads both models. The recordings are those of Debian's pocketsphinx-testdata, unless others are given.
+It downloads the models. The recordings are those of Debian's pocketsphinx-testdata, unless others are given.
 """
 
 import argparse
-import copy
 import sys
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,6 @@ import transformers
 import pumice
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
-import generate
 import transcribe
 
 PROMPTS = [
@@ -32,15 +30,13 @@ RECORDINGS = Path("/usr/share/pocketsphinx/test/data/librivox")
 def check_generation(name: str) -> list[bool]:
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name)
     original: Any = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-    original.generation_config.eos_token_id = None
-    model = generate.compile_model(copy.deepcopy(original))
+    model = pumice.LanguageModel.from_pretrained(name)
     results = []
     for prompt in PROMPTS:
-        tokens = tokenizer(prompt).input_ids
-        expected = original.generate(torch.tensor([tokens]), max_new_tokens=64, do_sample=False)[
-            0, len(tokens) :
-        ].tolist()
-        results.append(list(generate.generate(model, tokens, 64)) == expected)
+        tokens = torch.tensor([tokenizer(prompt).input_ids])
+        expected = original.generate(tokens, max_new_tokens=64, do_sample=False)[0, tokens.shape[1] :]
+        actual = "".join(model.generate(prompt, max_new_tokens=64))
+        results.append(actual == tokenizer.decode(expected, skip_special_tokens=True))
         print(f"{prompt!r}: {'the same' if results[-1] else 'OTHER'} {len(expected)} tokens", flush=True)
     return results
 
@@ -60,13 +56,13 @@ def check_transcription(name: str, path: Path) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("recordings", nargs="*", type=Path, default=sorted(RECORDINGS.glob("*.wav"))[:2])
-    parser.add_argument("--language-model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--language-model", nargs="+", default=["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"])
     parser.add_argument("--speech-model", default="openai/whisper-tiny")
     arguments = parser.parse_args()
     if not arguments.recordings:
         parser.error("give a .wav file, or install pocketsphinx-testdata")
     results = [check_transcription(arguments.speech_model, path) for path in arguments.recordings]
-    results += check_generation(arguments.language_model)
+    results += [result for name in arguments.language_model for result in check_generation(name)]
     print(f"{sum(results)} passed, {len(results) - sum(results)} failed")
     return int(not all(results))
 

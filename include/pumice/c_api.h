@@ -53,10 +53,20 @@ enum {
   PUMICE_ON_DEVICE = 1,  ///< In the device's fastest memory, for what passes between models.
 };
 
+/// Why an answer ended.
+typedef int32_t pumice_finish_reason;
+enum {
+  PUMICE_STOP_TOKEN = 1,    ///< The model ended it.
+  PUMICE_LENGTH = 2,        ///< It has max_new_tokens.
+  PUMICE_CONTEXT_FULL = 3,  ///< The prompt and the answer fill the context.
+  PUMICE_STOPPED = 4,       ///< By `pumice_generator_stop`, or by the callback.
+};
+
 typedef struct pumice_device pumice_device;
 typedef struct pumice_model pumice_model;
 typedef struct pumice_tensor pumice_tensor;
 typedef struct pumice_binding pumice_binding;
+typedef struct pumice_generator pumice_generator;
 
 /// An input or output of a model. Its pointers are valid while the model is.
 typedef struct pumice_spec {
@@ -69,6 +79,16 @@ typedef struct pumice_spec {
 
 /// `level` is 0 for debugging, 1 for information, 2 for a warning and 3 for an error. It is called from any thread.
 typedef void (*pumice_log_callback)(void* user, int32_t level, const char* message);
+
+/// Returns non-zero to go on.
+typedef int32_t (*pumice_token_callback)(void* user, int64_t token);
+
+/// A file that travels in a packed file.
+typedef struct pumice_attachment {
+  const char* name;
+  const void* bytes;
+  size_t size;
+} pumice_attachment;
 
 PUMICE_API const char* pumice_version(void);
 /// The message of this thread's last failed call, valid until its next one.
@@ -93,6 +113,18 @@ PUMICE_API pumice_status pumice_model_load(const pumice_device* device, const ch
 /// The bytes must stay unchanged until the model, its methods and their bindings are freed.
 PUMICE_API pumice_status pumice_model_load_memory(const pumice_device* device, const void* bytes, size_t size,
                                                   const char* const* options, pumice_model** model);
+/// Maps a part of an open file, as Android gives an uncompressed asset. The descriptor may be closed afterwards.
+PUMICE_API pumice_status pumice_model_load_descriptor(const pumice_device* device, int descriptor, uint64_t offset,
+                                                      uint64_t size, const char* const* options, pumice_model** model);
+/// Writes a packed file, with these attachments beside those that the model has. Options: any number of method, to keep
+/// just those.
+PUMICE_API pumice_status pumice_model_save(const pumice_model* model, const char* path, const char* const* options,
+                                           const pumice_attachment* attachments, size_t attachment_count);
+/// The bytes are followed by a zero, and valid while the model is.
+PUMICE_API pumice_status pumice_model_attachment(pumice_model* model, const char* name, const char** bytes,
+                                                 size_t* size);
+/// The name of an attachment, valid while the model is; NULL from the position after the last.
+PUMICE_API pumice_status pumice_model_attachment_name(pumice_model* model, size_t position, const char** name);
 /// Compiles another method of the same file, with the same options and device. The two share their weights, and the
 /// mutable buffers that a .pte file planned with `share_mutable_buffers`.
 PUMICE_API pumice_status pumice_model_method(const pumice_model* model, const char* name, pumice_model** method);
@@ -147,6 +179,22 @@ PUMICE_API pumice_status pumice_binding_wait(pumice_binding* binding);
 /// on data they may be smaller than the tensor's. The elements then lie at its front, dense and row-major.
 PUMICE_API pumice_status pumice_binding_output_shape(const pumice_binding* binding, size_t position, int64_t* shape);
 PUMICE_API void pumice_binding_free(pumice_binding* binding);
+
+/// For a packed language model, whose state is its cache: leave the model alone while a generator uses it.
+PUMICE_API pumice_status pumice_generator_create(const pumice_model* model, pumice_generator** generator);
+/// Gives each new token but a stop token to `on_token`, on this thread. The prompt is the whole conversation; the part
+/// that is already in the cache is not computed again. Options: max_new_tokens, temperature, top_k, top_p,
+/// repetition_penalty, seed.
+PUMICE_API pumice_status pumice_generator_generate(pumice_generator* generator, const int64_t* prompt, size_t count,
+                                                   const char* const* options, pumice_token_callback on_token,
+                                                   void* user, pumice_finish_reason* reason);
+/// Ends the answer under way, from any thread.
+PUMICE_API void pumice_generator_stop(pumice_generator* generator);
+/// Empties the cache.
+PUMICE_API pumice_status pumice_generator_reset(pumice_generator* generator);
+/// The most tokens that a prompt and its answer may have together.
+PUMICE_API int64_t pumice_generator_context_length(const pumice_generator* generator);
+PUMICE_API void pumice_generator_free(pumice_generator* generator);
 
 #ifdef __cplusplus
 }

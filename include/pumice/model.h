@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -62,6 +63,13 @@ struct CheckOptions {
   bool fix = false;
 };
 
+struct SaveOptions {
+  /// Files that travel with the model, such as labels or a tokenizer, by name. They join those that it has already.
+  std::map<std::string, std::string> attachments;
+  /// The methods to keep; empty means all.
+  std::vector<std::string> methods;
+};
+
 /// An input or output of a model.
 struct TensorSpec {
   std::string name;
@@ -79,6 +87,8 @@ using InputShapes = std::vector<std::optional<std::vector<int64_t>>>;
 struct FileInMemory {
   explicit FileInMemory(std::span<const std::byte> bytes, std::shared_ptr<const void> owner = {})
       : bytes(bytes), owner(std::move(owner)) {}
+  /// Maps a part of an open file, as Android gives an uncompressed asset. The descriptor may be closed afterwards.
+  PUMICE_API static FileInMemory map(int descriptor, uint64_t offset, uint64_t size);
 
   std::span<const std::byte> bytes;
   std::shared_ptr<const void> owner;
@@ -87,7 +97,7 @@ struct FileInMemory {
 /// A model, compiled for one device. It may be called from several threads; the calls take turns.
 class PUMICE_API Model {
  public:
-  /// Loads a file written by `torch.export.save` (.pt2) or by ExecuTorch (.pte), or an ONNX model.
+  /// Loads a file written by `torch.export.save` (.pt2), by ExecuTorch (.pte) or by `save` (.pumice), or an ONNX model.
   static Model load(const std::string& path, const ModelOptions& options = {}, const DeviceOptions& device = {});
   static Model load(const std::string& path, const ModelOptions& options, const Device& device);
   /// Loads a file's contents. Weights are read in place, not copied, if `file.bytes` starts on a multiple of 8.
@@ -102,6 +112,14 @@ class PUMICE_API Model {
   /// the mutable buffers that a .pte file planned with `share_mutable_buffers`; calls of such methods take turns.
   /// Either may be destroyed first. Separate loads share no state.
   Model method(const std::string& name) const;
+
+  /// Writes a packed file, which loads on any device with this model's precision and weights, and with its state as
+  /// after `reset`. This method becomes the file's first. The file appears whole or not at all.
+  void save(const std::string& path, const SaveOptions& options = {}) const;
+  /// Of a packed file; others have none.
+  std::vector<std::string> attachment_names() const;
+  /// Throws if there is none of that name.
+  std::string attachment(std::string_view name) const;
 
   /// Inputs and outputs are in the order of PyTorch's flattening. A bfloat16 input may be given as float32.
   std::vector<Tensor> run(std::span<const Tensor> inputs);
@@ -129,6 +147,8 @@ class PUMICE_API Model {
   /// How Python nests the inputs and the outputs, as PyTorch's pytree JSON; empty if the file does not say.
   const std::string& input_structure() const;
   const std::string& output_structure() const;
+  /// That of the options, or fp16 if the file says so.
+  Precision precision() const;
   const DeviceInfo& device() const;
   /// The open device, for tensors and other models to share.
   Device shared_device() const;
@@ -145,10 +165,11 @@ class PUMICE_API Model {
   /// and driver find them in the cache folder. It resets the model.
   void tune(std::span<const Tensor> inputs);
   /// Holds the outputs against the CPU reference, and demands the same bits from repeated runs, from memory full of NaN
-  /// and with memory reuse off. It resets the model.
+  /// and with memory reuse off. It resets the model. It throws if a packed file's checksums are wrong.
   CheckReport check(std::span<const Tensor> inputs, const CheckOptions& options = {});
 
  private:
+  friend class Generator;
   friend class engine::Engine;
   friend struct unstable::Access;
   explicit Model(std::shared_ptr<engine::Engine> engine);

@@ -8,9 +8,11 @@ from pumice import _native
 from pumice._binding import Binding, DeviceTensor
 from pumice._device import Device, devices, targets
 from pumice._export import compile, export
+from pumice._language import LanguageModel
 from pumice._model import Model, Options, load
 from pumice.errors import (
     CancelledError,
+    ContextFullError,
     DeviceError,
     DeviceLostError,
     DeviceTimeoutError,
@@ -42,6 +44,7 @@ __all__ = [
     "CalibrationReport",
     "CancelledError",
     "CheckReport",
+    "ContextFullError",
     "Device",
     "DeviceError",
     "DeviceInfo",
@@ -55,6 +58,7 @@ __all__ = [
     "InternalError",
     "InvalidArgumentError",
     "InvalidFileError",
+    "LanguageModel",
     "Model",
     "Options",
     "OutOfMemoryError",

@@ -1,4 +1,4 @@
-"""The commands `pumice` and `pumice-runner`, which are programs of their own inside the package."""
+"""The commands `pumice` and `pumice-runner`, which, but for `chat`, are programs of their own inside the package."""
 
 import os
 import sys
@@ -8,6 +8,10 @@ import pumice
 
 
 def main(name: str = "pumice") -> None:
+    if name == "pumice" and sys.argv[1:2] == ["chat"]:
+        from pumice._chat import chat
+
+        sys.exit(chat(sys.argv[2:]))
     os.execv(Path(pumice.__file__).parent / "bin" / name, [name, *sys.argv[1:]])
 
 

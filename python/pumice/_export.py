@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pumice import _native
+from pumice import _native, _structure
 from pumice._device import Device
 from pumice._equivalents import exportable_libraries
 from pumice._model import Model, Options, check_options, open_native
@@ -30,6 +30,11 @@ class ExportedModel(Model):
         super().__init__(native, device)
         self._input_spec, self._output_spec = input_spec, output_spec
         self._usual_torch_device = "cpu"
+        self._results = _structure.Tree("builtins.tuple", children=tuple(_structure.leaves_of(self._results)))
+        if input_spec is not None:
+            leaves = (*_structure.leaves_of(self._positional), *_structure.leaves_of(self._keywords))
+            self._positional = _structure.Tree("builtins.tuple", children=leaves)
+            self._keywords = _structure.Tree("builtins.dict", keys=[])
 
     def _flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sequence[Any]:
         if self._input_spec is None:
@@ -130,25 +135,37 @@ def size_names(program: "torch.export.ExportedProgram") -> dict[str, str]:
     return names
 
 
-def save_flattened(program: "torch.export.ExportedProgram", path: Path) -> Any:
-    """Saves it with a flat tuple of outputs. Returns the inputs' structure if that had to be flattened too."""
+def nameable(spec: Any) -> Any:
+    """The same nesting, with a tuple in the place of each class that a file cannot name."""
+    from torch.utils._pytree import TreeSpec, treespec_dumps
+
+    def is_nameable(candidate: Any) -> bool:
+        try:
+            treespec_dumps(candidate)
+        except (NotImplementedError, TypeError):
+            return False
+        return True
+
+    if is_nameable(spec):
+        return spec
+    children = [nameable(child) for child in (spec.children() if hasattr(spec, "children") else spec.children_specs)]
+    same = TreeSpec(spec.type, spec.context, children)
+    return same if is_nameable(same) else TreeSpec(tuple, None, children)
+
+
+def save_program(program: "torch.export.ExportedProgram", path: Path) -> Any:
+    """Returns the inputs' structure if the file could not take it as it is."""
     import torch
-    from torch.utils._pytree import tree_structure, treespec_dumps
 
     root, *rest = program.module_call_graph
     assert root.signature is not None
-    signature = dataclasses.replace(root.signature, out_spec=tree_structure((0,) * root.signature.out_spec.num_leaves))
-    input_spec = None
-    try:
-        treespec_dumps(signature.in_spec)
-    except NotImplementedError:
-        input_spec = signature.in_spec
-        signature.in_spec = tree_structure(((0,) * input_spec.num_leaves, {}))
-    flat = copy.copy(program)
-    flat._module_call_graph = [dataclasses.replace(root, signature=signature), *rest]
-    flat._example_inputs = None
-    torch.export.save(flat, path, extra_files={"pumice_size_names.json": json.dumps(size_names(program))})
-    return input_spec
+    in_spec, out_spec = root.signature.in_spec, root.signature.out_spec
+    signature = dataclasses.replace(root.signature, in_spec=nameable(in_spec), out_spec=nameable(out_spec))
+    plain = copy.copy(program)
+    plain._module_call_graph = [dataclasses.replace(root, signature=signature), *rest]
+    plain._example_inputs = None
+    torch.export.save(plain, path, extra_files={"pumice_size_names.json": json.dumps(size_names(program))})
+    return None if signature.in_spec is in_spec else in_spec
 
 
 def example_call(
@@ -189,6 +206,28 @@ def export(
         return saveable(program)
 
 
+def compile_program(program: "torch.export.ExportedProgram", options: Options, lazy: bool = False) -> Model:
+    from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+
+    with ExitStack() as stack:
+        with refusing("torch.export cannot save the program"):
+            require_data(read_weights(program))
+            if any(is_traceable_wrapper_subclass(weight) for weight in program.state_dict.values()):
+                # This turns torchao's quantized weights into the plain tensors that a file can hold.
+                program = program.run_decompositions({})
+            # The model keeps the file mapped, which outlives its name.
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="pumice-", ignore_cleanup_errors=True))
+            path = Path(folder) / "model.pt2"
+            input_spec = save_program(program, path)
+        try:
+            return ExportedModel(*open_native(path, options, lazy), input_spec, program.call_spec.out_spec)
+        except Error as error:
+            error.args = (re.sub(r"^cannot load '.*?model\.pt2'", "cannot compile the model", str(error)),)
+            raise
+        except (TypeError, ValueError, AttributeError) as error:
+            raise InvalidArgumentError(f"an option has the wrong type: {error}") from error
+
+
 def compile(
     module: "torch.nn.Module | torch.export.ExportedProgram",
     example_inputs: Any = None,
@@ -207,28 +246,11 @@ def compile(
         options: See `Options`.
     """
     with refusing("compile needs PyTorch"):
-        from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+        import torch  # noqa: F401
 
     check_options(options)
     args, kwargs = example_call(example_inputs, example_kwargs)
-    program = export(module, example_inputs, dynamic_shapes, example_kwargs=example_kwargs)
-    with ExitStack() as stack:
-        with refusing("torch.export cannot save the program"):
-            require_data(read_weights(program))
-            if any(is_traceable_wrapper_subclass(weight) for weight in program.state_dict.values()):
-                # This turns torchao's quantized weights into the plain tensors that a file can hold.
-                program = program.run_decompositions({})
-            # The model keeps the file mapped, which outlives its name.
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="pumice-", ignore_cleanup_errors=True))
-            path = Path(folder) / "model.pt2"
-            input_spec = save_flattened(program, path)
-        try:
-            model = ExportedModel(*open_native(path, options), input_spec, program.call_spec.out_spec)
-        except Error as error:
-            error.args = (re.sub(r"^cannot load '.*?model\.pt2'", "cannot compile the model", str(error)),)
-            raise
-        except (TypeError, ValueError, AttributeError) as error:
-            raise InvalidArgumentError(f"an option has the wrong type: {error}") from error
+    model = compile_program(export(module, example_inputs, dynamic_shapes, example_kwargs=example_kwargs), options)
     if options.get("tune"):
         model.tune(*args, **kwargs)
     return model

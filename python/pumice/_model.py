@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
@@ -119,6 +119,31 @@ class Model:
         if not isinstance(name, str):
             raise InvalidArgumentError(f"a method's name is text, not {name!r}")
         return Model(self._native.method(name), self._device)
+
+    def save(
+        self, path: FilePath, *, attachments: Mapping[str, bytes | str] | None = None, methods: Sequence[str] = ()
+    ) -> None:
+        """Writes a packed file, which loads on any device with this model's precision and weights.
+
+        Args:
+            path: It appears whole or not at all.
+            attachments: Files to carry along, by name, beside those that the model has. Text is saved as UTF-8.
+            methods: Those to keep; the default is all. This one becomes the file's first.
+        """
+        files = {}
+        for name, contents in (attachments or {}).items():
+            if not isinstance(name, str) or not isinstance(contents, str | bytes | bytearray | memoryview):
+                raise InvalidArgumentError(f"the attachment {name!r} needs a str as its name, and bytes or a str")
+            files[name] = contents.encode() if isinstance(contents, str) else bytes(contents)
+        self._native.save(os.fsencode(path), files, [methods] if isinstance(methods, str) else list(methods))
+
+    @property
+    def attachment_names(self) -> list[str]:
+        """Of a packed file; others have none."""
+        return self._native.attachment_names()
+
+    def attachment(self, name: str) -> bytes:
+        return self._native.attachment(name)
 
     def reset(self) -> None:
         """Sets mutable buffers back to their first values, shared ones too, and restarts the random numbers."""
@@ -237,7 +262,7 @@ def progress_bar(shown: bool) -> Iterator[Callable[[int, int], None] | None]:
         yield update
 
 
-def open_native(path: FilePath, options: Options) -> tuple[_native.Model, Device]:
+def open_native(path: FilePath, options: Options, lazy: bool = False) -> tuple[_native.Model, Device]:
     check_options(options)
     memory_limit, timeout = parse_size(options.get("memory_limit")), parse_timeout(options.get("timeout"))
     half, method, cancel = options.get("precision") == "fp16", options.get("method") or "", options.get("cancel")
@@ -257,12 +282,13 @@ def open_native(path: FilePath, options: Options) -> tuple[_native.Model, Device
             cancel.is_set if cancel else None,
             [os.fsencode(file) for file in ([data] if isinstance(data, str | bytes | os.PathLike) else data)],
             parse_seed(options.get("seed", 0)),
+            lazy,
         )
     return native, device
 
 
 def load(path: FilePath, **options: "Unpack[Options]") -> Model:
-    """Compiles a .pt2 file from `torch.export.save`, or a .pte file. It needs neither PyTorch nor ExecuTorch.
+    """Compiles a .pt2 file from `torch.export.save`, or a .pte, .onnx or .pumice file. It does not need PyTorch.
 
     See `Options`.
     """

@@ -105,3 +105,11 @@ def unflatten(tree: Tree, leaves: Iterator[Any]) -> Any:
     if tree.type not in PLAIN_TYPES:
         return rebuild_custom(tree, items)
     return PLAIN_TYPES[tree.type](items if tree.keys is None else zip(tree.keys, items, strict=True))
+
+
+def leaves_of(tree: Tree) -> Iterator[Tree]:
+    """With the constants."""
+    if tree.type in (None, CONSTANT):
+        yield tree
+    for child in tree.children:
+        yield from leaves_of(child)

@@ -9,6 +9,13 @@ class InvalidArgumentError(Error, ValueError):
     """A bad option, or an input that the model does not accept, such as an index out of range."""
 
 
+class ContextFullError(InvalidArgumentError):
+    """A language model's prompt, or the prompt and the answer, need more tokens than its context holds."""
+
+    text = ""
+    """The answer so far."""
+
+
 class InvalidFileError(Error, OSError):
     """A file that is missing, unreadable or damaged."""
 

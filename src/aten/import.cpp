@@ -54,4 +54,14 @@ Imported import_file(const std::shared_ptr<const MappedFile>& file, const std::s
   }
 }
 
+std::vector<std::string> method_names(const std::shared_ptr<const MappedFile>& file) {
+  if constexpr (reads_pte) {
+    if (formats::executorch::is_pte(file->bytes())) return formats::executorch::method_names(file);
+  }
+  if constexpr (reads_pt2) {
+    if (!formats::is_onnx(file->bytes())) return formats::pt2_method_names(*file);
+  }
+  return {"forward"};
+}
+
 }  // namespace pumice::aten

@@ -24,4 +24,7 @@ struct Imported {
 Imported import_file(const std::shared_ptr<const MappedFile>& file, const std::string& method = "",
                      const std::vector<std::shared_ptr<const MappedFile>>& data_files = {});
 
+/// Of a file that `import_file` has read.
+std::vector<std::string> method_names(const std::shared_ptr<const MappedFile>& file);
+
 }  // namespace pumice::aten

@@ -47,4 +47,7 @@ class MappedFile {
   std::shared_ptr<const void> owner_;
 };
 
+/// Maps `size` bytes of an open file, from any offset. Throws `ErrorKind::invalid_file`.
+std::shared_ptr<const std::byte> map_part(int descriptor, uint64_t offset, uint64_t size);
+
 }  // namespace pumice

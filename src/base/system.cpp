@@ -18,16 +18,6 @@ using File = std::unique_ptr<std::FILE, CloseFile>;
 
 std::filesystem::path native(const std::string& path) { return std::u8string(path.begin(), path.end()); }
 
-std::error_code write_parts(const std::string& path, std::initializer_list<std::span<const std::byte>> parts) {
-  File file(open_file(path, FileMode::create));
-  bool written = file != nullptr;
-  for (const auto& part : parts) {
-    written = written && (part.empty() || std::fwrite(part.data(), part.size(), 1, file.get()) == 1);
-  }
-  if (written && std::fclose(file.release()) == 0) return {};
-  return {errno, std::generic_category()};
-}
-
 }  // namespace
 
 bool file_exists(const std::string& path) {
@@ -71,17 +61,34 @@ std::optional<std::string> read_file(const std::string& path) {
   return contents;
 }
 
-void write_file_atomically(const std::string& path, std::initializer_list<std::span<const std::byte>> parts) {
+void write_file_atomically(const std::string& path, const std::function<void(const WritePart&)>& produce) {
+  const auto require = [&](const std::error_code& error) {
+    if (error) fail(ErrorKind::invalid_file, "cannot write {}: {}", path, error.message());
+  };
+  const auto require_done = [&](bool is_done) { require({is_done ? 0 : errno, std::generic_category()}); };
   std::random_device random;
   const std::string temporary = fmt::format("{}.{:08x}{:08x}.tmp", path, random(), random());
-  std::error_code error = make_folder_for(path);
-  if (!error) error = write_parts(temporary, parts);
-  if (!error) std::filesystem::rename(native(temporary), native(path), error);
-  if (error) {
-    std::error_code ignored;
-    std::filesystem::remove(native(temporary), ignored);
-    fail(ErrorKind::invalid_file, "cannot write {}: {}", path, error.message());
+  std::error_code error;
+  require(make_folder_for(path));
+  try {
+    File file(open_file(temporary, FileMode::create));
+    require_done(file != nullptr);
+    produce([&](std::span<const std::byte> part) {
+      require_done(part.empty() || std::fwrite(part.data(), part.size(), 1, file.get()) == 1);
+    });
+    require_done(std::fclose(file.release()) == 0);
+    std::filesystem::rename(native(temporary), native(path), error);
+    require(error);
+  } catch (...) {
+    std::filesystem::remove(native(temporary), error);
+    throw;
   }
+}
+
+void write_file_atomically(const std::string& path, std::initializer_list<std::span<const std::byte>> parts) {
+  write_file_atomically(path, [&](const WritePart& write) {
+    for (const std::span<const std::byte> part : parts) write(part);
+  });
 }
 
 }  // namespace pumice

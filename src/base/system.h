@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdio>
+#include <functional>
 #include <initializer_list>
 #include <memory>
 #include <optional>
@@ -44,6 +45,9 @@ std::optional<std::string> read_file(const std::string& path);
 /// Writes `parts` to a new file and renames that to `path`, so that readers see all of it or none. Makes missing
 /// folders. Throws `ErrorKind::invalid_file`.
 void write_file_atomically(const std::string& path, std::initializer_list<std::span<const std::byte>> parts);
+using WritePart = std::function<void(std::span<const std::byte>)>;
+/// The same with the parts that `produce` writes. If that throws, `path` stays as it was.
+void write_file_atomically(const std::string& path, const std::function<void(const WritePart&)>& produce);
 
 /// A file of one letter, which no other thread or process has open in this way. If one has, or the file cannot be made,
 /// it reads as empty and writing does nothing. The lock ends with the process, and what was written stays.

@@ -149,6 +149,23 @@ MappedFile::MappedFile(const std::string& path) : path_(path), watch_(std::make_
   owner_ = std::shared_ptr<void>(address, [size](void* start) { munmap(start, size); });
 }
 
+std::shared_ptr<const std::byte> map_part(int descriptor, uint64_t offset, uint64_t size) {
+  const auto refuse = [&](const std::string& reason) {
+    fail(ErrorKind::invalid_file, "cannot map {} bytes from byte {} of the descriptor {}: {}", size, offset, descriptor,
+         reason);
+  };
+  struct stat status {};
+  if (fstat(descriptor, &status) != 0) refuse(std::generic_category().message(errno));
+  if (!S_ISREG(status.st_mode)) refuse("it is not a regular file");
+  const auto whole = static_cast<uint64_t>(status.st_size);
+  if (size == 0 || offset > whole || size > whole - offset) refuse(fmt::format("the file has {} bytes", whole));
+  const uint64_t before = offset % static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
+  void* address = mmap(nullptr, before + size, PROT_READ, MAP_PRIVATE, descriptor, static_cast<off_t>(offset - before));
+  if (address == MAP_FAILED) refuse(std::generic_category().message(errno));
+  const std::shared_ptr<void> mapping(address, [length = before + size](void* start) { munmap(start, length); });
+  return {mapping, static_cast<const std::byte*>(address) + before};
+}
+
 bool MappedFile::is_unchanged() const {
   const std::lock_guard lock(watch_->mutex);
   struct stat now {};

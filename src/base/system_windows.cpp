@@ -82,6 +82,10 @@ MappedFile::MappedFile(const std::string& path) : path_(path) {
   owner_ = std::shared_ptr<const void>(address, UnmapViewOfFile);
 }
 
+std::shared_ptr<const std::byte> map_part(int /*descriptor*/, uint64_t /*offset*/, uint64_t /*size*/) {
+  fail(ErrorKind::unsupported, "Windows has no descriptors to map; map the file yourself, and pass its bytes");
+}
+
 bool MappedFile::is_unchanged() const { return true; }
 bool MappedFile::is_same_file(const MappedFile& other) const { return watch_->identity == other.watch_->identity; }
 void MappedFile::close_if_deleted() const {}

@@ -2,17 +2,15 @@
 
 #include <algorithm>
 
-#include "base/error.h"
+#include "c_api/calls.h"
 #include "c_api/options.h"
 
 using namespace pumice;
+using c_api::guarded;
+using c_api::need;
 
 struct pumice_device {
   Device device;
-};
-
-struct pumice_model {
-  Model model;
 };
 
 struct pumice_tensor {
@@ -30,40 +28,6 @@ static_assert(PUMICE_INTERNAL == static_cast<int>(ErrorKind::internal) + 1);
 static_assert(PUMICE_COMPLEX128 == static_cast<int>(DType::c128));
 
 thread_local std::string last_error;
-
-pumice_status remember(pumice_status status, const char* message) noexcept {
-  try {
-    last_error = message;
-  } catch (const std::bad_alloc&) {
-    last_error.clear();
-  }
-  return status;
-}
-
-template <class Call>
-pumice_status guarded(const Call& call) noexcept {
-  try {
-    call();
-    return PUMICE_OK;
-  } catch (const Error& error) {
-    return remember(static_cast<pumice_status>(static_cast<int>(error.kind()) + 1), error.what());
-  } catch (const std::bad_alloc&) {
-    return remember(PUMICE_OUT_OF_MEMORY, "the host is out of memory");
-  } catch (const std::exception& error) {
-    return remember(PUMICE_INTERNAL, error.what());
-  }
-}
-
-template <class T>
-T& need(T* pointer, const char* name) {
-  if (pointer == nullptr) fail(ErrorKind::invalid_argument, "{} is NULL", name);
-  return *pointer;
-}
-
-template <class T>
-std::span<T> need(T* items, size_t count, const char* name) {
-  return {count > 0 ? &need(items, name) : items, count};
-}
 
 Tensor view_of(pumice_dtype dtype, const int64_t* shape, size_t rank, const void* data) {
   if (dtype < PUMICE_BOOL || dtype > PUMICE_COMPLEX128) fail(ErrorKind::invalid_argument, "{} is no dtype", dtype);
@@ -122,6 +86,15 @@ void load(const pumice_device* device, const Source& source, const char* const* 
 
 }  // namespace
 
+pumice_status c_api::remember(pumice_status status, const char* message) noexcept {
+  try {
+    last_error = message;
+  } catch (const std::bad_alloc&) {
+    last_error.clear();
+  }
+  return status;
+}
+
 const char* pumice_version() { return version().data(); }
 const char* pumice_last_error() { return last_error.c_str(); }
 
@@ -173,6 +146,11 @@ pumice_status pumice_model_load_memory(const pumice_device* device, const void* 
                                        const char* const* options, pumice_model** model) {
   return guarded(
       [&] { load(device, FileInMemory(need(static_cast<const std::byte*>(bytes), size, "bytes")), options, model); });
+}
+
+pumice_status pumice_model_load_descriptor(const pumice_device* device, int descriptor, uint64_t offset, uint64_t size,
+                                           const char* const* options, pumice_model** model) {
+  return guarded([&] { load(device, FileInMemory::map(descriptor, offset, size), options, model); });
 }
 
 pumice_status pumice_model_method(const pumice_model* model, const char* name, pumice_model** method) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <charconv>
+#include <locale>
+#include <sstream>
 
 #include "base/error.h"
 
@@ -16,6 +18,15 @@ struct Option {
     Number number = 0;
     const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), number);
     if (error != std::errc() || end != value.data() + value.size() || value.starts_with('-')) refuse("a whole number");
+    return number;
+  }
+
+  /// With a point, whatever the program's locale.
+  double real() const {
+    std::istringstream text(value);
+    text.imbue(std::locale::classic());
+    double number = 0;
+    if (!(text >> number) || !text.eof()) refuse("a number");
     return number;
   }
 
@@ -90,6 +101,24 @@ ModelOptions parse_model_options(const char* const* words) {
          {"seed", [&](const Option& given) { options.seed = given.number<uint64_t>(); }},
          {"memory_limit", [&](const Option& given) { options.memory_limit = given.number(); }},
          {"timeout_ms", [&](const Option& given) { options.timeout = std::chrono::milliseconds(given.number()); }}});
+  return options;
+}
+
+SaveOptions parse_save_options(const char* const* words) {
+  SaveOptions options;
+  parse(words, "packed file", {{"method", [&](const Option& given) { options.methods.push_back(given.value); }}});
+  return options;
+}
+
+GenerationOptions parse_generation_options(const char* const* words) {
+  GenerationOptions options;
+  parse(words, "generator",
+        {{"max_new_tokens", [&](const Option& given) { options.max_new_tokens = given.number(); }},
+         {"temperature", [&](const Option& given) { options.temperature = given.real(); }},
+         {"top_k", [&](const Option& given) { options.top_k = given.number(); }},
+         {"top_p", [&](const Option& given) { options.top_p = given.real(); }},
+         {"repetition_penalty", [&](const Option& given) { options.repetition_penalty = given.real(); }},
+         {"seed", [&](const Option& given) { options.seed = given.number<uint64_t>(); }}});
   return options;
 }
 

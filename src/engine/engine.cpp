@@ -9,6 +9,7 @@
 #include "engine/execution/bound_run.h"
 #include "engine/execution/shared_state.h"
 #include "engine/inputs.h"
+#include "graph/scopes.h"
 #include "passes/passes.h"
 #include "reference/reference.h"
 
@@ -29,11 +30,17 @@ std::span<const Tensor> tensors_of(const BoundInputs& bound, std::span<const Ten
 
 }  // namespace
 
+Graph with_rounded_weights(const Graph& graph, const Settings& settings) {
+  Graph result = passes::quantize_weights(graph, bits_of(settings.model.weights), settings.precision());
+  result.is_folded = graph.is_folded;
+  return result;
+}
+
 Engine::Engine(Graph graph, std::shared_ptr<Runtime> runtime, Settings settings)
     : graph_(std::move(graph)), runtime_(std::move(runtime)), settings_(std::move(settings)) {
   for (const Port& port : graph_.inputs) inputs_.push_back(describe_port(graph_, port));
   for (const Port& port : graph_.outputs) outputs_.push_back(describe_port(graph_, port));
-  if (!settings_.is_further_method) {
+  if (!settings_.may_lack_modules) {
     for (const std::string& module : settings_.model.keep_fp32) require_module(graph_, module);
   }
   for (StateSlot& state : graph_.states) {
@@ -45,11 +52,9 @@ Engine::Engine(Graph graph, std::shared_ptr<Runtime> runtime, Settings settings)
                       reinterpret_cast<uint32_t*>(state.initial.data()));
   }
   const Stopwatch optimising;
-  if (settings_.model.weights != Weights::original) {
-    unquantized_ = std::exchange(
-        graph_,
-        passes::quantize_weights(graph_, settings_.model.weights == Weights::int4 ? 4 : 8, settings_.precision()));
-  }
+  if (settings_.model.weights != Weights::original)
+    unquantized_ = std::exchange(graph_, with_rounded_weights(graph_, settings_));
+  if (needs_segments(graph_)) graph_ = passes::fold(graph_, settings_.precision(), settings_.shared_states);
   executor_ = make_executor(graph_, *runtime_, settings_);
   runtime_->log()(LogLevel::debug, "optimised {} nodes in {:.1f} ms", graph_.size(), optimising.milliseconds());
 }

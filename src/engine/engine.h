@@ -11,6 +11,10 @@
 
 namespace pumice::engine {
 
+/// 0 for the original weights.
+constexpr int bits_of(Weights weights) { return weights == Weights::original ? 0 : (weights == Weights::int4 ? 4 : 8); }
+Graph with_rounded_weights(const Graph& graph, const Settings& settings);
+
 /// Thread-safe; calls take turns. The methods are documented at `Model`.
 class Engine {
  public:
@@ -36,6 +40,7 @@ class Engine {
   void release(BoundRun& run);
 
   const std::shared_ptr<ModelFile>& file() const { return settings_.file; }
+  const Settings& settings() const { return settings_; }
   const Graph& graph() const { return graph_; }
   const std::shared_ptr<Runtime>& runtime() const { return runtime_; }
   const std::vector<TensorSpec>& inputs() const { return inputs_; }

@@ -153,6 +153,15 @@ bool operator==(const Formula::Step& a, const Formula::Step& b) {
   return a.op == b.op && std::bit_cast<uint64_t>(a.constant) == std::bit_cast<uint64_t>(b.constant);
 }
 
+bool Formula::takes(size_t operands) const {
+  size_t depth = 0;
+  for (const Step& step : steps) {
+    if (depth < spelling_of(step.op).arity) return false;
+    depth = depth + 1 - spelling_of(step.op).arity;
+  }
+  return depth == 1 && static_cast<size_t>(std::ranges::count(steps, FloatOp::operand, &Step::op)) == operands;
+}
+
 double Formula::evaluate(std::span<const int64_t> operands) const {
   const auto leaf = [&](const Step& step, size_t next) {
     return step.op == FloatOp::constant ? step.constant : static_cast<double>(operands[next]);

@@ -30,6 +30,8 @@ struct Formula {
   };
   std::vector<Step> steps;
 
+  /// Whether the steps take exactly so many operands, and leave one result.
+  bool takes(size_t operands) const;
   double evaluate(std::span<const int64_t> operands) const;
   /// Truncated, and clamped to ±`Range::unbounded`. NaN gives 0.
   int64_t evaluate_integer(std::span<const int64_t> operands) const;

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "formats/foreign.h"
+#include "formats/methods.h"
 #include "formats/pt2_json.h"
 #include "formats/weight_dedup.h"
 #include "formats/zip.h"
@@ -94,11 +95,7 @@ std::string choose_model(const Archive& archive, const std::string& method) {
          "the archive holds no exported program (AOTInductor packages hold machine code alone); make one with {}",
          how_to_export);
   }
-  if (method.empty() || (method == "forward" && names == std::vector<std::string>{"model"})) return names[0];
-  if (std::ranges::find(names, method) != names.end()) return method;
-  std::string known;
-  for (const std::string& name : names) known += (known.empty() ? "" : ", ") + name;
-  fail(ErrorKind::invalid_argument, "it has no method '{}'; it has: {}", method, known);
+  return choose_method(names, method);
 }
 
 /// How many elements of its storage a weight needs.
@@ -183,6 +180,8 @@ void read_weights(const Archive& archive, const std::string& model, const std::s
 }
 
 }  // namespace
+
+std::vector<std::string> pt2_method_names(const MappedFile& file) { return Archive(file.bytes()).models(); }
 
 Program read_pt2(const std::shared_ptr<const MappedFile>& file, const std::string& method) {
   if (!is_zip(file->bytes())) refuse_foreign_file(file->bytes());

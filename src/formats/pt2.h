@@ -9,6 +9,7 @@
 
 namespace pumice::formats {
 
+std::vector<std::string> pt2_method_names(const MappedFile& file);
 /// Reads the model called `method` (if empty, the first). Its weights borrow the file's bytes.
 /// Throws `ErrorKind::invalid_file`, or `ErrorKind::unsupported` for pickled contents.
 Program read_pt2(const std::shared_ptr<const MappedFile>& file, const std::string& method);

@@ -69,6 +69,10 @@ class Extremes {
 
 }  // namespace
 
+bool has_data_sizes(const Graph& graph) {
+  return std::ranges::any_of(graph.symbols, [](const Symbol& symbol) { return symbol.source.has_value(); });
+}
+
 SymbolSet data_symbols(const Graph& graph) {
   SymbolSet set;
   for (const Symbol& symbol : graph.symbols) set.push_back(symbol.source.has_value());

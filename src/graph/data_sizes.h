@@ -11,6 +11,7 @@ namespace pumice {
 /// A flag for each of a graph's symbols.
 using SymbolSet = std::vector<bool>;
 
+bool has_data_sizes(const Graph& graph);
 SymbolSet data_symbols(const Graph& graph);
 /// Those that some node's shape or attributes mention.
 SymbolSet mentioned_symbols(const Graph& graph);

@@ -67,7 +67,8 @@ struct StateSlot {
   NodeId node;     ///< The `op::State` that reads it.
   NodeId updated;  ///< What it holds after a run.
   Tensor initial;
-  bool is_random_key = false;  ///< Its initial value follows from the seed.
+  bool is_random_key = false;   ///< Its initial value follows from the seed.
+  bool starts_at_zero = false;  ///< If set, nobody needs to read `initial`, which may be large.
 };
 
 /// A run fails with `message` unless the 0-d bool `holds` is true.
@@ -106,6 +107,8 @@ class Graph {
   std::vector<Guard> guards;
   /// How Python nests the inputs and outputs, as PyTorch's pytree JSON; empty if unknown.
   std::string input_structure, output_structure;
+  /// It has been through `passes::fold`. A rewritten graph has not.
+  bool is_folded = false;
   /// Given to the nodes that are added next.
   std::string current_origin;
 
@@ -120,6 +123,8 @@ std::vector<int> data_symbols_of(const Graph& graph, const Node& node);
 std::optional<NodeId> update_in_place(const Graph& graph, const StateSlot& state);
 /// Throws unless `node` keeps its primitive's contract. Sizes are refused only where they are known to differ.
 void verify(const Graph& graph, const Node& node);
+/// Throws unless the graph's inputs, outputs, states, symbols and loops fit its nodes.
+void verify(const Graph& graph);
 /// One line for each node.
 std::string to_string(const Graph& graph);
 

@@ -4,8 +4,16 @@
 #include <map>
 
 #include "base/error.h"
+#include "graph/data_sizes.h"
 
 namespace pumice {
+
+bool needs_segments(const Graph& graph) {
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].is<op::Loop>()) return true;
+  }
+  return has_data_sizes(graph);
+}
 
 std::vector<NodeId> prerequisites_of(const Graph& graph, const Node& node) {
   std::vector<NodeId> needed = node.inputs;

@@ -18,6 +18,8 @@ struct Position {
   int stage = 0;
 };
 
+/// Whether it has a loop or a size that depends on data.
+bool needs_segments(const Graph& graph);
 std::vector<Position> positions_of(const Graph& graph);
 /// The operands, and the sources of the sizes that the node mentions.
 std::vector<NodeId> prerequisites_of(const Graph& graph, const Node& node);

@@ -63,7 +63,7 @@ Graph fold_layer_norms(Graph graph, const PrecisionOptions& precision) {
   for (NodeId id = 0, end = graph.size(); id < end; ++id) {
     const Value product{&graph, id};
     if (!graph[id].is<op::Matmul>() || product.dtype() != DType::f32 || readers.is_constant(product) ||
-        precision.keeps(graph[id]))
+        precision.keeps(graph[id]) || graph[id].as<op::Matmul>()->has_centered_columns)
       continue;
     graph.current_origin = graph[id].origin;
     if (const auto replacement = fold(product, readers)) replacements.insert(*replacement);

@@ -9,7 +9,10 @@ namespace {
 
 constexpr size_t most_compared_bytes = 64;
 
-bool start_alike(const Tensor& a, const Tensor& b) {
+bool start_alike(const StateSlot& first, const StateSlot& second) {
+  // A key's first value is not the graph's to know.
+  if (first.is_random_key != second.is_random_key) return false;
+  const Tensor &a = first.initial, &b = second.initial;
   return a.dtype() == b.dtype() && a.shape() == b.shape() && a.byte_count() <= most_compared_bytes &&
          std::equal(a.data(), a.data() + a.byte_count(), b.data());
 }
@@ -43,8 +46,8 @@ Graph following(const Graph& graph, const std::vector<size_t>& leaders) {
 Graph merge_states(const Graph& graph, size_t shared) {
   if (graph.states.size() <= shared) return graph;
   // States are equal for ever if they start so, and get equal updates as long as they are.
-  std::vector<size_t> leaders = leaders_of(
-      graph, shared, [&](size_t a, size_t b) { return start_alike(graph.states[a].initial, graph.states[b].initial); });
+  std::vector<size_t> leaders =
+      leaders_of(graph, shared, [&](size_t a, size_t b) { return start_alike(graph.states[a], graph.states[b]); });
   Graph result;
   for (std::vector<size_t> assumed; leaders != assumed;) {
     assumed = leaders;

@@ -3,6 +3,7 @@
 #include <map>
 #include <utility>
 
+#include "graph/nibbles.h"
 #include "graph/quantized.h"
 #include "passes/passes.h"
 
@@ -29,30 +30,14 @@ Value as_float(const Value& planted, const Expr& nibbles, int64_t offset) {
          index_value(*planted.graph, sixteen_to_the(3 - nibbles) * 2048 + offset, DType::f32, planted.shape());
 }
 
-/// Eight neighbours along the last dimension in each word, less `lowest`.
-Value pack_nibbles(const Value& q, int64_t lowest) {
-  const int last = q.rank() - 1;
-  const Expr words = ceil_div(q.size(last), 8);
-  Shape after(q.rank());
-  after[last] = words * 8 - q.size(last);
-  const Value nibbles = pad(bitcast(q - integer(q, lowest), DType::u8), Shape(q.rank()), after, int64_t{0});
-  std::optional<Value> packed;
-  for (int i = 6; i >= 0; i -= 2) {
-    const Value byte = cast(
-        slice(nibbles, last, i, words, 8) + slice(nibbles, last, i + 1, words, 8) * integer(nibbles, 16), DType::i32);
-    packed = packed ? *packed * integer(byte, 256) + byte : byte;
-  }
-  return pinned(packed.value());
-}
-
 /// Each half of a word takes one shift, and gets the bits of all four exponents. One mask then picks a nibble where it
 /// lies, together with its exponent.
 Value through_nibbles(const Value& q, int64_t lowest) {
   op::View map{axes_of(q.shape())};
   const Expr position = std::exchange(map.index.back(), map.index.back() / 8);
   const auto number = [&](const Expr& value) { return index_value(*q.graph, value, DType::i32, q.shape()); };
-  const Value half =
-      apply(Function::shift_right, {view(pack_nibbles(q, lowest), q.shape(), map), number(position / 4 % 2 * 16)});
+  const Value half = apply(Function::shift_right,
+                           {view(pinned(to_nibbles(q, lowest)), q.shape(), map), number(position / 4 % 2 * 16)});
   const Value with_exponents = apply(Function::bit_or, {half, number(0b10011110 * one_exponent)});
   const Value mask = number(exponent_for(position % 4) + sixteen_to_the(position % 4) * 15);
   return as_float(apply(Function::bit_and, {with_exponents, mask}), position % 4, -lowest);

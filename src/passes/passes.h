@@ -1,4 +1,4 @@
-// Graph to graph. `optimize` lists the passes in their order.
+// Graph to graph. `fold` and `optimize` list the passes in their order.
 #pragma once
 
 #include "graph/rewrite.h"
@@ -10,9 +10,12 @@ namespace pumice::passes {
 /// Sees the given graph as "lowered", and then the result of each pass.
 using Observer = std::function<void(std::string_view pass, const Graph& graph)>;
 
-/// Leaves a graph with no convolution in it, which is ready to be fused into kernels.
+/// The passes that are the same for every device, and all that do arithmetic on float weights. A packed file holds
+/// their result.
+Graph fold(const Graph& graph, const PrecisionOptions& precision, size_t shared_states, const Observer& observe = {});
+/// `fold` and the rest. Leaves a graph with no convolution in it, which is ready to be fused into kernels.
 Graph optimize(const Graph& graph, const Capabilities& capabilities, const PrecisionOptions& precision,
-               size_t shared_states, const Observer& observe);
+               size_t shared_states, const Observer& observe = {});
 
 /// Turns single known numbers into fills, drops work that changes nothing, and moves work ahead of broadcasts.
 Graph simplify(const Graph& graph);

@@ -70,7 +70,8 @@ class PrecisionAssigner {
     for (const StateSlot& state : std::span(graph_.states).subspan(std::min(shared_states, graph_.states.size()))) {
       const std::optional<NodeId> update = update_in_place(graph_, state);
       if (update && graph_[*update].dtype == DType::f32 && map.storage[*update] == DType::f16 &&
-          state.initial.dtype() == DType::f32 && !overflows_half(largest_finite(state.initial)))
+          state.initial.dtype() == DType::f32 &&
+          (state.starts_at_zero || !overflows_half(largest_finite(state.initial))))
         map.storage[state.node] = DType::f16;
     }
     return map;

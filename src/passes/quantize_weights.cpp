@@ -43,6 +43,13 @@ Value quantized_along(const Value& weight, int depth, int outputs, int bits) {
   return quantized(weight, block, 127);
 }
 
+/// The matrices of a mixture of experts, [experts, depth, outputs], of which each row of a product picks one.
+bool picks_matrices(const Node& node, const Value& weight) {
+  const auto* gather = node.as<op::Gather>();
+  return gather != nullptr && weight.rank() == 3 && !gather->index[0] && gather->index[1] && gather->index[2] &&
+         proves_less_equal(least_width, weight.size(1));
+}
+
 }  // namespace
 
 Graph quantize_weights(const Graph& graph, int bits, const PrecisionOptions& precision) {
@@ -65,6 +72,9 @@ Graph quantize_weights(const Graph& graph, int bits, const PrecisionOptions& pre
     if (position == 0 && !proves_less_equal(least_width, source.size(-1))) return std::nullopt;
     if (const auto* conv = node.as<op::Conv>()) {
       weight = quantized_along(weight, conv->transposed ? 0 : 1, conv->transposed ? 1 : 0, bits);
+    } else if (picks_matrices(node, weight)) {
+      const bool in_groups = bits == 4 && weight.size(1).divisor() % group == 0;
+      weight = quantized(weight, {1, in_groups ? Expr(group) : weight.size(1), 1}, in_groups ? 7 : 127);
     } else if (source.rank() != 2) {
       return std::nullopt;
     } else if (through_view) {

@@ -2,6 +2,7 @@
 #include <array>
 #include <cmath>
 
+#include "base/zeros.h"
 #include "passes/passes.h"
 #include "reference/reference.h"
 
@@ -103,8 +104,7 @@ std::optional<Value> simplify_elementwise(Graph& graph, const Node& node, const 
 bool is_all_zeros(const Node& node) {
   const auto* constant = node.as<op::Constant>();
   if (constant == nullptr || is_float(node.dtype)) return false;
-  return std::ranges::all_of(std::span(constant->tensor.data(), constant->tensor.byte_count()),
-                             [](std::byte byte) { return byte == std::byte{0}; });
+  return pumice::is_all_zeros(constant->tensor);
 }
 
 /// A weight of bytes that a model converts itself, with no dequantizing op to tell.

@@ -8,6 +8,9 @@
 
 namespace pumice::reference {
 
+/// The temporaries of a slab of this size stay in a core's cache.
+constexpr int64_t slab_elements = int64_t{1} << 18;
+
 /// Boxes of about `most_elements` that tile a node known at load, and follow each other in row-major order. There is
 /// just one if each would repeat much of the others' work.
 std::vector<Box> slabs_of(const Graph& graph, NodeId id, int64_t most_elements);

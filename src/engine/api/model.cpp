@@ -45,7 +45,17 @@ std::shared_ptr<Runtime> open_device(const DeviceOptions& options, const VulkanH
   return make_process_bound<Runtime>(options, handles);
 }
 
+engine::ModelFile& file_of(const engine::Engine& engine) {
+  if (!engine.file()) fail(ErrorKind::invalid_argument, "the model did not come from a file of its own");
+  return *engine.file();
+}
+
 }  // namespace
+
+FileInMemory FileInMemory::map(int descriptor, uint64_t offset, uint64_t size) {
+  const std::shared_ptr<const std::byte> start = map_part(descriptor, offset, size);
+  return FileInMemory({start.get(), static_cast<size_t>(size)}, start);
+}
 
 std::string_view version() { return PUMICE_VERSION; }
 
@@ -96,9 +106,19 @@ Model::~Model() = default;
 
 Model Model::method(const std::string& name) const {
   const DeviceCall call(*engine_->runtime());
-  if (!engine_->file()) fail(ErrorKind::invalid_argument, "the model did not come from a file of methods");
-  return Model(engine_->file()->load(name, [&] { return engine_->runtime(); }));
+  return Model(file_of(*engine_).load(name, [&] { return engine_->runtime(); }));
 }
+
+void Model::save(const std::string& path, const SaveOptions& options) const {
+  const HostCall call;
+  file_of(*engine_).save(path, engine_->settings().model.method, options);
+}
+
+std::vector<std::string> Model::attachment_names() const {
+  return engine_->file() ? engine_->file()->attachment_names() : std::vector<std::string>();
+}
+
+std::string Model::attachment(std::string_view name) const { return file_of(*engine_).attachment(name); }
 
 std::vector<Tensor> Model::run(std::span<const Tensor> inputs) {
   const DeviceCall call(*engine_->runtime());
@@ -143,6 +163,7 @@ const std::vector<TensorSpec>& Model::inputs() const { return engine_->inputs();
 const std::vector<TensorSpec>& Model::outputs() const { return engine_->outputs(); }
 const std::string& Model::input_structure() const { return engine_->graph().input_structure; }
 const std::string& Model::output_structure() const { return engine_->graph().output_structure; }
+Precision Model::precision() const { return engine_->settings().model.precision; }
 const DeviceInfo& Model::device() const { return engine_->runtime()->info(); }
 Device Model::shared_device() const { return Device(engine_->runtime()); }
 
@@ -172,6 +193,7 @@ void Model::tune(std::span<const Tensor> inputs) {
 
 CheckReport Model::check(std::span<const Tensor> inputs, const CheckOptions& options) {
   const DeviceCall call(*engine_->runtime());
+  if (engine_->file()) engine_->file()->verify_checksums();
   return engine_->check(inputs, options);
 }
 

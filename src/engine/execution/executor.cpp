@@ -5,7 +5,8 @@
 #include "base/error.h"
 #include "engine/api/model_file.h"
 #include "engine/execution/device_executor.h"
-#include "engine/execution/segments.h"
+#include "graph/data_sizes.h"
+#include "graph/scopes.h"
 
 namespace pumice::engine {
 
@@ -34,8 +35,7 @@ Tensor copy_of(const Tensor& tensor) {
 
 std::unique_ptr<Executor> make_executor(const Graph& graph, Runtime& runtime, const Settings& settings) {
   if (runtime.is_reference()) return make_reference_executor(graph, settings);
-  const auto has_source = [](const Symbol& symbol) { return symbol.source.has_value(); };
-  if (std::ranges::any_of(graph.symbols, has_source)) return make_padded_executor(graph, runtime, settings);
+  if (has_data_sizes(graph)) return make_padded_executor(graph, runtime, settings);
   return make_planned_executor(graph, runtime, settings);
 }
 

@@ -46,8 +46,8 @@ struct Settings {
   bool share_weights = false;
   /// Where the graph's constants lie; null if it did not come from a file.
   std::shared_ptr<ModelFile> file;
-  /// It has the options of another method, so it may lack the modules that they name.
-  bool is_further_method = false;
+  /// It has the options of another method or of a packed file, so it may lack the modules that they name.
+  bool may_lack_modules = false;
   /// How many of the graph's first states the file shares between its methods.
   size_t shared_states = 0;
   /// Holds those states, and belongs to `file`. If null, the executor has its own.

@@ -246,13 +246,6 @@ class Splitter {
 
 }  // namespace
 
-bool needs_segments(const Graph& graph) {
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    if (graph[id].is<op::Loop>()) return true;
-  }
-  return std::ranges::any_of(graph.symbols, [](const Symbol& symbol) { return symbol.source.has_value(); });
-}
-
 Segmentation split_into_segments(const Graph& graph) { return Splitter(graph).split(); }
 
 }  // namespace pumice::engine

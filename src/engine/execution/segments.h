@@ -37,7 +37,6 @@ struct Segmentation {
   std::vector<size_t> outputs;  ///< The buffers of the graph's outputs.
 };
 
-bool needs_segments(const Graph& graph);
 Segmentation split_into_segments(const Graph& graph);
 
 }  // namespace pumice::engine

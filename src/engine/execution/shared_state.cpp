@@ -18,6 +18,12 @@ std::vector<Tensor> initial_values(std::span<const StateSlot> slots) {
 SharedState::SharedState(std::span<const StateSlot> slots, std::shared_ptr<Runtime> runtime)
     : runtime_(std::move(runtime)), initial_(initial_values(slots)), on_host_(initial_) {}
 
+bool SharedState::fits(std::span<const StateSlot> slots) const {
+  return std::ranges::equal(slots, initial_, [](const StateSlot& slot, const Tensor& own) {
+    return slot.initial.dtype() == own.dtype() && slot.initial.shape() == own.shape();
+  });
+}
+
 const std::vector<vulkan::Buffer>& SharedState::on_device(const plan::Residents& residents,
                                                           const vulkan::Patience& patience) {
   if (!workspace_) {

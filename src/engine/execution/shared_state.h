@@ -19,6 +19,7 @@ class SharedState {
   std::mutex& mutex() { return mutex_; }
   void reset() { on_host_ = initial_; }
 
+  bool fits(std::span<const StateSlot> slots) const;
   size_t count() const { return initial_.size(); }
   std::vector<Tensor>& on_host() { return on_host_.value(); }
   bool is_on_device() const { return !on_host_; }

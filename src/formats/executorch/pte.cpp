@@ -304,6 +304,14 @@ class MethodReader {
 
 bool is_pte(std::span<const std::byte> bytes) { return has_tag(bytes, 4, "ET12"); }
 
+std::vector<std::string> method_names(const std::shared_ptr<const MappedFile>& file) {
+  const Container container(file, {});
+  std::vector<std::string> names;
+  for (int64_t i = 0; i < count_of(container.root().methods()); ++i)
+    names.push_back(text_of(table_at(container.root().methods(), i).name()));
+  return names;
+}
+
 Method read_pte(const std::shared_ptr<const MappedFile>& file, const std::string& name,
                 const std::vector<std::shared_ptr<const MappedFile>>& data_files) {
   const Container container(file, data_files);

@@ -8,6 +8,7 @@ namespace pumice::formats::executorch {
 
 bool is_pte(std::span<const std::byte> bytes);
 
+std::vector<std::string> method_names(const std::shared_ptr<const MappedFile>& file);
 /// Reads the method called `name` (if empty, the first). Its weights borrow the files' bytes.
 /// Throws `ErrorKind::invalid_file`, or `ErrorKind::unsupported` for another backend's delegate.
 Method read_pte(const std::shared_ptr<const MappedFile>& file, const std::string& name,

@@ -8,9 +8,6 @@
 namespace pumice::plan {
 namespace {
 
-/// Weights are prepared in parts of this size, whose temporaries stay in a core's cache.
-constexpr int64_t slab_elements = int64_t{1} << 18;
-
 std::vector<NodeId> find_only_readers(const Graph& graph) {
   std::vector<NodeId> readers;
   for (const std::vector<NodeId>& users : graph.users()) readers.push_back(users.size() == 1 ? users[0] : -1);
@@ -62,7 +59,7 @@ Region Structure::place_weight(NodeId id, const Allocation& allocation) {
   const Region region =
       append_block(Arena::weights, allocation.bytes({}), capabilities.max_buffer_bytes, residents.weight_buffers);
   Region part = region;
-  for (const reference::Box& slab : reference::slabs_of(graph, id, slab_elements)) {
+  for (const reference::Box& slab : reference::slabs_of(graph, id, reference::slab_elements)) {
     part.size = slab.count() * size_of(allocation.dtype);
     residents.weights.push_back({part, [this, id, slab] { return reference::evaluate_box(graph, id, slab); }});
     part.offset += part.size;
@@ -75,7 +72,10 @@ void Structure::place_states() {
     const Allocation& allocation = placement.allocations[placement.states[i]];
     resident_regions[placement.states[i]] = append_state(
         residents, allocation.bytes({}), options.shared_states, capabilities.max_buffer_bytes,
-        [this, i, dtype = allocation.dtype] { return reference::convert(graph.states[i].initial, dtype); });
+        [this, i, dtype = allocation.dtype] {
+          // The arena is cleared first.
+          return graph.states[i].starts_at_zero ? Tensor() : reference::convert(graph.states[i].initial, dtype);
+        });
   }
 }
 

@@ -24,6 +24,14 @@ T* from_handle(jlong handle) {
 
 inline jlong to_handle(void* object) { return reinterpret_cast<intptr_t>(object); }
 
+/// The C interface's array of options, pointing into `text`.
+inline std::vector<const char*> words_of(const std::string& text) {
+  std::vector<const char*> words;
+  for (size_t at = 0; at < text.size(); at += std::strlen(&text[at]) + 1) words.push_back(&text[at]);
+  words.push_back(nullptr);
+  return words;
+}
+
 /// One call from Java.
 class Call {
  public:
@@ -42,11 +50,12 @@ class Call {
     throw Pending{};
   }
 
-  jbyteArray to_java(const char* text) const {
-    const auto size = static_cast<jsize>(std::strlen(text));
+  jbyteArray to_java(std::string_view text) const {
+    if (text.size() > INT32_MAX) fail(PUMICE_OUT_OF_MEMORY, "a Java array holds at most 2 GiB");
+    const auto size = static_cast<jsize>(text.size());
     jbyteArray bytes = env_->NewByteArray(size);
     check();
-    env_->SetByteArrayRegion(bytes, 0, size, reinterpret_cast<const jbyte*>(text));
+    env_->SetByteArrayRegion(bytes, 0, size, reinterpret_cast<const jbyte*>(text.data()));
     return bytes;
   }
 

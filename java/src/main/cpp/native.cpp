@@ -1,19 +1,7 @@
 // The native methods of org.pumice.Native for devices and models, over the C interface.
 #include "call.h"
 
-namespace {
-
 using namespace pumice::java;
-
-/// The C interface's array of options, pointing into `text`.
-std::vector<const char*> words_of(const std::string& text) {
-  std::vector<const char*> words;
-  for (size_t at = 0; at < text.size(); at += std::strlen(&text[at]) + 1) words.push_back(&text[at]);
-  words.push_back(nullptr);
-  return words;
-}
-
-}  // namespace
 
 extern "C" {
 
@@ -74,6 +62,53 @@ JNIEXPORT jlong JNICALL Java_org_pumice_Native_loadBuffer(JNIEnv* env, jclass br
                                         static_cast<size_t>(env->GetDirectBufferCapacity(file)),
                                         words_of(call.text(options)).data(), &model));
     return to_handle(model);
+  });
+}
+
+JNIEXPORT jlong JNICALL Java_org_pumice_Native_loadDescriptor(JNIEnv* env, jclass bridge, jlong device, jint descriptor,
+                                                              jlong offset, jlong size, jbyteArray options) {
+  return guarded(env, bridge, [&](const Call& call) {
+    pumice_model* model = nullptr;
+    call.check(pumice_model_load_descriptor(from_handle<pumice_device>(device), descriptor, offset, size,
+                                            words_of(call.text(options)).data(), &model));
+    return to_handle(model);
+  });
+}
+
+JNIEXPORT void JNICALL Java_org_pumice_Native_save(JNIEnv* env, jclass bridge, jlong model, jbyteArray path,
+                                                   jbyteArray names, jobjectArray contents) {
+  guarded(env, bridge, [&](const Call& call) {
+    const std::string all_names = call.text(names);
+    const std::vector<const char*> words = words_of(all_names);
+    std::vector<std::string> held(env->GetArrayLength(contents));
+    std::vector<pumice_attachment> attachments;
+    for (std::string& bytes : held) {
+      jobject array = env->GetObjectArrayElement(contents, static_cast<jsize>(attachments.size()));
+      bytes = call.text(static_cast<jbyteArray>(array));
+      env->DeleteLocalRef(array);
+      attachments.push_back({words[attachments.size()], bytes.data(), bytes.size()});
+    }
+    call.check(pumice_model_save(from_handle<pumice_model>(model), call.text(path).c_str(), nullptr, attachments.data(),
+                                 attachments.size()));
+  });
+}
+
+JNIEXPORT jbyteArray JNICALL Java_org_pumice_Native_attachment(JNIEnv* env, jclass bridge, jlong model,
+                                                               jbyteArray name) {
+  return guarded(env, bridge, [&](const Call& call) {
+    const char* bytes = nullptr;
+    size_t size = 0;
+    call.check(pumice_model_attachment(from_handle<pumice_model>(model), call.text(name).c_str(), &bytes, &size));
+    return call.to_java(std::string_view(bytes, size));
+  });
+}
+
+JNIEXPORT jbyteArray JNICALL Java_org_pumice_Native_attachmentName(JNIEnv* env, jclass bridge, jlong model,
+                                                                   jint position) {
+  return guarded(env, bridge, [&](const Call& call) {
+    const char* name = nullptr;
+    call.check(pumice_model_attachment_name(from_handle<pumice_model>(model), position, &name));
+    return name != nullptr ? call.to_java(name) : nullptr;
   });
 }
 

@@ -3,10 +3,10 @@ package org.pumice;
 import java.nio.Buffer;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
-import java.util.Collections;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Objects;
 import java.util.TreeMap;
 
 /**
@@ -20,15 +20,20 @@ public final class Module implements AutoCloseable {
   public static final int LOAD_MODE_MMAP_USE_MLOCK = 2;
   public static final int LOAD_MODE_MMAP_USE_MLOCK_IGNORE_ERRORS = 3;
 
-  private final String path;
+  /** Loads the file's first model. */
+  private interface Source {
+    long load(long device, byte[] options);
+  }
+
+  private Source source;
   private final List<String> options;
   private final String mainMethod;
   private final Map<String, Long> models = new HashMap<>();
   private ByteBuffer contents;
   private long device;
 
-  private Module(String path, ByteBuffer contents, Options options) {
-    this.path = path;
+  private Module(Source source, ByteBuffer contents, Options options) {
+    this.source = source;
     this.contents = contents;
     this.options = new ArrayList<>(options.forModel);
     mainMethod = options.method != null ? options.method : "forward";
@@ -53,7 +58,13 @@ public final class Module implements AutoCloseable {
   public static Module load(String path, Options options) {
     if (path == null)
       throw new NullPointerException("the path is null");
-    return new Module(path, null, options);
+    byte[] encoded = Native.encode(path);
+    return new Module(new Source() {
+      @Override
+      public long load(long device, byte[] words) {
+        return Native.loadFile(device, encoded, words);
+      }
+    }, null, options);
   }
 
   /** For code written for ExecuTorch; the mode has no effect. */
@@ -68,8 +79,48 @@ public final class Module implements AutoCloseable {
   public static Module load(ByteBuffer contents, Options options) {
     if (!contents.isDirect())
       throw new IllegalArgumentException("the model's buffer must be direct");
-    return new Module(null, contents.slice(), options);
+    ByteBuffer file = contents.slice();
+    return new Module(new Source() {
+      @Override
+      public long load(long device, byte[] words) {
+        return Native.loadBuffer(device, file, words);
+      }
+    }, file, options);
   }
+
+  /**
+   * Maps a part of an open file, as an {@code AssetFileDescriptor} describes an uncompressed asset. The descriptor may
+   * be closed once a method is compiled, which this does for "forward" or for {@link Options#method}.
+   */
+  public static Module load(int descriptor, long offset, long length, Options options) {
+    return new Module(new Source() {
+      @Override
+      public long load(long device, byte[] words) {
+        return Native.loadDescriptor(device, descriptor, offset, length, words);
+      }
+    }, null, options);
+  }
+
+  /** Writes a packed file, which loads on any device with this module's precision and weights. */
+  public void save(String path) { save(path, new HashMap<String, byte[]>()); }
+
+  /** The same with more attachments, by name. */
+  public synchronized void save(String path, Map<String, byte[]> attachments) {
+    List<String> names = new ArrayList<>(attachments.keySet());
+    byte[][] contents = new byte[names.size()][];
+    for (int i = 0; i < contents.length; ++i)
+      contents[i] = Objects.requireNonNull(attachments.get(names.get(i)), "an attachment is null");
+    Native.save(anyModel(), Native.encode(path), Native.encode(names), contents);
+  }
+
+  /** Of a packed file; others have none. */
+  public synchronized List<String> getAttachmentNames() {
+    List<String> names = new ArrayList<>();
+    for (byte[] name; (name = Native.attachmentName(anyModel(), names.size())) != null;) names.add(Native.decode(name));
+    return names;
+  }
+
+  public synchronized byte[] getAttachment(String name) { return Native.attachment(anyModel(), Native.encode(name)); }
 
   /** Runs the method "forward", or the one that {@link Options#method} names. */
   public EValue[] forward(EValue... inputs) { return execute(mainMethod, inputs); }
@@ -78,7 +129,7 @@ public final class Module implements AutoCloseable {
   public synchronized EValue[] forwardNamed(Map<String, EValue> inputs) {
     Map<Integer, EValue> ordered = new TreeMap<>();
     for (Map.Entry<String, EValue> input : inputs.entrySet()) {
-      byte[] name = Native.encode(Collections.singletonList(input.getKey()));
+      byte[] name = Native.encode(input.getKey());
       ordered.put(Native.inputPosition(model(mainMethod), name), input.getValue());
     }
     return forward(ordered.values().toArray(new EValue[0]));
@@ -159,6 +210,7 @@ public final class Module implements AutoCloseable {
     Native.freeDevice(device);
     device = 0;
     contents = null;
+    source = null;
     DeviceTensor.freeUnreachable();
   }
 
@@ -184,6 +236,14 @@ public final class Module implements AutoCloseable {
       throw new IllegalStateException("the module was destroyed");
   }
 
+  synchronized long createGenerator() { return Native.createGenerator(model(mainMethod)); }
+
+  private long anyModel() {
+    if (models.containsKey(mainMethod))
+      return model(mainMethod);
+    return model(models.isEmpty() ? "" : models.keySet().iterator().next());
+  }
+
   private long model(String name) {
     requireOpen();
     if (!models.containsKey(name))
@@ -194,11 +254,9 @@ public final class Module implements AutoCloseable {
   /** Later methods come from an earlier one, so that they share the state that the file says is shared. */
   private long compile(String name) {
     if (!models.isEmpty())
-      return Native.loadMethod(models.values().iterator().next(), Native.encode(Collections.singletonList(name)));
+      return Native.loadMethod(models.values().iterator().next(), Native.encode(name));
     List<String> words = new ArrayList<>(options);
     words.add("method=" + name);
-    byte[] encoded = Native.encode(words);
-    return path != null ? Native.loadFile(device, Native.encode(Collections.singletonList(path)), encoded)
-                        : Native.loadBuffer(device, contents, encoded);
+    return source.load(device, Native.encode(words));
   }
 }

@@ -3,6 +3,7 @@ package org.pumice;
 import java.nio.Buffer;
 import java.nio.ByteBuffer;
 import java.nio.charset.StandardCharsets;
+import java.util.Collections;
 import java.util.List;
 
 /** Both directions of the bridge to the C interface. Text crosses as bytes, since JNI's strings are not true UTF-8. */
@@ -20,6 +21,11 @@ final class Native {
 
   static native long loadFile(long device, byte[] path, byte[] options);
   static native long loadBuffer(long device, ByteBuffer file, byte[] options);
+  static native long loadDescriptor(long device, int descriptor, long offset, long size, byte[] options);
+  static native void save(long model, byte[] path, byte[] names, byte[][] attachments);
+  static native byte[] attachment(long model, byte[] name);
+  /** Null after the last. */
+  static native byte[] attachmentName(long model, int position);
   static native long loadMethod(long model, byte[] name);
   static native void run(long model, int[] dtypes, long[][] shapes, Buffer[] inputs, List<EValue> outputs);
   static native int inputPosition(long model, byte[] name);
@@ -43,6 +49,15 @@ final class Native {
   static native void await(long binding);
   static native long[] outputShape(long binding, int position, int rank);
   static native void freeBinding(long binding);
+
+  static native long createGenerator(long model);
+  static native int generate(long generator, long[] prompt, byte[] options, LlmCallback callback);
+  static native void stopGenerator(long generator);
+  static native void resetGenerator(long generator);
+  static native long contextLength(long generator);
+  static native void freeGenerator(long generator);
+
+  static byte[] encode(String word) { return encode(Collections.singletonList(word)); }
 
   static byte[] encode(List<String> words) {
     StringBuilder all = new StringBuilder();

@@ -47,9 +47,7 @@ public final class Options {
   public Options memoryLimit(long bytes) { return add(forModel, "memory_limit", Long.toString(bytes)); }
 
   /** Decides the model's random numbers, as an unsigned number. The default is 0. */
-  public Options seed(long seed) {
-    return add(forModel, "seed", new BigInteger(Long.toHexString(seed), 16).toString());
-  }
+  public Options seed(long seed) { return add(forModel, "seed", unsigned(seed)); }
 
   /** The longest wait for one submission to the device. */
   public Options timeoutMillis(long time) { return add(forModel, "timeout_ms", Long.toString(time)); }
@@ -59,6 +57,8 @@ public final class Options {
     method = name;
     return this;
   }
+
+  static String unsigned(long number) { return new BigInteger(Long.toHexString(number), 16).toString(); }
 
   private Options add(List<String> words, String name, String value) {
     words.add(name + "=" + value);
