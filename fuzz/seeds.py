@@ -121,6 +121,7 @@ def main() -> None:
         "packed": [path.read_bytes() for path in sorted(fixtures.rglob("*.pumice"))],
         "onnx": [model for model in onnx_models() if len(model) < 2500],
     }
+    seeds["onnx_lowering"] = seeds["onnx"]
     for name, inputs in seeds.items():
         folder = Path(sys.argv[1]) / name
         folder.mkdir(parents=True, exist_ok=True)

@@ -48,18 +48,20 @@ def lively_detector(name: str) -> nn.Module:
     fit_batch_norms(Lambda(lambda model, x: model.eval() and model.backbone.train()(x), detector), (image,))
 
     def spread(layer: nn.Conv2d | nn.Linear, _inputs: Any, output: Tensor, deviation: float) -> Tensor:
+        # A head serves each level of the pyramid. Fitted to a later one, it would give the first scores of exactly 1.
+        hooks[layer].remove()
         layer.weight *= deviation / output.std()
         return output * deviation / output.std()
 
-    hooks = []
+    hooks = {}
     for path, layer in detector.named_modules():
         if isinstance(layer, nn.Conv2d | nn.Linear) and not path.startswith("backbone"):
             is_box = "bbox" in path or "regression_head.module" in path
-            hooks.append(layer.register_forward_hook(partial(spread, deviation=0.3 if is_box else 1.0)))
+            hooks[layer] = layer.register_forward_hook(partial(spread, deviation=0.3 if is_box else 1.0))
             if layer.bias is not None:
                 layer.bias.zero_()
     detector.eval()(list(image))
-    for hook in hooks:
+    for hook in hooks.values():
         hook.remove()
     return detector
 

@@ -41,7 +41,7 @@ def write_llama(path: str) -> None:
 
 def bare_step_ms(model: pumice.Model) -> float:
     token, position = (pumice.DeviceTensor(model.shared_device, "int64", shape) for shape in ((1, 1), (1,)))
-    binding, place, times = model.bind(token, position, outputs="device"), position.numpy(), []
+    binding, place, times = model.bind(token, position, outputs="device"), position.host(), []
     for place[0] in [*range(len(PROMPT), len(PROMPT) + TOKENS)] * 3:
         start = time.perf_counter()
         binding.run()

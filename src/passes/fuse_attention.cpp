@@ -80,13 +80,14 @@ class Matcher {
     while (is_single(weights) && (is_float_cast(weights) || is_reshaped_batch(weights))) weights = weights.operand(0);
     const bool is_guarded = weights.node().is(Function::select) && number_in(weights.operand(1)) == 0.0;
     const Value softmax = is_guarded ? weights.operand(2) : weights;
-    if (softmax.node().op != Op(op::Softmax{softmax.rank() - 1}) || !is_single(weights) || !is_single(softmax))
-      return std::nullopt;
+    if (softmax.node().op != Op(op::Softmax{softmax.rank() - 1}) || !is_single(weights)) return std::nullopt;
     const Value logits = softmax.operand(0);
-    if (is_guarded ? !marks_empty_rows(weights.operand(0), logits) : !is_single(logits)) return std::nullopt;
+    const bool tests_logits = is_guarded && !is_guarded_by_nan(weights);
+    if ((!is_guarded || tests_logits) && !is_single(softmax)) return std::nullopt;
+    if (tests_logits ? !marks_empty_rows(weights.operand(0), logits) : !is_single(logits)) return std::nullopt;
     std::optional<Scores> scores = scores_in(logits, 12);
     if (!scores || scores->queries.dtype() != values.dtype()) return std::nullopt;
-    if (!is_guarded && !is_worth_fusing(*scores, values)) return std::nullopt;
+    if (!tests_logits && !is_worth_fusing(*scores, values)) return std::nullopt;
 
     op::Attention& how = scores->how;
     how.empty_gives_nan = !is_guarded;
@@ -107,6 +108,14 @@ class Matcher {
   /// What has another reader would be stored anyway.
   bool is_single(const Value& x) const { return readers_.only_one_of(x).has_value(); }
   static bool is_reshaped_batch(const Value& x) { return unshaped(x).id != x.id && has_same_matrices(x, x.operand(0)); }
+
+  /// `where(isnan(softmax), 0, softmax)` is how PyTorch's exporters for ONNX give zeros to a query that sees no key.
+  bool is_guarded_by_nan(const Value& weights) const {
+    const Value test = weights.operand(0), softmax = weights.operand(2);
+    return test.node().is(Function::not_equal) && test.node().inputs == std::vector{softmax.id, softmax.id} &&
+           is_single(test) && !readers_.is_root(softmax) &&
+           std::ranges::all_of(readers_.of(softmax), [&](NodeId id) { return id == test.id || id == weights.id; });
+  }
 
   /// Weights are better read by a matmul, which packs them.
   bool is_worth_fusing(const Scores& scores, const Value& values) const {

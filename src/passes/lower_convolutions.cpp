@@ -50,6 +50,7 @@ class Convolution {
   }
 
   Value lower(bool raw_input, bool known_weight) {
+    if (only_scales_channels()) return x_ * reshape(weight_, Shape{shape_[1]} + Shape(spatial_, 1));
     const bool few_channels = proves_less_equal(x_.size(1), 7);
     if (raw_input && !few_channels && element_count(kernel_) != 1) x_ = materialize(x_, order({0}, 2, spatial_, {1}));
     // Tiles of a matmul would be mostly empty.
@@ -59,6 +60,15 @@ class Convolution {
   }
 
  private:
+  /// XNNPACK's exporter writes a batch norm in this way.
+  bool only_scales_channels() const {
+    const auto all_are = [](const std::vector<int64_t>& values, int64_t wanted) {
+      return std::ranges::count(values, wanted) == std::ssize(values);
+    };
+    return inputs_ == 1 && element_count(kernel_) == 1 && x_.shape() == shape_ && all_are(op_.stride, 1) &&
+           all_are(op_.padding, 0);
+  }
+
   op::View tap(const Expr& batch, const Expr& channel, const Index& output, const Index& tap) const {
     op::View map{{batch, channel}};
     for (size_t d = 0; d < spatial_; ++d) {

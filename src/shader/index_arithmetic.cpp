@@ -14,6 +14,13 @@ bool is_within_32_bits(Range range) { return range.low > -INT32_MAX && range.hig
 Expr atom_of(const Term& term) { return Expr::from_terms(0, {{1, term.atom}}); }
 bool is_extreme(const Atom& atom) { return atom.kind == AtomKind::min || atom.kind == AtomKind::max; }
 
+bool has_signed_symbol(const Atom& atom) {
+  if (atom.kind == AtomKind::symbol) return atom.range.low < 0;
+  return std::ranges::any_of(atom.operands, [](const Expr& operand) {
+    return std::ranges::any_of(operand.terms(), [](const Term& term) { return has_signed_symbol(*term.atom); });
+  });
+}
+
 bool is_power_of_two(const Expr& e) {
   return e.is_constant() && e.value() <= INT32_MAX && std::has_single_bit(static_cast<uint64_t>(e.value()));
 }
@@ -86,7 +93,10 @@ U32 IndexArithmetic::atom_value(const Term& term) {
   ensure(atom.kind != AtomKind::axis, "a shader sees no free axis");
   if (atom.kind == AtomKind::local) return {&shader_, static_cast<Id>(atom.id)};
   if (atom.kind == AtomKind::product) return product_value(atom);
-  if (atom.kind == AtomKind::symbol || atom.kind == AtomKind::formula)
+  // NVIDIA's driver 580 on an H200 gave a wrong length for a range with a negative step, from minima, maxima and a
+  // quotient of push constants. The host knows such a value anyway.
+  const bool is_for_the_host = has_signed_symbol(atom) && !atom_of(term).has_position();
+  if (atom.kind == AtomKind::symbol || atom.kind == AtomKind::formula || is_for_the_host)
     return shader_.push_constant(push::Size{atom_of(term)});
   if (!has_32_bit_operands(term)) {
     return atom_of(term).has_position() ? wide_atom_value(term).low : shader_.push_constant(push::Size{atom_of(term)});

@@ -10,6 +10,7 @@ namespace {
 
 /// A vocabulary is searched in chunks of this length, each by a workgroup of its own.
 constexpr int64_t chunk = 1024;
+constexpr int64_t longest_square = 256;
 constexpr double lowest = -HUGE_VAL;
 
 Value number(const Value& like, Literal value) { return fill(*like.graph, value, like.dtype()); }
@@ -72,12 +73,7 @@ class Drawing {
     const Value best = gather(logits, tokens.shape(), {std::nullopt}, {tokens});
     const Value scaled = (best - slice(best, 0, 0, 1)) * inverse_temperature();
     Value scores = scaled + gumbel_noise(parameters_, scaled);
-    if (kind.has_top_p) {
-      const Value ends = scan(exp(scaled), Combine::sum, 0);
-      const Value starts = pad(ends, {1}, {-1}, 0.0);
-      const Value limit = slice(ends, 0, kind.top_k - 1, 1) * top_p();
-      scores = select(less(limit, starts), number(scores, lowest), scores);
-    }
+    if (kind.has_top_p) scores = select(is_beyond_nucleus(exp(scaled)), number(scores, lowest), scores);
     return at(tokens, position_of_largest(scores));
   }
 
@@ -96,6 +92,18 @@ class Drawing {
   }
 
  private:
+  /// For weights in falling order. A short row is summed anew for each position, which saves two dispatches.
+  Value is_beyond_nucleus(const Value& weights) const {
+    const Expr& count = weights.size(0);
+    if (count.value() > longest_square) {
+      const Value ends = scan(weights, Combine::sum, 0);
+      return less(slice(ends, 0, count - 1, 1) * top_p(), pad(ends, {1}, {-1}, 0.0));
+    }
+    const Value positions = positions_like(weights, DType::i32);
+    const Value is_before = cast(less(positions, unsqueeze(positions, 1)), DType::f32);
+    return less(number(weights, 0.0), reduce(weights * (is_before - top_p()), Combine::sum, {1}));
+  }
+
   Value inverse_temperature() const { return float_at(parameters_, offsetof(SamplerParameters, inverse_temperature)); }
   Value top_p() const { return float_at(parameters_, offsetof(SamplerParameters, top_p)); }
 

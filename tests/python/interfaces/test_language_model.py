@@ -138,7 +138,7 @@ def test_pieces_are_whole_characters_and_end_at_a_stop_token():
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"top_p": 0.6}, {"top_p": 0.0}, {"top_k": 5}, {"top_k": 6, "top_p": 0.7}], ids=str
+    "options", [{}, {"top_p": 0.6}, {"top_p": 0.0}, {"top_k": 5}, {"top_k": 6, "top_p": 0.7}, {"top_k": 300, "top_p": 0.7}], ids=str
 )
 def test_draws_have_the_distribution_of_transformers(device, options):
     logits, count = torch.randn(1, 2500) - 6, 1500
