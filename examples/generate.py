@@ -18,7 +18,9 @@ def main() -> None:
     parser.add_argument("--save", metavar="FILE", help="also write a packed file")
     arguments = parser.parse_args()
 
-    chat = pumice.LanguageModel.from_pretrained(arguments.model, precision=arguments.precision, weights=arguments.weights)
+    chat = pumice.LanguageModel.from_pretrained(
+        arguments.model, precision=arguments.precision, weights=arguments.weights
+    )
     has_template = "chat_template.jinja" in chat.model.attachment_names
     prompt = [{"role": "user", "content": arguments.prompt}] if has_template else arguments.prompt
     for piece in chat.generate(prompt, max_new_tokens=arguments.tokens):

@@ -56,7 +56,9 @@ def check_transcription(name: str, path: Path) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("recordings", nargs="*", type=Path, default=sorted(RECORDINGS.glob("*.wav"))[:2])
-    parser.add_argument("--language-model", nargs="+", default=["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"])
+    parser.add_argument(
+        "--language-model", nargs="+", default=["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"]
+    )
     parser.add_argument("--speech-model", default="openai/whisper-tiny")
     arguments = parser.parse_args()
     if not arguments.recordings:

@@ -47,7 +47,9 @@ class NextLogits(torch.nn.Module):
         self.cache = transformers.StaticCache(config=model.config, max_cache_len=slots)
         self.cache.layers = [full_length_layer(layer, slots) for layer in self.cache.layers]
         self.parameter_names = set(inspect.signature(model.forward).parameters)
-        self.cache_name = next(filter(self.parameter_names.__contains__, ("cache", "cache_params", "past_key_values")), "")
+        self.cache_name = next(
+            filter(self.parameter_names.__contains__, ("cache", "cache_params", "past_key_values")), ""
+        )
         if not self.cache_name:
             raise UnsupportedError(f"{type(model).__name__} takes no cache of Transformers")
         # One token gives each state its shape. To a recurrent layer, zeros are the same as no past.

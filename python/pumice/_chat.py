@@ -29,7 +29,9 @@ def parse(words: list[str]) -> argparse.Namespace:
     add("--device", metavar="INDEX|NAME|reference")
     add("--emulate", metavar="GPU")
     for name, default in DEFAULTS.items():
-        add("--" + name.replace("_", "-"), type=type(default), default=default, metavar="N", help="default: %(default)s")
+        add(
+            "--" + name.replace("_", "-"), type=type(default), default=default, metavar="N", help="default: %(default)s"
+        )
     return parser.parse_args(words)
 
 
@@ -88,7 +90,10 @@ def converse(model: LanguageModel, arguments: argparse.Namespace) -> None:
             continue
         asked = [*messages, {"role": "user", "content": line}]
         try:
-            messages = [*asked, {"role": "assistant", "content": answer(model, asked if has_template else line, arguments)}]
+            messages = [
+                *asked,
+                {"role": "assistant", "content": answer(model, asked if has_template else line, arguments)},
+            ]
         except errors.ContextFullError as error:
             if arguments.prompt is not None or not sys.stdin.isatty():
                 raise

@@ -101,7 +101,9 @@ class LanguageModel:
         with refusing("converting a model needs PyTorch and Transformers"):
             from pumice._causal import read_pretrained
 
-        return cls.from_transformers(*read_pretrained(os.fsdecode(name), revision), context_length=context_length, **options)
+        return cls.from_transformers(
+            *read_pretrained(os.fsdecode(name), revision), context_length=context_length, **options
+        )
 
     @classmethod
     def from_transformers(
@@ -117,7 +119,9 @@ class LanguageModel:
             from pumice._causal import export_causal
 
         program, attachments = export_causal(model, tokenizer, context_length)
-        shared: Any = {name: value for name, value in options.items() if name in ("precision", "weights", "keep_fp32", "cancel")}
+        shared: Any = {
+            name: value for name, value in options.items() if name in ("precision", "weights", "keep_fp32", "cancel")
+        }
         # The model keeps the file mapped, which outlives its name.
         with tempfile.TemporaryDirectory(prefix="pumice-", ignore_cleanup_errors=True) as folder:
             path = Path(folder) / "model.pumice"
@@ -215,11 +219,19 @@ class LanguageModel:
             yield token
 
     def _pieces(self, tokens: Iterable[int], before: Sequence[int]) -> Generator[str, None, None]:
-        pieces = []
-        try:
-            for piece in self._text.decode(tokens, before):
-                pieces.append(piece)
-                yield piece
-        except ContextFullError as error:
-            error.text = "".join(pieces)
-            raise
+        pieces: list[str] = []
+        full: ContextFullError | None = None
+
+        def until_full() -> Generator[int, None, None]:
+            nonlocal full
+            try:
+                yield from tokens
+            except ContextFullError as error:
+                full = error
+
+        for piece in self._text.decode(until_full(), before):
+            pieces.append(piece)
+            yield piece
+        if full is not None:
+            full.text = "".join(pieces)
+            raise full

@@ -65,8 +65,12 @@ class Text:
             raise InvalidFileError(f"the model's chat template cannot be read: {error}") from error
 
     def render(self, messages: Messages, variables: Mapping[str, Any]) -> str:
-        if not isinstance(messages, Sequence) or not all(isinstance(one, Mapping) and "role" in one for one in messages):
-            raise InvalidArgumentError("a prompt is a str, or a list of messages such as {'role': 'user', 'content': 'Hi'}")
+        if not isinstance(messages, Sequence) or not all(
+            isinstance(one, Mapping) and "role" in one for one in messages
+        ):
+            raise InvalidArgumentError(
+                "a prompt is a str, or a list of messages such as {'role': 'user', 'content': 'Hi'}"
+            )
         if not messages:
             raise InvalidArgumentError("the list of messages is empty")
         template, defaults = self._template, {"add_generation_prompt": True, "tools": None, "documents": None}

@@ -78,3 +78,16 @@ class Network:
 @pytest.fixture(scope="session")
 def network(tmp_path_factory):
     return Network(tmp_path_factory.mktemp("network"))
+
+
+@pytest.fixture(scope="session")
+def chat(tmp_path_factory):
+    """A small random language model, its tokenizer, and its packed file."""
+    from language_models import byte_tokenizer, random_model
+
+    folder = tmp_path_factory.mktemp("chat")
+    original, tokenizer = random_model("llama"), byte_tokenizer()
+    original.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    pumice.LanguageModel.from_pretrained(folder, context_length=600, device="reference").save(folder / "chat.pumice")
+    return original, tokenizer, folder / "chat.pumice"

@@ -50,7 +50,7 @@ class Table(torch.nn.Module):
         self.register_buffer("logits", logits)
 
     def forward(self, tokens, positions):
-        return self.logits[positions[0] % len(self.logits)] + tokens[0] * 0
+        return self.logits[positions % len(self.logits)] + tokens * 0
 
 
 def with_logits(logits, device, settings="context_length=100000", **attachments):

@@ -81,6 +81,20 @@ def test_passes_find_attention_and_norms(device):
     assert [dispatch.kernel for dispatch in model.summary().dispatches] == ["norm", "attention"]
 
 
+def test_attention_is_found_behind_the_exporters_guard_for_empty_rows(device):
+    path = write_onnx("""(float[2, 5, 8] q, float[5, 5] mask) => (float[2, 5, 8] y) {
+        k = Transpose<perm = [0, 2, 1]>(q)  s = MatMul(q, k)  scores = Add(s, mask)  p = Softmax(scores)
+        empty = IsNaN(p)  zero = Constant<value_float = 0.0>()  w = Where(empty, zero, p)  y = MatMul(w, q) }""")
+    mask = np.triu(np.full((5, 5), -np.inf, np.float32))
+    model = assert_as_onnx_runtime(path, device, [randn(2, 5, 8), mask])
+    assert [dispatch.kernel for dispatch in model.summary().dispatches] == ["attention"]
+
+
+def test_a_range_may_count_down(device):
+    path = write_onnx("(int32 a, int32 b, int32 step) => (int32[?] y) { y = Range(a, b, step) }")
+    assert_as_onnx_runtime(path, device, *np.int32([[10, 6, -3], [-5, -9, -1], [1, 8, 3], [1, 8, -3]]))
+
+
 def test_if_runs_the_side_that_data_chooses(device):
     path = write_onnx("""(float[n] x, bool c) => (float[?] y) { y = If(c) <
         then_branch = g () => (float[?] a) { a = Concat<axis = 0>(x, x) },

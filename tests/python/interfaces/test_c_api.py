@@ -8,9 +8,11 @@ import torch
 
 import pumice
 from conftest import DEVICE, ROOT, save
+from language_models import greedy
 
 OK, INVALID_ARGUMENT, INVALID_FILE, UNSUPPORTED, OUT_OF_MEMORY = 0, 1, 2, 3, 5
 FLOAT32, MAPPED, ON_DEVICE = 8, 0, 1
+STOPPED = 4
 ONE = c_size_t(1)
 
 
@@ -180,3 +182,27 @@ def test_calibrates(api):
         "device_calibrate", api.device, options("minutes=1"), byref(passed), byref(text), status=INVALID_ARGUMENT
     )
     assert "minutes" in message
+
+
+def test_generator_calls_back_until_told_to_stop(api, chat, network):
+    model = api.make("model_load", api.device, bytes(chat[2]), None)
+    generator, tokens, reason = api.make("generator_create", model), [], ctypes.c_int32()
+    api.free("model", model)
+
+    @ctypes.CFUNCTYPE(ctypes.c_int32, c_void_p, c_int64)
+    def on_token(_user, token):
+        tokens.append(token)
+        return len(tokens) < 3
+
+    def generate(*words, **how):
+        return api.call(
+            "generator_generate", generator, *shape(5, 17), options(*words), on_token, None, byref(reason), **how
+        )
+
+    assert "takes a number, not '0,7'" in generate("temperature=0,7", status=INVALID_ARGUMENT)
+    generate("repetition_penalty=1.5")
+    assert (tokens, reason.value) == (greedy(chat[0], [5, 17], 3, repetition_penalty=1.5), STOPPED)
+    api.free("generator", generator)
+    other = api.make("model_load", api.device, network.path.encode(), None)
+    assert "no language model" in api.refusal(INVALID_ARGUMENT, "generator_create", other)
+    api.free("model", other)

@@ -1,9 +1,11 @@
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
+import pumice
 from conftest import DEVICE, ROOT, save
 from onnx_files import write_onnx
 
@@ -14,12 +16,12 @@ FIXTURES = ROOT / "tests/fixtures/executorch/1.4"
 @pytest.fixture(scope="module")
 def java(tmp_path_factory):
     classes = tmp_path_factory.mktemp("classes")
-    sources = [ROOT / "examples/RunModel.java", ROOT / "tests/java/ModuleTest.java"]
+    sources = [*ROOT.glob("examples/*.java"), *ROOT.glob("tests/java/*.java")]
     subprocess.run(["javac", "-cp", JAR, "-d", classes, *sources], check=True)
 
-    def run(*words):
+    def run(*words, **how):
         start = ["java", "-Xcheck:jni", f"-Djava.library.path={JAR.parent}", "-cp", f"{JAR}:{classes}"]
-        done = subprocess.run([*start, *words], capture_output=True, text=True, timeout=300)
+        done = subprocess.run([*start, *words], capture_output=True, text=True, timeout=300, **how)
         assert "WARNING" not in done.stdout, done.stdout
         return done
 
@@ -57,4 +59,20 @@ def test_module(java):
     save("noise.pt2", lambda x: (torch.rand_like(x), torch.complex(x, x * 2), x[x > 0]), torch.ones(2))
     write_onnx("(float[2] a, float[2] b) => (float[2] y) { y = Sub(a, b) }", "difference.onnx")
     done = java("ModuleTest", DEVICE, FIXTURES / "methods.pte", FIXTURES / "shared.pte")
+    assert done.returncode == 0, done.stderr
+
+
+def test_examples_in_java_and_cpp_generate_as_python_does(java, chat):
+    sampling = {"max_new_tokens": 20, "temperature": 0.7, "top_p": 0.9, "seed": 1}
+    expected = " ".join(map(str, pumice.LanguageModel.load(chat[2]).generate_tokens([5, 17], **sampling)))
+    assert java("Generate", chat[2], "5", "17").stdout == f"{expected} (LENGTH)\n"
+    printed = subprocess.check_output([ROOT / "build/examples/generate", chat[2]], input="5 17", text=True)
+    assert printed == f"{expected} (length)\n"
+
+
+def test_language_model_from_an_asset(java, chat):
+    Path("app.apk").write_bytes(b"x" * 4100 + chat[2].read_bytes() + b"end")
+    with Path("app.apk").open("rb") as asset:
+        words = ["LlmModuleTest", str(asset.fileno()), "4100", str(chat[2].stat().st_size)]
+        done = java(*words, pass_fds=[asset.fileno()])
     assert done.returncode == 0, done.stderr

@@ -46,16 +46,6 @@ def test_experts_are_rounded_too_at_fp16(device):
     assert model.model.summary().weight_bytes < 4 * others + 0.65 * 4 * 3 * 256 * 256
 
 
-@pytest.fixture(scope="module")
-def chat(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("chat")
-    original, tokenizer = random_model("llama"), byte_tokenizer()
-    original.save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    pumice.LanguageModel.from_pretrained(folder, context_length=600, device="reference").save(folder / "chat.pumice")
-    return original, tokenizer, folder / "chat.pumice"
-
-
 def expected_answer(chat, messages, count):
     original, tokenizer, _ = chat
     prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
@@ -69,7 +59,10 @@ def test_a_long_message_is_read_in_chunks_until_the_context_is_full(chat):
     tokens = chat[1].apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
     with pytest.raises(pumice.ContextFullError, match="context_length is 600") as full:
         list(model.generate(messages))
-    assert (full.value.text, model.finish_reason) == (expected_answer(chat, messages, 600 - len(tokens)), "context_full")
+    assert (full.value.text, model.finish_reason) == (
+        expected_answer(chat, messages, 600 - len(tokens)),
+        "context_full",
+    )
     with pytest.raises(pumice.ContextFullError, match="the prompt has 601 tokens"):
         model.generate("x" * 601)
 
@@ -138,7 +131,9 @@ def test_pieces_are_whole_characters_and_end_at_a_stop_token():
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"top_p": 0.6}, {"top_p": 0.0}, {"top_k": 5}, {"top_k": 6, "top_p": 0.7}, {"top_k": 300, "top_p": 0.7}], ids=str
+    "options",
+    [{}, {"top_p": 0.6}, {"top_p": 0.0}, {"top_k": 5}, {"top_k": 6, "top_p": 0.7}, {"top_k": 300, "top_p": 0.7}],
+    ids=str,
 )
 def test_draws_have_the_distribution_of_transformers(device, options):
     logits, count = torch.randn(1, 2500) - 6, 1500

@@ -16,7 +16,7 @@ def test_wheel_gives_the_package_and_the_command(network):
     (wheel,) = Path().glob("pumice-*.whl")
     subprocess.run([*pip, "install", "--no-deps", "--target", "site", wheel], check=True)
     site = Path("site").resolve()
-    assert sum(path.stat().st_size for path in site.rglob("*")) < 10 << 20
+    assert sum(path.stat().st_size for path in site.rglob("*")) < 8_000_000
     assert (site / "pumice/py.typed").exists()
 
     environment = os.environ | {"PYTHONPATH": str(site)}

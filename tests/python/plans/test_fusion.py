@@ -66,6 +66,12 @@ def test_batch_norm_and_activation_join_their_convolution(precision):
     assert dispatches(block, torch.ones(1, 3, 20, 20), precision=precision) == 1
 
 
+def test_a_convolution_that_only_scales_channels_joins_the_next():
+    model, x = nn.Sequential(nn.Conv2d(16, 16, 1, groups=16), nn.ReLU(), nn.Conv2d(16, 8, 1)), torch.randn(2, 16, 5, 5)
+    assert dispatches(model, x) == 1
+    assert_matches(model, x)
+
+
 def test_a_residual_joins_its_matmul():
     assert dispatches(lambda x, w: F.gelu(x @ w) + x, torch.ones(40, 32), torch.ones(32, 32)) == 1
 
