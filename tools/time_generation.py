@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times a packed language model: from its file to the first token, and each token against the bare step.
 
-    time_generation.py --write llama.pumice    # Transformers' Llama in the shape of 3.2 1B, with random weights, at int4
+    time_generation.py --write llama.pumice    # The shape of Llama 3.2 1B, with random weights, at int4
     time_generation.py llama.pumice
 
 The bare step is one run on tensors that stay on the device, from its start to its wait, at the same positions. Run it

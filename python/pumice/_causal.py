@@ -27,7 +27,7 @@ def is_recurrent_layer(layer: Any) -> bool:
 
 
 def full_length_layer(layer: Any, slots: int) -> Any:
-    """A sliding window's own cache is a ring, which cannot go back to an earlier position. The mask keeps the window."""
+    """A sliding window's own cache is a ring, which cannot go back in time. The mask still keeps the window."""
     name = type(layer).__name__
     if name in ("StaticLayer", "LinearAttentionLayer", "LinearAttentionAndStaticFullAttentionLayer", "DummyLayer"):
         return layer

@@ -1,4 +1,4 @@
-"""The models behind tests/fixtures/packed. Run this file to write those of a new version; the old ones stay for good."""
+"""The models behind tests/fixtures/packed. Run this to write those of a new version; old ones stay for good."""
 
 import sys
 from pathlib import Path
