@@ -11,7 +11,7 @@ namespace pumice::cli {
 struct Arguments {
   std::string model;
   std::string device, emulate, target, method, memory_limit, cache_dir, weights;
-  std::string precision = "fp32";
+  std::string precision;
   std::vector<std::string> inputs, shapes, keep_fp32, data_files;
   std::string seed = "0";
   double timeout_seconds = 0;

@@ -38,7 +38,7 @@ Flags parse_flags(const std::vector<std::string>& words) {
   Flags flags{{"model_path", "model.pte"},
               {"print_output", "summary"},
               {"num_executions", "1"},
-              {"precision", "fp32"},
+              {"precision", ""},
               {"seed", "0"}};
   for (const char* name : {"data_path", "method_name", "inputs", "output_file", "server_mode", "device", "emulate",
                            "memory_limit", "cache_dir", "cpu_threads", "etdump_path", "help", "version"})

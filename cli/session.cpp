@@ -145,7 +145,7 @@ ModelOptions model_options(const Arguments& arguments, bool lazy) {
   const std::optional<uint64_t> seed = parse_number<uint64_t>(arguments.seed);
   if (!seed) refuse("--seed is a whole number from 0 to 2^64 - 1, not '{}'", arguments.seed);
   options.seed = *seed;
-  if (arguments.precision != "fp32" && arguments.precision != "fp16") {
+  if (!arguments.precision.empty() && arguments.precision != "fp32" && arguments.precision != "fp16") {
     refuse("--precision is fp32 or fp16, not '{}'", arguments.precision);
   }
   if (arguments.precision == "fp16") options.precision = Precision::fp16;
@@ -182,6 +182,11 @@ void announce(const Arguments& arguments, const DeviceInfo& device) {
              arguments.emulate.empty() ? "" : ", emulating " + arguments.emulate);
 }
 
+void warn_of_fixed_precision(const Arguments& arguments, const Model& model) {
+  if (arguments.precision == "fp32" && model.precision() == Precision::fp16)
+    fmt::print(stderr, "pumice: warning: the file was written for fp16, so it does not run at fp32\n");
+}
+
 }  // namespace
 
 Device open_device(const Arguments& arguments) {
@@ -193,11 +198,14 @@ Device open_device(const Arguments& arguments) {
 Model load(const Arguments& arguments, bool lazy) {
   Model model = Model::load(arguments.model, model_options(arguments, lazy), device_options(arguments));
   announce(arguments, model.device());
+  warn_of_fixed_precision(arguments, model);
   return model;
 }
 
 Model load_without_device(const Arguments& arguments) {
-  return Model::load(arguments.model, model_options(arguments, true), {.device = "reference", .cache_dir = ""});
+  Model model = Model::load(arguments.model, model_options(arguments, true), {.device = "reference", .cache_dir = ""});
+  warn_of_fixed_precision(arguments, model);
+  return model;
 }
 
 InputShapes parse_shapes(const Arguments& arguments, const Model& model) {

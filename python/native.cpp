@@ -312,6 +312,7 @@ void define(nb::module_& module) {
       .def_static("load", load, arg(), arg(), arg(), arg(), arg(), arg(), arg(), arg().none(), arg().none(),
                   arg().none(), arg(), arg(), arg())
       .def("method", &Model::method, nb::call_guard<Released>())
+      .def("is_half", [](const Model& model) { return model.precision() == Precision::fp16; })
       .def("save", save)
       .def("attachment_names", attachment_names)
       .def("attachment", attachment)

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
@@ -284,6 +285,8 @@ def open_native(path: FilePath, options: Options, lazy: bool = False) -> tuple[_
             parse_seed(options.get("seed", 0)),
             lazy,
         )
+    if options.get("precision") == "fp32" and native.is_half():
+        warnings.warn("the file was written for fp16, so it does not run at fp32", stacklevel=3)
     return native, device
 
 

@@ -149,7 +149,9 @@ def test_command_packs_onnx_with_attachments():
     assert report(*words, "-o", "out/model.pumice")["bytes"] == os.path.getsize("out/model.pumice")
     described = report("inspect", "out/model.pumice")
     assert (described["precision"], described["attachments"]) == ("fp16", ["labels.txt", "other"])
-    model = pumice.load("out/model.pumice", device="reference")
+    assert "not run at fp32" in command("inspect", "out/model.pumice", "--precision", "fp32").stderr
+    with pytest.warns(UserWarning, match="not run at fp32"):
+        model = pumice.load("out/model.pumice", device="reference", precision="fp32")
     assert (model.attachment("labels.txt"), model.attachment("other")) == (b"a\r\n\0\xff", b"")
     assert model(b=np.ones(3, np.float32), a=np.zeros(3, np.float32)).tolist() == [-1] * 3
     with pytest.raises(pumice.InvalidArgumentError, match=r"no attachment 'x'; it has labels\.txt, other"):
