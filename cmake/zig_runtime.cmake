@@ -22,6 +22,8 @@ pumice_trim(pumice_cxxabi ${abi_exports})
 find_file(PUMICE_LIBGCC libgcc_s.so.1 PATHS /lib/${CMAKE_SYSTEM_PROCESSOR}-linux-gnu /usr/lib64 REQUIRED)
 file(CREATE_LINK ${PUMICE_LIBGCC} ${PROJECT_BINARY_DIR}/libsystem_unwinder.so SYMBOLIC)
 target_link_libraries(pumice_cxxabi PUBLIC ${PROJECT_BINARY_DIR}/libsystem_unwinder.so)
+# The build machine's copy needs a later glibc than the target has. The user's own copy will not.
+target_link_options(pumice_cxxabi INTERFACE LINKER:--allow-shlib-undefined)
 
 target_link_libraries(pumice_shared PUBLIC pumice_cxxabi)
 set_target_properties(pumice_shared PROPERTIES INSTALL_RPATH $ORIGIN)

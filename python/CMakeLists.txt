@@ -3,7 +3,11 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-# The stable ABI is used where the wheel asks for it, which is from Python 3.12.
+# The stable ABI is used where the wheel asks for it, which is from Python 3.12. Python.h then leaves out stdio.h, which
+# nanobind 3.1 counts on, and libc++ does not bring it in either.
+if(SKBUILD_SABI_COMPONENT)
+  add_compile_options("SHELL:-include stdio.h")
+endif()
 nanobind_add_module(pumice_python STABLE_ABI NB_SUPPRESS_WARNINGS native.cpp)
 target_link_libraries(pumice_python PRIVATE pumice_engine)
 
