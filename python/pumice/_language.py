@@ -194,7 +194,7 @@ class LanguageModel:
 
     @property
     def tokenizer(self) -> Any:
-        """A `tokenizers.Tokenizer`."""
+        """A `tokenizers.Tokenizer`, or from version 1 of that library a `CompiledTokenizer`."""
         return self._text.tokenizer
 
     def __repr__(self) -> str:

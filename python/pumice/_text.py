@@ -33,6 +33,17 @@ def refuse_messages(reason: str) -> NoReturn:
     raise InvalidArgumentError(f"the chat template refuses the messages: {reason!r}")
 
 
+def read_tokenizer(text: str) -> Any:
+    """It neither cuts nor pads a prompt. From version 1, the library encodes with a compiled form."""
+    tokenizer: Any = tokenizers.Tokenizer.from_str(text)
+    if hasattr(tokenizer, "compile"):
+        tokenizer.truncation = tokenizer.padding = None
+        return tokenizer.compile()
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
+
+
 class Text:
     def __init__(self, model: Model) -> None:
         self._model = model
@@ -40,11 +51,9 @@ class Text:
             raise InvalidArgumentError("the model has no tokenizer, so it takes no text; use generate_tokens")
         contents = model.attachment("tokenizer.json")
         try:
-            self.tokenizer = tokenizers.Tokenizer.from_str(contents.decode("utf-8-sig"))
+            self.tokenizer = read_tokenizer(contents.decode("utf-8-sig"))
         except Exception as error:  # The library raises no class of its own.
             raise InvalidFileError(f"the model's tokenizer.json cannot be read: {error}") from error
-        self.tokenizer.no_truncation()
-        self.tokenizer.no_padding()
 
     @cached_property
     def _template(self) -> jinja2.Template:

@@ -153,7 +153,11 @@ def test_draws_have_the_distribution_of_transformers(device, options):
     assert (other == tokens[:30]) == (options.get("top_p") == 0)
 
 
-def test_command_keeps_the_conversation_without_pytorch(chat, tmp_path):
+@pytest.mark.parametrize("newer_tokenizers", [False, True])
+def test_command_keeps_the_conversation_without_pytorch(chat, tmp_path, newer_tokenizers):
+    if newer_tokenizers:  # Transformers holds the tests' own copy below version 1.
+        install = ["pip", "install", "--quiet", "--no-deps", "--target", tmp_path, "tokenizers~=1.0"]
+        subprocess.run([sys.executable, "-m", *install], check=True)
     for name in ("torch", "transformers"):
         (tmp_path / f"{name}.py").write_text("raise ImportError")
     environment = {"PUMICE_PYTHON": sys.executable, "PYTHONPATH": f"{tmp_path}:{os.environ['PYTHONPATH']}"}
