@@ -7,8 +7,10 @@
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
+#ifdef __GLIBC__
+#include <sys/syscall.h>
+#endif
 
 #include <cerrno>
 #include <cstdio>

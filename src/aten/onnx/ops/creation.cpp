@@ -9,8 +9,9 @@ namespace {
 
 template <class T>
 Value listed(Graph& graph, DType dtype, const std::vector<T>& items, bool is_single) {
-  Tensor tensor(dtype, is_single ? std::vector<int64_t>() : std::vector{std::ssize(items)});
-  std::copy_n(items.begin(), std::min(std::ssize(items), tensor.element_count()), tensor.elements<T>().begin());
+  Tensor tensor(dtype, is_single ? std::vector<int64_t>() : std::vector<int64_t>{std::ssize(items)});
+  std::copy_n(items.begin(), std::min<int64_t>(std::ssize(items), tensor.element_count()),
+              tensor.elements<T>().begin());
   return tensor.element_count() == 0 ? fill(graph, int64_t{0}, dtype, {0}) : constant(graph, tensor);
 }
 
