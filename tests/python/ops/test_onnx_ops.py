@@ -247,15 +247,19 @@ def test_same_padding_of_a_dynamic_size(device):
     assert_as_onnx_runtime(write_onnx(text, w=randn(2, 2, 4)), device, [randn(1, 2, 9)], [randn(1, 2, 10)])
 
 
-def test_the_exported_angle_of_a_negative_real_bin_is_plus_pi(device):
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_the_exported_angle_of_a_negative_or_empty_bin_is_pytorchs(device, precision):
     text = """(float[1, 20, 1] x) => (float[1, 1, 11] y) { s = STFT(x, step, "", length)
         re = Gather<axis = 3>(s, first)  im = Gather<axis = 3>(s, step)  ratio = Div(im, re)  angle = Atan(ratio)
         above = Greater(im, zero)  more = Add(angle, pi)  less = Sub(angle, pi)  turned = Where(above, more, less)
         behind = Less(re, zero)  y = Where(behind, turned, angle) }"""
     path = write_onnx(text, step=1, length=20, first=0, zero=np.float32(0), pi=np.float32(np.pi))
+    model = pumice.load(path, device=device, precision=precision)
     x = randn(1, 20, 1) + np.resize(np.float32([-5, -1]), (1, 20, 1))
     expected = torch.fft.rfft(torch.from_numpy(x).flatten()).angle()
-    np.testing.assert_allclose(pumice.load(path, device=device)(x)[0, 0], expected, atol=1e-4)
+    np.testing.assert_allclose(model(x)[0, 0], expected, atol=1e-4)
+    np.testing.assert_array_equal(model(np.zeros_like(x)), 0)
+    assert np.isfinite(model(np.ones_like(x))).all()
 
 
 def test_int4_weights_in_blocks_stay_packed(device):

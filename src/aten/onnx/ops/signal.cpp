@@ -39,15 +39,18 @@ Results transform(NodeCall& call) {
   return cast(reshaped(call, y, joined(shape, {y.size(-1)})), call.tensor(0).dtype());
 }
 
-/// A real signal's first bin, and its middle one, have the imaginary part +0, so PyTorch gives a negative one the angle
-/// +pi. ONNX has no `atan2`, and the formula that exports use gives -pi there unless the part is above 0, as it is by
-/// rounding in ONNX Runtime. Vocoders such as Kokoro's rely on that, so the part is made positive, far below any
-/// rounding.
-Value with_real_bins(const Value& spectrum) {
+/// ONNX has no `atan2`, and the formula that exports use fails at exact zeros, which ONNX Runtime's rounding hides.
+/// Vocoders such as Kokoro's rely on that. So zeros of a real signal's spectrum are made positive, far below any
+/// rounding, which gives PyTorch's angles:
+/// - The imaginary part of the first and the middle bin. A negative one then has +pi, and not -pi.
+/// - The real part of a bin that cancels, as in a constant stretch. It then has 0, and not the NaN of 0 / 0.
+Value with_defined_angles(const Value& spectrum) {
   const Shape bins{spectrum.size(-1)};
   const Value is_real =
       index_value(*spectrum.graph, is_equal(2 * axes_of(bins)[0] % max(bins[0], 1), 0), DType::boolean, bins);
-  return complex(real(spectrum), select(is_real, abs(real(spectrum)) * 0x1p-60, imag(spectrum)));
+  const Value along = real(spectrum);
+  return complex(select(abs(along) > 0.0, along, along + 0x1p-100),
+                 select(is_real, abs(along) * 0x1p-60, imag(spectrum)));
 }
 
 Results short_time_transform(NodeCall& call) {
@@ -61,7 +64,7 @@ Results short_time_transform(NodeCall& call) {
   Value frames = frames_of(with_length(x, 1, max(x.size(1), size)), size, max(hop, 1));
   if (call.has(2)) frames = frames * cast(call.tensor(2), frames.dtype());
   Value spectrum = fourier_transform(frames, 2, false);
-  if (!is_complex(x.dtype())) spectrum = with_real_bins(spectrum);
+  if (!is_complex(x.dtype())) spectrum = with_defined_angles(spectrum);
   return cast(as_pairs(call.flag("onesided", true) ? one_sided(spectrum, 2) : spectrum), given.dtype());
 }
 
