@@ -114,8 +114,10 @@ class Scanner {
   /// The join of the earlier members' values, and that of all.
   Prefix across_team(const Element& mine) {
     Prefix prefix{nothing_, mine};
+    // All the values of a round are in registers at once.
+    const int radix = context_.problem().family().has_few_registers() ? 4 : 16;
     for (int stride = 1, count = 0; stride < team_; stride *= count) {
-      count = std::min(16, team_ / stride);
+      count = std::min(radix, team_ / stride);
       memory_->store(shader_.value(context_.thread()), to_bits(prefix.total));
       shader_.barrier();
       const Expr place = context_.thread() / stride % count;
