@@ -49,7 +49,7 @@ Value with_defined_angles(const Value& spectrum) {
   const Value is_real =
       index_value(*spectrum.graph, is_equal(2 * axes_of(bins)[0] % max(bins[0], 1), 0), DType::boolean, bins);
   const Value along = real(spectrum);
-  return complex(select(abs(along) > 0.0, along, along + 0x1p-100),
+  return complex(select(equal(along, 0.0), fill_like(along, 0x1p-100), along),
                  select(is_real, abs(along) * 0x1p-60, imag(spectrum)));
 }
 
