@@ -248,12 +248,13 @@ def test_same_padding_of_a_dynamic_size(device):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_the_exported_angle_of_a_negative_or_empty_bin_is_pytorchs(device, precision):
-    text = """(float[1, 20, 1] x) => (float[1, 1, 11] y) { s = STFT(x, step, "", length)
+@pytest.mark.parametrize("transform", ['STFT(x, step, "", length)', "DFT<onesided = 1>(x)"])
+def test_the_exported_angle_of_a_negative_or_empty_bin_is_pytorchs(device, precision, transform):
+    text = f"""(float[1, 20, 1] x) => (float[1, 1, 11] y) {{ bins = {transform}  s = Reshape(bins, shape)
         re = Gather<axis = 3>(s, first)  im = Gather<axis = 3>(s, step)  ratio = Div(im, re)  angle = Atan(ratio)
         above = Greater(im, zero)  more = Add(angle, pi)  less = Sub(angle, pi)  turned = Where(above, more, less)
-        behind = Less(re, zero)  y = Where(behind, turned, angle) }"""
-    path = write_onnx(text, step=1, length=20, first=0, zero=np.float32(0), pi=np.float32(np.pi))
+        behind = Less(re, zero)  y = Where(behind, turned, angle) }}"""
+    path = write_onnx(text, step=1, length=20, first=0, shape=[1, 1, 11, 2], zero=np.float32(0), pi=np.float32(np.pi))
     model = pumice.load(path, device=device, precision=precision)
     x = randn(1, 20, 1) + np.resize(np.float32([-5, -1]), (1, 20, 1))
     expected = torch.fft.rfft(torch.from_numpy(x).flatten()).angle()

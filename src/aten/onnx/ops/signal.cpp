@@ -14,6 +14,22 @@ Value signal_in(const Value& pairs) {
   return x.size(-1) == 1 ? real_part : complex(real_part, element_at(x, x.rank() - 1, 1));
 }
 
+/// ONNX has no `atan2`, and the formula that exports use fails at exact zeros, which ONNX Runtime's rounding hides.
+/// Vocoders such as Kokoro's rely on that. So zeros of a real signal's spectrum are made positive, far below any
+/// rounding, which gives PyTorch's angles:
+/// - The imaginary part of the first and the middle bin. A negative one then has +pi, and not -pi.
+/// - The real part of a bin that cancels, as in a constant stretch. It then has 0, and not the NaN of 0 / 0.
+Value spectrum_of(const Value& signal, int axis) {
+  const Value spectrum = fourier_transform(signal, axis, false);
+  if (is_complex(signal.dtype())) return spectrum;
+  const Shape& shape = spectrum.shape();
+  const Value is_real =
+      index_value(*spectrum.graph, is_equal(2 * axes_of(shape)[axis] % max(shape[axis], 1), 0), DType::boolean, shape);
+  const Value along = real(spectrum);
+  return complex(select(equal(along, 0.0), fill_like(along, 0x1p-100), along),
+                 select(is_real, abs(along) * 0x1p-60, imag(spectrum)));
+}
+
 Results transform(NodeCall& call) {
   const Value given = signal_in(call.tensor(0));
   const Expr named = call.opset < 20 ? call.integer("axis", 1) : (call.has(2) ? call.size(2) : -2);
@@ -30,27 +46,14 @@ Results transform(NodeCall& call) {
   if (is_inverse && is_one_sided) {
     y = unsqueeze(hermitian_transform(x, axis, length, true), x.rank());
   } else {
-    const Value spectrum = fourier_transform(with_length(x, axis, length), axis, is_inverse);
+    const Value signal = with_length(x, axis, length);
+    const Value spectrum = is_inverse ? fourier_transform(signal, axis, true) : spectrum_of(signal, axis);
     y = as_pairs(is_one_sided ? one_sided(spectrum, axis) : spectrum);
   }
   if (is_inverse) y = y / size_like(y, length);
   Shape shape = given.shape();
   for (int d = 0; d < given.rank(); ++d) shape[d] = choose(flags[d], y.size(axis), shape[d]);
   return cast(reshaped(call, y, joined(shape, {y.size(-1)})), call.tensor(0).dtype());
-}
-
-/// ONNX has no `atan2`, and the formula that exports use fails at exact zeros, which ONNX Runtime's rounding hides.
-/// Vocoders such as Kokoro's rely on that. So zeros of a real signal's spectrum are made positive, far below any
-/// rounding, which gives PyTorch's angles:
-/// - The imaginary part of the first and the middle bin. A negative one then has +pi, and not -pi.
-/// - The real part of a bin that cancels, as in a constant stretch. It then has 0, and not the NaN of 0 / 0.
-Value with_defined_angles(const Value& spectrum) {
-  const Shape bins{spectrum.size(-1)};
-  const Value is_real =
-      index_value(*spectrum.graph, is_equal(2 * axes_of(bins)[0] % max(bins[0], 1), 0), DType::boolean, bins);
-  const Value along = real(spectrum);
-  return complex(select(equal(along, 0.0), fill_like(along, 0x1p-100), along),
-                 select(is_real, abs(along) * 0x1p-60, imag(spectrum)));
 }
 
 Results short_time_transform(NodeCall& call) {
@@ -63,8 +66,7 @@ Results short_time_transform(NodeCall& call) {
   call.require(1 - is_less(x.size(1), size), "the signal must be at least as long as a frame");
   Value frames = frames_of(with_length(x, 1, max(x.size(1), size)), size, max(hop, 1));
   if (call.has(2)) frames = frames * cast(call.tensor(2), frames.dtype());
-  Value spectrum = fourier_transform(frames, 2, false);
-  if (!is_complex(x.dtype())) spectrum = with_defined_angles(spectrum);
+  const Value spectrum = spectrum_of(frames, 2);
   return cast(as_pairs(call.flag("onesided", true) ? one_sided(spectrum, 2) : spectrum), given.dtype());
 }
 
